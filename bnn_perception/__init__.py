@@ -1,0 +1,22 @@
+"""Steering and segmentation with honest uncertainty, at about the cost of one ordinary pass."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bnn_perception.errors import BnnError
+
+if TYPE_CHECKING:
+    from bnn_perception.inference.perception import Perception
+    from bnn_perception.inference.prediction import Prediction
+
+__version__ = "0.1.0"
+__all__ = ["BnnError", "Perception", "Prediction", "__version__"]
+
+_LAZY = {"Perception": "inference.perception", "Prediction": "inference.prediction"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only when it is needed, so that `bnn info` and `bnn play` start at once."""
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

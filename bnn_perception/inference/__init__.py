@@ -1,0 +1,1 @@
+"""From a frame to a `Prediction`, on the CPU or on CUDA."""

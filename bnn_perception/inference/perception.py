@@ -1,0 +1,156 @@
+"""`Perception`: a bundle ready to run."""
+
+import dataclasses
+import operator
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from bnn_perception.errors import ConfigError, FrameError, InferenceError
+from bnn_perception.inference.cuda import choose_device, cuda_candidates
+from bnn_perception.inference.pipeline import Outputs, Pipeline
+from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Segmentation, Steering
+from bnn_perception.inference.runner import CheckedRunner, Runner
+from bnn_perception.network.bundle import Bundle, load_bundle
+from bnn_perception.network.novelty import frame_score
+from bnn_perception.network.trunk import resize
+from bnn_perception.posterior.networks import MAX_SAMPLES
+from bnn_perception.uncertainty.alarm import p_value
+from bnn_perception.uncertainty.regression import regression_measures
+
+MIN_SAMPLES = 1
+
+
+class Perception:
+    """Call it with a frame to get a `Prediction`. One instance serves one thread at a time."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        *,
+        device: str = "auto",
+        samples: int = 32,
+        seed: int = 0,
+        steering: bool = True,
+        ignore: NDArray[np.generic] | None = None,
+    ) -> None:
+        self.device = choose_device(device)
+        self._samples, self._seed = _checked_samples(samples), _checked_seed(seed)
+        if ignore is not None and (ignore.ndim != 2 or np.mean(ignore != 0) > 0.9):
+            raise ConfigError("The ignore mask must be height x width, and zero on at least a tenth of its pixels.")
+        self._ignore = None if ignore is None else (ignore != 0).astype(np.float32)
+        self._counted: NDArray[np.bool_] = np.ones((0, 0), bool)
+        if not steering:
+            manifest = bundle.manifest.model_copy(update={"steering": None})
+            bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
+        self.manifest = bundle.manifest
+        self._calibration = bundle.novelty.calibration.cpu().numpy()
+
+        pipeline = Pipeline(bundle.load_trunk(), bundle, self.device)
+        if self.device.type == "cuda":
+            self._runner = CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
+        else:
+            self._runner = CheckedRunner(Runner(pipeline), "CPU, float32")
+        self._runner.resample(self._seed, self._samples)
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path = "road",
+        *,
+        device: str = "auto",
+        samples: int = 32,
+        seed: int = 0,
+        steering: bool = True,
+        ignore: NDArray[np.generic] | None = None,
+    ) -> "Perception":
+        """Load a shipped bundle by name, or any other by its folder.
+
+        `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
+        still get results but stay out of the alarm's score and the frame means.
+        """
+        return cls(load_bundle(model), device=device, samples=samples, seed=seed, steering=steering, ignore=ignore)
+
+    @property
+    def samples(self) -> int:
+        """T. Changing it keeps the networks that both counts share."""
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: int) -> None:
+        self._samples = _checked_samples(samples)
+        self._runner.resample(self._seed, self._samples)
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    def reseed(self, seed: int) -> None:
+        """Draw new networks: those that loading with this seed would give."""
+        self._seed = _checked_seed(seed)
+        self._runner.resample(self._seed, self._samples)
+
+    @property
+    def backend(self) -> str:
+        """The way that frames are being run. On CUDA it is settled by the first frame."""
+        return self._runner.name
+
+    @property
+    def fallbacks(self) -> tuple[str, ...]:
+        """Why each faster way of running was given up."""
+        return tuple(self._runner.fallbacks)
+
+    def warm_up(self, height: int = 480, width: int = 640) -> None:
+        """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
+        blotches = np.random.default_rng(0).integers(0, 256, (1, 3, 6, 8), dtype=np.uint8)
+        self(resize(torch.from_numpy(blotches), (height, width))[0].permute(1, 2, 0).numpy())
+
+    def __call__(self, rgb: NDArray[np.uint8]) -> Prediction:
+        """`rgb` is uint8, `height x width x 3`."""
+        if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+            found = f"{rgb.dtype} of shape {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+            raise FrameError(f"A frame must be a uint8 array of height x width x 3 in RGB order, not {found}.")
+        if not rgb.flags.c_contiguous or not rgb.flags.writeable or min(rgb.strides) < 0:
+            rgb = rgb.copy()
+        return self._predict(self._runner(torch.from_numpy(rgb)))
+
+    def _predict(self, outputs: Outputs) -> Prediction:
+        floats = (outputs.novelty, outputs.maps, outputs.steering)
+        if not all(np.isfinite(tensor.numpy()).all() for tensor in floats if tensor is not None):
+            raise InferenceError("The network's output for this frame is not finite.")
+        novelty = outputs.novelty.numpy()
+        counted = self._counted_pixels(novelty.shape)
+        score = frame_score(novelty[counted])
+        p = p_value(score, self._calibration)
+        segmentation = means = steering = None
+        if outputs.maps is not None and outputs.labels is not None:
+            maps = outputs.maps.numpy()
+            segmentation = Segmentation(outputs.labels.numpy(), maps[:-3], *maps[-3:])
+            means = FrameMeans(*maps[-3:, counted].mean(axis=1, dtype=np.float64).tolist())
+        if outputs.steering is not None:
+            mean, aleatoric, epistemic = (float(value) for value in regression_measures(*outputs.steering))
+            steering = Steering(mean, aleatoric, epistemic, *outputs.steering.numpy())
+        ood = OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
+        return Prediction(segmentation, steering, novelty, ood, means)
+
+    def _counted_pixels(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        if self._counted.shape != shape:
+            ignore = np.zeros(shape, np.float32) if self._ignore is None else self._ignore
+            share = functional.adaptive_avg_pool2d(torch.from_numpy(ignore)[None], (shape[0], shape[1]))[0].numpy()
+            self._counted = share <= max(0.5, float(share.min()))
+        return self._counted
+
+
+def _checked_samples(samples: int) -> int:
+    if not MIN_SAMPLES <= operator.index(samples) <= MAX_SAMPLES:
+        raise ConfigError(f"samples must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not {samples}.")
+    return int(samples)
+
+
+def _checked_seed(seed: int) -> int:
+    if operator.index(seed) < 0:
+        raise ConfigError(f"seed must not be negative, but is {seed}.")
+    return int(seed)

@@ -1,0 +1,95 @@
+"""The whole computation for one frame, on one device. It never waits for the host, so a CUDA graph can hold it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.network.bundle import Bundle
+from bnn_perception.network.segmentation import to_map
+from bnn_perception.network.trunk import Trunk, resize
+from bnn_perception.posterior.networks import Networks
+from bnn_perception.uncertainty.classification import class_measures
+
+Reduction = Callable[[Tensor, Tensor], Tensor]
+"""`T x classes x rows x columns` logits and `classes x h x w` detail to float32 `(classes + 3) x h x w`:
+the mean probabilities, then entropy, mutual information and variation ratio."""
+
+_LABEL_SCALE = 4
+
+
+def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
+    probabilities, *measures = class_measures(to_map(logits.float()).add_(detail.contiguous()))
+    return torch.cat([probabilities, torch.stack(measures)])
+
+
+class Outputs(NamedTuple):
+    novelty: Tensor
+    """`h x w`."""
+    maps: Tensor | None
+    """As a `Reduction` gives them."""
+    labels: Tensor | None
+    """uint8, at the camera's size."""
+    steering: Tensor | None
+    """`2 x T`: means, then noise variances."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The sampled networks of both heads."""
+
+    segmentation: list[Networks]
+    steering: list[Networks]
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for networks in self.segmentation + self.steering for tensor in networks.tensors()]
+
+
+class Pipeline:
+    def __init__(self, trunk: Trunk, bundle: Bundle, device: torch.device) -> None:
+        self.device = device
+        self._pixels = bundle.manifest.trunk.pixels
+        self._trunk = trunk.to(device)
+        self._segmentation = bundle.segmentation.to(device) if bundle.segmentation else None
+        self._steering = bundle.steering.to(device) if bundle.steering else None
+        self._novelty = bundle.novelty.to(device)
+
+    def in_half_precision(self) -> "Pipeline":
+        """A copy whose trunk and segmentation head use float16. Steering and novelty stay in float32."""
+        half = copy.deepcopy(self)
+        half._trunk.half()
+        if half._segmentation:
+            half._segmentation.half()
+        return half
+
+    def draw(self, seed: int, samples: int) -> Draw:
+        return Draw(
+            [self._segmentation.classifier.draw(seed, samples)] if self._segmentation else [],
+            self._steering.draw(seed, samples) if self._steering else [],
+        )
+
+    @torch.no_grad()
+    def __call__(self, frame: Tensor, draw: Draw, reduce: Reduction = reduce_with_torch) -> Outputs:
+        """`frame` is uint8 RGB, `H x W x 3`, on this device."""
+        height, width, _ = frame.shape
+        image = resize(frame[None].permute(0, 3, 1, 2), self._trunk.input_size(height, width, self._pixels))
+        features = self._trunk(image)
+        maps = labels = steering = None
+        if self._segmentation:
+            maps = reduce(*self._segmentation.sample(features, image, draw.segmentation[0]))
+            labels = _labels(maps[:-3], height, width)
+        if self._steering:
+            steering = torch.stack(self._steering.sample(self._steering.pool(features), draw.steering))[:, :, 0]
+        return Outputs(to_map(self._novelty(features))[0, 0], maps, labels, steering)
+
+
+def _labels(probabilities: Tensor, height: int, width: int) -> Tensor:
+    """The likeliest class of the interpolated mean. Past `_LABEL_SCALE`, finer interpolation only costs time."""
+    size = min(height, _LABEL_SCALE * probabilities.shape[1]), min(width, _LABEL_SCALE * probabilities.shape[2])
+    stacked = probabilities[None].contiguous(memory_format=torch.channels_last)
+    labels = functional.interpolate(stacked, size, mode="bilinear").max(dim=1, keepdim=True).indices.to(torch.uint8)
+    return functional.interpolate(labels, (height, width), mode="nearest-exact")[0, 0]

@@ -1,0 +1,71 @@
+"""What the network says about one frame. Nothing here is overwritten by a later call."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.uncertainty.regression import Z_90
+
+Map = NDArray[np.float32]
+"""`h x w`. Maps cover the whole frame and may be coarser than it."""
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    labels: NDArray[np.uint8]
+    """Class indices, at the camera's size."""
+    probabilities: NDArray[np.float32]
+    """`classes x h x w`: the predictive mean."""
+    entropy: Map
+    """Total uncertainty, in nats."""
+    mutual_information: Map
+    """The epistemic part of the entropy, in nats."""
+    variation_ratio: Map
+    """The share of samples that do not vote for the commonest class."""
+
+
+@dataclass(frozen=True)
+class Steering:
+    mean: float
+    """Front-wheel angle in radians, left positive."""
+    aleatoric_variance: float
+    epistemic_variance: float
+    samples: NDArray[np.float32]
+    """Each network's mean."""
+    sample_variances: NDArray[np.float32]
+    """Each network's noise."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The central 90% interval of a Gaussian with the mean and the total variance, in radians."""
+        reach = Z_90 * (self.aleatoric_variance + self.epistemic_variance) ** 0.5
+        return self.mean - reach, self.mean + reach
+
+
+@dataclass(frozen=True)
+class OutOfDistribution:
+    score: float
+    """Higher is stranger. It does not depend on the number of samples."""
+    p_value: float
+    flagged: bool
+
+
+@dataclass(frozen=True)
+class FrameMeans:
+    """The segmentation's maps, averaged over the pixels that are not ignored."""
+
+    entropy: float
+    mutual_information: float
+    variation_ratio: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A task that the bundle lacks, or that is switched off, is `None`."""
+
+    segmentation: Segmentation | None
+    steering: Steering | None
+    novelty: Map
+    ood: OutOfDistribution
+    means: FrameMeans | None

@@ -1,0 +1,72 @@
+"""One camera's frames in order: the state that the node and the replay both keep between them."""
+
+import enum
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.errors import FrameError
+from bnn_perception.inference.perception import Perception
+from bnn_perception.inference.prediction import Prediction
+from bnn_perception.uncertainty.alarm import Alarm
+
+_BLANK_RANGE = 4
+_FROZEN_REPEATS = 4
+
+
+class State(enum.IntEnum):
+    """The constants of `bnn_msgs/Status`."""
+
+    OK = 0
+    BLANK = 1
+    FROZEN = 2
+    REJECTED = 3
+    FAILED = 4
+
+    @classmethod
+    def of(cls, error: Exception) -> "State":
+        """The state of a frame that raised `error`."""
+        return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
+
+
+@dataclass(frozen=True)
+class Result:
+    stamp_ns: int
+    frame_id: str
+    rgb: NDArray[np.uint8]
+    prediction: Prediction
+    alarm: bool
+    state: State
+    samples: int
+    inference_time: float
+    """Seconds."""
+
+
+class Stream:
+    def __init__(self, perception: Perception, *, alarm: Alarm | None = None, resample: bool = False) -> None:
+        self.perception = perception
+        self._alarm = alarm or Alarm()
+        self._resample = resample
+        self._seed = perception.seed
+        self._previous: NDArray[np.uint8] = np.zeros(0, np.uint8)
+        self._repeats = 0
+
+    def process(self, rgb: NDArray[np.uint8], *, stamp_ns: int, frame_id: str) -> Result:
+        start = time.perf_counter()
+        if self._resample:
+            # By stamp, not by count, so that a replay draws the same networks although the vehicle dropped frames.
+            self.perception.reseed(self._seed + abs(stamp_ns))
+        prediction = self.perception(rgb)
+        elapsed = time.perf_counter() - start
+        alarm = self._alarm.update(stamp_ns, prediction.ood.flagged)
+        return Result(stamp_ns, frame_id, rgb, prediction, alarm, self._state(rgb), self.perception.samples, elapsed)
+
+    def _state(self, rgb: NDArray[np.uint8]) -> State:
+        rows = rgb[:: max(1, len(rgb) // 64)].copy()
+        self._repeats = self._repeats + 1 if np.array_equal(rows, self._previous) else 0
+        self._previous = rows
+        if all(np.ptp(rows[:, :, channel]) <= _BLANK_RANGE for channel in range(3)):
+            return State.BLANK
+        return State.FROZEN if self._repeats >= _FROZEN_REPEATS else State.OK

@@ -1,0 +1,1 @@
+"""The trunk, the heads, the novelty reference and the bundle that stores them."""

@@ -1,0 +1,68 @@
+"""The segmentation head: sampled logits on the trunk's grid, sharpened by detail that is computed once."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnn_perception.network.trunk import resize
+from bnn_perception.posterior.dropout import DropoutPerceptron
+from bnn_perception.posterior.networks import Networks
+
+MAP_SCALE = 4
+"""Map pixels along one side of a trunk cell."""
+
+_DETAIL_WIDTH = 32
+
+
+def to_map(cells: Tensor) -> Tensor:
+    """`batch x channels x rows x columns` to the resolution of the published maps."""
+    return functional.interpolate(cells, scale_factor=MAP_SCALE, mode="bilinear")
+
+
+class SegmentationHead(nn.Module):
+    """logits_t = to_map(classifier_t(shared)) + detail."""
+
+    def __init__(self, *, channels: int, classes: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU())
+        self.context = _block(width, width)
+        self.classifier = DropoutPerceptron([width, width // 2, classes], rate=dropout, stream=0)
+        self.unfold = nn.Sequential(nn.Conv2d(width, _DETAIL_WIDTH * MAP_SCALE**2, 1), nn.PixelShuffle(MAP_SCALE))
+        self.edges = nn.Sequential(
+            nn.Conv2d(3, _DETAIL_WIDTH, 4, stride=2, padding=1, bias=False), nn.BatchNorm2d(_DETAIL_WIDTH), nn.ReLU()
+        )
+        self.mix = nn.Sequential(nn.ReLU(), _block(_DETAIL_WIDTH, _DETAIL_WIDTH), _block(_DETAIL_WIDTH, _DETAIL_WIDTH))
+        self.detail = nn.Conv2d(_DETAIL_WIDTH, classes, 1, bias=False)
+
+    def shared(self, features: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The deterministic part, from trunk features and the uint8 `batch x 3 x H x W` images that gave them.
+
+        Returns the classifier's input, `batch x width x rows x columns`, and detail logits at map resolution.
+        """
+        hidden = self.project(features)
+        hidden = hidden + self.context(hidden)
+        rows, columns = features.shape[-2:]
+        pixels = resize(images, (2 * MAP_SCALE * rows, 2 * MAP_SCALE * columns)).to(features.dtype) / 64 - 2
+        detail = self.detail(self.mix(self.unfold(hidden) + self.edges(pixels)))
+        # Detail may move a boundary but not choose a region's class. Otherwise training would route
+        # the decision round the dropout, and the samples would agree everywhere.
+        return hidden, detail - to_map(functional.avg_pool2d(detail, MAP_SCALE))
+
+    def forward(self, features: Tensor, images: Tensor) -> Tensor:
+        """One network's logits for each image: `batch x classes x h x w`."""
+        hidden, detail = self.shared(features, images)
+        return to_map(self.classifier(hidden.flatten(2)).unflatten(2, hidden.shape[-2:])) + detail
+
+    def sample(self, features: Tensor, image: Tensor, networks: Networks) -> tuple[Tensor, Tensor]:
+        """For a batch of one: `T x classes x rows x columns` logits, and the `classes x h x w` detail to add."""
+        hidden, detail = self.shared(features, image)
+        return networks(hidden[0].flatten(1)).unflatten(2, hidden.shape[-2:]), detail[0]
+
+    @torch.no_grad()
+    def divide_logits(self, temperature: float) -> None:
+        for parameter in (*self.classifier.layers[-1].parameters(), self.detail.weight):
+            parameter /= temperature
+
+
+def _block(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())

@@ -1,0 +1,117 @@
+"""The frozen, pretrained part of the network: any Hugging Face backbone, run once a frame."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import huggingface_hub
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnn_perception.errors import BundleError, one_line
+
+_PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
+_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_CONVOLUTIONAL_CELL = 16
+
+
+def trunk_files(folder: Path) -> list[Path]:
+    """The files that make up a trunk. Pickled weights and code are never among them."""
+    return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
+
+
+def trunk_checksum(folder: Path) -> str:
+    """SHA-256 of the weight files, in order of name."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+def locate_trunk(name: str) -> Path:
+    """The folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
+    if Path(name).is_dir():
+        return Path(name)
+    try:
+        config = huggingface_hub.try_to_load_from_cache(name, "config.json")
+        if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+            return Path(config).parent
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
+        raise BundleError(
+            f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({one_line(error)}). "
+            "On a machine with a network, run `bnn pack MODEL --out BUNDLE` and use that bundle here."
+        ) from error
+
+
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize uint8 `batch x 3 x H x W` to `size` (height, width) with antialiasing, on its own device."""
+    if images.shape[-2:] == size:
+        return images
+    if images.device.type == "cpu":
+        return functional.interpolate(images, size, mode="bilinear", antialias=True)
+    # Only the CPU has an 8-bit kernel. Rounding keeps the two within one grey level.
+    return functional.interpolate(images.float(), size, mode="bilinear", antialias=True).round().to(torch.uint8)
+
+
+class Trunk(nn.Module):
+    """A backbone whose chosen layers come out stacked on one grid of `cell`-pixel squares."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, folder: Path, layers: Sequence[int]) -> None:
+        super().__init__()
+        transformers.utils.logging.disable_progress_bar()
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+            # AutoBackbone.from_pretrained asks the hub even about a local folder, so pick the class here.
+            self.backbone, report = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
+                folder, out_indices=list(layers), local_files_only=True, use_safetensors=True, output_loading_info=True
+            )
+        except Exception as error:  # transformers has no common base class for a bad checkpoint.
+            raise BundleError(
+                f"{folder} is not a backbone with layers {list(layers)} that transformers can load: {one_line(error)}."
+            ) from error
+        if report["missing_keys"]:
+            raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")
+
+        preprocessor = folder / "preprocessor_config.json"
+        statistics = _IMAGENET | (json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {})
+        self.register_buffer("mean", 255 * torch.tensor(statistics["image_mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", 255 * torch.tensor(statistics["image_std"]).view(3, 1, 1))
+        self.cell: int = getattr(config, "patch_size", _CONVOLUTIONAL_CELL)
+        self.channels: list[int] = list(self.backbone.channels)
+        self.float().eval().requires_grad_(False)
+
+    def input_size(self, height: int, width: int, pixels: int) -> tuple[int, int]:
+        """Whole cells, as near the camera's aspect ratio as a budget of `pixels` allows."""
+        cells = max(1, pixels // self.cell**2)
+        ideal = math.sqrt(cells * height / width), math.sqrt(cells * width / height)
+        near = ({min(cells, max(1, rounding(side))) for rounding in (math.floor, math.ceil)} for side in ideal)
+        rows, columns = max(
+            (grid for grid in itertools.product(*near) if grid[0] * grid[1] <= cells),
+            key=lambda grid: (grid[0] * grid[1], grid),
+        )
+        return rows * self.cell, columns * self.cell
+
+    def forward(self, images: Tensor) -> Tensor:
+        """uint8 RGB `batch x 3 x H x W`, in whole cells, to features `batch x channels x rows x columns`."""
+        grid = (images.shape[-2] // self.cell, images.shape[-1] // self.cell)
+        maps = self.backbone((images.to(self.mean.dtype) - self.mean) / self.deviation).feature_maps
+        return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1)
+
+
+def _on_grid(layer: Tensor, grid: tuple[int, int]) -> Tensor:
+    if layer.shape[-2:] == grid:
+        return layer
+    if layer.shape[-1] > grid[1]:
+        return functional.adaptive_avg_pool2d(layer, grid)
+    return functional.interpolate(layer, grid, mode="bilinear")

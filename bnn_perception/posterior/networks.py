@@ -1,0 +1,36 @@
+"""What every posterior hands to the rest of the code: T small networks that run as one batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MAX_SAMPLES = 256
+
+
+def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator:
+    """The randomness of one sample. It is drawn on the host, so it is the same for every device and sample count."""
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(stream, sample))))
+
+
+@dataclass(frozen=True)
+class Networks:
+    """ReLU perceptrons. Per layer, `weights` is `T x outputs x inputs` and `biases` is `T x outputs x 1`."""
+
+    weights: Sequence[Tensor]
+    biases: Sequence[Tensor]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """`inputs x N` to `T x outputs x N`."""
+        # All samples share the first layer's input, so that layer is one plain matrix product.
+        samples, outputs, _ = self.weights[0].shape
+        hidden = torch.addmm(self.biases[0].flatten(0, 1), self.weights[0].flatten(0, 1), features)
+        hidden = hidden.view(samples, outputs, -1)
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            hidden = torch.baddbmm(bias, weight, hidden.relu_())
+        return hidden
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.weights, *self.biases]

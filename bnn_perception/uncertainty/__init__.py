@@ -1,0 +1,1 @@
+"""From samples to measures of uncertainty: pure functions on tensors."""

@@ -1,0 +1,34 @@
+"""Measures of a sampled classifier (Gal, Uncertainty in Deep Learning, 2016, section 3.3)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class ClassMeasures(NamedTuple):
+    """All float32. `probabilities` is `classes x ...`; the others have the trailing shape alone."""
+
+    probabilities: Tensor
+    entropy: Tensor
+    mutual_information: Tensor
+    variation_ratio: Tensor
+
+
+def class_measures(logits: Tensor) -> ClassMeasures:
+    """Reduce `samples x classes x ...` logits of any precision. Entropies are in nats.
+
+    p = mean_t softmax(logits_t);  H = -sum p log p;  MI = H - mean_t H_t;
+    variation ratio = 1 - votes of the commonest class / T, where a tied sample votes for each of its top classes.
+    """
+    logits = logits.float()
+    shifted = logits - logits.amax(dim=1, keepdim=True)
+    votes = (shifted == 0).sum(dim=0, dtype=torch.int16)
+    shares = shifted.exp()
+    total = shares.sum(dim=1, keepdim=True)
+    shares /= total
+    probabilities = shares.mean(dim=0)
+    sample_entropy = total.log().mean(dim=(0, 1)) - shifted.mul_(shares).sum(dim=1).mean(dim=0)
+    entropy = torch.special.entr(probabilities).sum(dim=0).clamp_min(0)
+    mutual_information = torch.minimum((entropy - sample_entropy).clamp_min(0), entropy)
+    return ClassMeasures(probabilities, entropy, mutual_information, 1 - votes.amax(dim=0) / len(logits))

@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from bnn_perception.ros.isolation import loopback_environment
+
+os.environ.update(loopback_environment())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI only a GPU test may skip, and under `make test-gpu` none may."""
+    report = yield
+    if report.skipped and os.environ.get("BNN_REQUIRE_GPU" if item.get_closest_marker("gpu") else "CI"):
+        report.outcome, report.longrepr = "failed", f"This test may not be skipped here: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (folder := os.environ.get("BNN_DATA")):
+        pytest.skip("needs real data: set BNN_DATA to its folder (docs/development.md)")
+    assert Path(folder).is_dir(), f"BNN_DATA is {folder}, which is not a folder"
+    return Path(folder).resolve()
+
+
+# These import late, so that `make test-gpu` needs only what inference does.
+
+
+@pytest.fixture(scope="session")
+def tiny_trunk(tmp_path_factory):
+    from support.networks import save_trunk
+
+    return save_trunk(
+        tmp_path_factory.mktemp("trunk"), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, patch_size=8
+    )
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory, tiny_trunk):
+    """A folder of drawn scenes, and the config that trains on it."""
+    from support.scenes import training_config
+
+    folder = tmp_path_factory.mktemp("scenes")
+    return folder, training_config(folder, tiny_trunk)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, tiny_data):
+    """A bundle that `bnn train` fitted to the drawn scenes."""
+    import yaml
+
+    from support.commands import succeed
+
+    folder, config = tiny_data
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    out = tmp_path_factory.mktemp("bundles") / "tiny"
+    succeed("train", folder / "config.yaml", "--out", out, "--cache", folder / "cache", "--device", "cpu")
+    return out
+
+
+@pytest.fixture
+def perception(tiny):
+    from bnn_perception import Perception
+
+    return Perception.load(tiny, device="cpu")
+
+
+@pytest.fixture
+def probe(tmp_path):
+    from support.probe import Probe
+
+    with Probe(tmp_path) as probe:
+        yield probe

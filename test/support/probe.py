@@ -1,0 +1,144 @@
+"""A camera and a subscriber in the test's process, talking over DDS to a node in another."""
+
+import os
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+
+from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import SetParameters
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+
+from bnn_perception.messages import standard
+from bnn_perception.ros.context import ros_context
+from bnn_perception.ros.convert import message_class, to_message
+from bnn_perception.ros.isolation import private_domain
+from support.commands import BIN
+
+NODE = "/bnn_perception"
+IMAGE = "sensor_msgs/msg/Image"
+
+
+def image(rgb, stamp, **changes):
+    return to_message(IMAGE, standard.image(standard.header(stamp, "lens"), rgb) | changes)
+
+
+def stamp_of(message):
+    return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+
+
+class Probe(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.heard = defaultdict(list)
+        self.processes = []
+        self.domain = self.enter_context(private_domain())
+        self.environment = {**os.environ, "ROS_DOMAIN_ID": str(self.domain)}
+        context = self.enter_context(ros_context(domain=self.domain))
+        self.node = Node("probe", context=context)
+        self.callback(self.node.destroy_node)
+        self.executor = SingleThreadedExecutor(context=context)
+        self.executor.add_node(self.node)
+        self.callback(self.executor.shutdown, 0)
+        self.listen("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
+
+    def spawn(self, command, **environment):
+        log = self.folder / f"process{len(self.processes)}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(command, env=self.environment | environment, stdout=file, stderr=file)
+        process.log = log
+        self.processes.append(process)
+        self.callback(_stop, process)
+        return process
+
+    def start(self, *arguments, environment=None, **parameters):
+        flags = [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
+        return self.spawn([BIN / "perception_node", "--ros-args", *flags, *arguments], **(environment or {}))
+
+    def listen(self, topic, kind):
+        return self.node.create_subscription(message_class(kind), topic, self.heard[topic].append, 100)
+
+    def connect(self, types, node=NODE):
+        """Subscribe to these outputs, and wait until the node is active and has noticed."""
+        for topic, kind in types.items():
+            self.listen(f"{node}/{topic}", kind)
+        self.until(lambda: self.values(node).get("active") == "True", timeout=120)
+        self.until(lambda: set(self.values(node)["subscribed"].split()) >= set(types))
+
+    def camera(self, topic="/image", kind=IMAGE, qos=5):
+        publisher = self.node.create_publisher(message_class(kind), topic, qos)
+        self.until(publisher.get_subscription_count)
+        self.wait(0.5)
+        return publisher
+
+    def ask(self, camera, message, node=NODE):
+        """Publish one frame, and return its status."""
+        statuses = self.heard[f"{node}/status"]
+        before = len(statuses)
+        camera.publish(message)
+        self.until(lambda: len(statuses) > before)
+        return statuses[before]
+
+    def output(self, topic, stamp, node=NODE):
+        messages = self.heard[f"{node}/{topic}"]
+        return self.until(
+            lambda: [m for m in messages if stamp_of(m.markers[0] if topic == "markers" else m) == stamp]
+        )[-1]
+
+    def diagnostic(self, name=NODE):
+        statuses = [status for array in self.heard["/diagnostics"] for status in array.status if status.name == name]
+        return statuses[-1] if statuses else None
+
+    def values(self, name=NODE):
+        return {entry.key: entry.value for entry in status.values} if (status := self.diagnostic(name)) else {}
+
+    def diagnosed(self, text, name=NODE):
+        self.until(lambda: (status := self.diagnostic(name)) and text in status.message, timeout=60)
+        return self.diagnostic(name)
+
+    def call(self, service, name, **fields):
+        client = self.node.create_client(service, f"{NODE}/{name}")
+        self.until(client.service_is_ready, timeout=120)
+        future = client.call_async(service.Request(**fields))
+        self.until(future.done, timeout=120)
+        self.node.destroy_client(client)
+        return future.result()
+
+    def set_parameter(self, name, value):
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        return self.call(SetParameters, "set_parameters", parameters=parameters).results[0]
+
+    def transition(self, label):
+        request = ChangeState.Request()
+        request.transition.label = label
+        return self.call(ChangeState, "change_state", transition=request.transition).success
+
+    def state(self):
+        return self.call(GetState, "get_state").current_state.label
+
+    def wait(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.executor.spin_once(left)
+
+    def until(self, condition, timeout=30):
+        end = time.monotonic() + timeout
+        while not (value := condition()):
+            failed = any(process.poll() for process in self.processes)
+            assert time.monotonic() < end and not failed, [p.log.read_text() for p in self.processes]  # noqa: PT018
+            self.executor.spin_once(0.05)
+        return value
+
+
+def _stop(process):
+    process.send_signal(signal.SIGCONT)
+    process.terminate()
+    try:
+        process.wait(20)
+    finally:
+        process.kill()
