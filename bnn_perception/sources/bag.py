@@ -1,0 +1,151 @@
+"""ROS 2 and ROS 1 bags.
+
+Topics and counts come from the storage files, never from `metadata.yaml`: it may be missing or disagree with them.
+"""
+
+import functools
+import shutil
+import sqlite3
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+from pathlib import Path, PureWindowsPath
+from typing import Any, NoReturn
+
+import zstandard
+from rosbags.typesys import Stores, get_typestore
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from bnn_perception.errors import FrameError, InputError, one_line
+from bnn_perception.sources.folder import list_files
+from bnn_perception.sources.images import decode_message
+from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic, camera_info_topic, stamp_ns
+from bnn_perception.sources.storage.mcap import McapStorage
+from bnn_perception.sources.storage.record import Channel, Record, Storage
+from bnn_perception.sources.storage.ros1 import Ros1Storage
+from bnn_perception.sources.storage.sqlite import SqliteStorage
+
+_FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorage, ".bag": Ros1Storage}
+ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+ROS1_SUFFIXES = (".bag", ".bag.active")
+_MAX_MESSAGE_BYTES = 1 << 30
+_typestore = functools.cache(get_typestore)
+
+
+class Bag(Source):
+    """A bag given as its folder, its `metadata.yaml` or one storage file. It is never written to."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._resources:
+            self._storages = [self._open(file) for file in self._files()]
+            counts: Counter[Channel] = Counter()
+            for storage in self._storages:
+                counts.update(storage.counts)
+            if not counts and any(storage.damaged for storage in self._storages):
+                raise InputError(f"{path} is not a bag, or is damaged before its first message. Copy it again.")
+            self._resources = self._resources.pop_all()
+        self.topics = [Topic(channel.topic, channel.type, count) for channel, count in sorted(counts.items())]
+        self._note_damage()
+
+    def records(self, topics: Collection[str]) -> Iterator[Record]:
+        for storage in self._storages:
+            yield from storage.records(topics)
+            self._note_damage()
+
+    def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
+        camera_info = None
+        for record in self.records({topic.name, camera_info_topic(topic.name)}):
+            if record.channel.type == CAMERA_INFO:
+                with suppress(FrameError):
+                    camera_info = deserialize(record)
+            elif (record.channel.topic, record.channel.type) == (topic.name, topic.type):
+                try:
+                    message = deserialize(record)
+                except FrameError as error:
+                    yield Frame(record.time_ns, record.time_ns, functools.partial(_fail, error))
+                    continue
+                yield Frame(
+                    stamp_ns(message.header),
+                    record.time_ns,
+                    functools.partial(decode_message, message),
+                    frame_id=message.header.frame_id,
+                    message=message,
+                    camera_info=camera_info,
+                )
+
+    def _files(self) -> list[Path]:
+        if self.path.is_file() and self.path.suffix.lower() != ".yaml":
+            return [self.path]
+        metadata = self.path / "metadata.yaml" if self.path.is_dir() else self.path
+        if metadata.exists():
+            try:
+                listed = YAML(typ="safe").load(metadata.read_bytes())["rosbag2_bagfile_information"]
+                # Old versions put the bag's folder before each name. PureWindowsPath splits at either slash.
+                files = [metadata.parent / PureWindowsPath(name).name for name in listed["relative_file_paths"]]
+            except (YAMLError, KeyError, TypeError) as error:
+                if metadata.name != "metadata.yaml":
+                    raise InputError(f"{metadata} is not a bag's metadata. Give the bag's folder.") from error
+                self._warn(f"{metadata} is damaged; reading every storage file beside it.")
+            else:
+                if present := [file for file in files if file.exists()]:
+                    for file in sorted(set(files) - set(present)):
+                        self._warn(f"{file} is listed in {metadata.name} but missing; its messages are left out.")
+                    return present
+        files = list_files(metadata.parent, ROS2_SUFFIXES)
+        if not files:
+            raise InputError(f"{metadata.parent} has no .mcap or .db3 file beside {metadata.name}. Copy the whole bag.")
+        # `ros2 bag play` leaves an unpacked copy beside each compressed file.
+        return [file for file in files if file.with_name(f"{file.name}.zstd") not in files]
+
+    def _open(self, file: Path) -> Storage:
+        name = file.name.lower().removesuffix(".zstd").removesuffix(".active")
+        if (storage := _FORMATS.get(Path(name).suffix)) is None:
+            raise InputError(f"{file} is not MCAP or sqlite3 storage. Convert it with `ros2 bag convert`.")
+        journals = [path for end in ("-wal", "-journal") if (path := file.with_name(file.name + end)).exists()]
+        if file.suffix.lower() == ".zstd":
+            copy = self._scratch() / file.stem
+            with file.open("rb") as packed, copy.open("wb") as unpacked, suppress(zstandard.ZstdError):
+                zstandard.ZstdDecompressor().copy_stream(packed, unpacked)
+            file = copy
+        elif journals:
+            # A recorder that lost power leaves its last messages in the journal. Merging them writes, so use a copy.
+            scratch = self._scratch()
+            file, *_ = [shutil.copyfile(path, scratch / path.name) for path in (file, *journals)]
+            with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(file)) as database:
+                database.execute("PRAGMA journal_mode = DELETE")
+        return storage(file)
+
+    def _scratch(self) -> Path:
+        return Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="bnn-bag-")))
+
+    def _note_damage(self) -> None:
+        for storage in self._storages:
+            if storage.damaged:
+                self._warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
+
+
+def deserialize(record: Record) -> Any:
+    """A message of one of ROS's standard types, whose layouts are the same in every distribution."""
+    data, (_, type_name, serialization) = record.data, record.channel
+    if serialization not in ("cdr", "ros1"):
+        raise FrameError(f"The message is serialized as {serialization!r}; only ROS messages can be read.")
+    try:
+        if serialization == "ros1":
+            return _typestore(Stores.ROS1_NOETIC).deserialize_ros1(data, type_name)
+        if data.startswith(zstandard.FRAME_HEADER):
+            data = zstandard.ZstdDecompressor().stream_reader(data).read(min(_unpacked_size(data), _MAX_MESSAGE_BYTES))
+        return _typestore(Stores.ROS2_HUMBLE).deserialize_cdr(data, type_name)
+    except Exception as error:  # rosbags reports bad bytes through asserts, struct and NumPy.
+        raise FrameError(f"The bytes are not a valid {type_name}: {one_line(error)}.") from error
+
+
+def _unpacked_size(data: bytes) -> int:
+    size = zstandard.frame_content_size(data)
+    return size if size >= 0 else _MAX_MESSAGE_BYTES
+
+
+def _fail(error: FrameError) -> NoReturn:
+    raise error

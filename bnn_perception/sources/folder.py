@@ -1,0 +1,53 @@
+"""A folder of images as a camera."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from natsort import natsorted, ns
+
+from bnn_perception.errors import FrameError, one_line
+from bnn_perception.sources.images import Rgb, decode_file
+from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+DEFAULT_RATE = 10.0
+_STAMP = re.compile(r"1[0-9]{18}")
+
+
+def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Visible files that end in one of `suffixes`, in any letter case, in natural order."""
+    found = (path for path in folder.iterdir() if path.name.lower().endswith(suffixes))
+    visible = (path for path in found if not path.name.startswith(".") and not path.is_dir())
+    return natsorted(visible, key=lambda path: (path.stem, path.name), alg=ns.IGNORECASE)
+
+
+def read_image(path: Path) -> Rgb:
+    try:
+        return decode_file(path.read_bytes())
+    except (OSError, FrameError) as error:
+        raise FrameError(f"{path.name}: {one_line(error)}.") from error
+
+
+class ImageFiles(Source):
+    """Files all named by a Unix time in nanoseconds keep it as their stamp; others are spaced evenly from zero."""
+
+    def __init__(self, path: Path, files: list[Path]) -> None:
+        super().__init__(path)
+        self._files = files
+        self.topics = [Topic("image", IMAGE, len(files))]
+
+    def camera(self, name: str | None = None) -> Topic:
+        """There is one camera, whatever topic the bags beside it are read from."""
+        return self.topics[0]
+
+    def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
+        return self.timed(rate or DEFAULT_RATE)
+
+    def timed(self, rate: float) -> Iterator[Frame]:
+        """Every file. `rate` spaces them if their names are not stamps."""
+        stamped = all(_STAMP.fullmatch(path.stem) for path in self._files)
+        for index, path in enumerate(self._files):
+            stamp = int(path.stem) if stamped else round(index * 1e9 / rate)
+            yield Frame(stamp, stamp, partial(read_image, path), name=path.name)

@@ -1,0 +1,150 @@
+"""Camera messages and image files to RGB. The node and the replay both decode here.
+
+Messages are read by attribute, so those of rclpy and of rosbags serve alike.
+"""
+
+import io
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any, cast
+
+import cv2
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from bnn_perception.errors import FrameError
+
+Rgb = NDArray[np.uint8]
+"""`height x width x 3`."""
+
+MAX_PIXELS = 64_000_000
+
+
+@dataclass(frozen=True)
+class _Layout:
+    channels: int
+    sample_bytes: int
+    to_rgb: int | None
+    even_width: bool = False
+    chroma_plane: bool = False
+
+
+def _layouts() -> dict[str, _Layout]:
+    plain = {
+        "rgb": (3, None),
+        "bgr": (3, cv2.COLOR_BGR2RGB),
+        "rgba": (4, cv2.COLOR_RGBA2RGB),
+        "bgra": (4, cv2.COLOR_BGRA2RGB),
+        "mono": (1, cv2.COLOR_GRAY2RGB),
+        # OpenCV names a mosaic by its second row and column, ROS by its first.
+        "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+        "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+        "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+        "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+    }
+    table = {f"{name}{8 * size}": _Layout(n, size, code) for name, (n, code) in plain.items() for size in (1, 2)}
+    table |= {"8uc1": table["mono8"], "8uc3": table["bgr8"], "8uc4": table["bgra8"]}
+    table["uyvy"] = table["yuv422"] = _Layout(2, 1, cv2.COLOR_YUV2RGB_UYVY, even_width=True)
+    table["yuyv"] = table["yuv422_yuy2"] = _Layout(2, 1, cv2.COLOR_YUV2RGB_YUY2, even_width=True)
+    table["nv12"] = _Layout(1, 1, cv2.COLOR_YUV2RGB_NV12, even_width=True, chroma_plane=True)
+    table["nv21"] = _Layout(1, 1, cv2.COLOR_YUV2RGB_NV21, even_width=True, chroma_plane=True)
+    return table
+
+
+_LAYOUTS = _layouts()
+_DEPTH = re.compile(r"16uc1|32fc1|64fc1|compresseddepth", re.IGNORECASE)
+_VIDEO = re.compile(r"h\.?26[45]|hevc|av1|vp[89]|theora|ffmpeg", re.IGNORECASE)
+
+
+def is_compressed(message: Any) -> bool:
+    return hasattr(message, "format")
+
+
+def decode_message(message: Any) -> Rgb:
+    """A `sensor_msgs/Image` or `CompressedImage`. Raises `FrameError` if it holds no usable picture."""
+    return _decode_compressed(message) if is_compressed(message) else _decode_raw(message)
+
+
+def decode_file(data: bytes) -> Rgb:
+    """The bytes of an image file, turned upright if a camera stored it sideways."""
+    return _colour(_decompress(np.frombuffer(data, np.uint8), 0))
+
+
+def check_size(height: int, width: int) -> None:
+    if height <= 0 or width <= 0:
+        raise FrameError(f"The image is empty ({width}x{height}).")
+    if height * width > MAX_PIXELS:
+        raise FrameError(f"The image is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels.")
+
+
+def _decode_raw(message: Any) -> Rgb:
+    height, width, step, encoding = int(message.height), int(message.width), int(message.step), message.encoding
+    _refuse_other_kinds(encoding)
+    if (layout := _LAYOUTS.get(encoding.strip().lower())) is None:
+        raise FrameError(f"The encoding {encoding!r} is unknown. Publish RGB, BGR, mono, Bayer, YUV 4:2:2 or NV12.")
+    check_size(height, width)
+    if (layout.even_width and width % 2) or (layout.chroma_plane and height % 2):
+        raise FrameError(f"{encoding} shares colour between pairs of pixels, so it cannot be {width}x{height}.")
+    rows = height * 3 // 2 if layout.chroma_plane else height
+    row_bytes = width * layout.channels * layout.sample_bytes
+    if step < row_bytes:
+        raise FrameError(f"The step is {step}, but a row of {width} {encoding} pixels takes {row_bytes} bytes.")
+    data = np.frombuffer(message.data, np.uint8)
+    if len(data) < rows * step:
+        raise FrameError(f"The image has {len(data)} bytes of data, but {rows} rows of {step} take {rows * step}.")
+    pixels: NDArray[Any] = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
+    if layout.sample_bytes == 2:
+        pixels = pixels.view(">u2" if message.is_bigendian else "<u2")
+    return _convert(pixels.reshape(rows, width, layout.channels), layout.to_rgb)
+
+
+def _decode_compressed(message: Any) -> Rgb:
+    _refuse_other_kinds(message.format)
+    pixels = _decompress(np.frombuffer(message.data, np.uint8), cv2.IMREAD_IGNORE_ORIENTATION)
+    # image_transport writes "<camera's encoding>; <codec> compressed <channel order handed to OpenCV>".
+    original, _, stored = message.format.lower().partition(";")
+    if pixels.ndim == 2 and original.startswith("bayer") and original.strip() in _LAYOUTS:
+        return _convert(pixels, _LAYOUTS[original.strip()].to_rgb)
+    if pixels.ndim == 3 and "compressed rgb" in stored:
+        return _convert(pixels, None)
+    return _colour(pixels)
+
+
+def _refuse_other_kinds(encoding: str) -> None:
+    if _DEPTH.search(encoding):
+        raise FrameError(f"{encoding!r} is a depth image. Choose the camera's colour or mono topic.")
+    if _VIDEO.search(encoding):
+        raise FrameError(f"{encoding!r} is a video packet. Republish the topic as raw, JPEG or PNG images.")
+
+
+def _decompress(data: NDArray[np.uint8], flags: int) -> NDArray[Any]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
+            width, height = PIL.Image.open(io.BytesIO(data.data)).size  # Reads the header alone.
+    except PIL.Image.DecompressionBombError as error:
+        raise FrameError(f"The image is over the limit of {MAX_PIXELS // 10**6} megapixels.") from error
+    except (OSError, ValueError) as error:
+        raise FrameError("The data is not a JPEG, PNG or other known image, or its header is broken.") from error
+    check_size(height, width)
+    try:
+        pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | flags)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise FrameError("The compressed image is broken or cut short.")
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise FrameError(f"The image holds {pixels.dtype} values, not 8 or 16-bit pixels.")
+    return pixels
+
+
+def _colour(pixels: NDArray[Any]) -> Rgb:
+    return _convert(pixels, cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB)
+
+
+def _convert(pixels: NDArray[Any], code: int | None) -> Rgb:
+    if pixels.itemsize == 2:
+        pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    return cast(Rgb, pixels if code is None else cv2.cvtColor(pixels, code))

@@ -1,0 +1,118 @@
+"""What a bag, a video and a folder of images have in common."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bnn_perception.errors import InputError
+from bnn_perception.sources.images import Rgb
+
+IMAGE = "sensor_msgs/msg/Image"
+COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
+_NOT_CAMERAS = ("/compressedDepth", "/labels", "/labels/compressed")
+_Self = TypeVar("_Self", bound="Source")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    type: str
+    count: int
+
+    def expected(self, *, rate: float | None, limit: int | None) -> int | None:
+        """How many frames `Source.frames` will give, for a progress bar. Thinning makes that unknown."""
+        return None if rate else min(self.count, limit or self.count)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One picture, not yet decoded. `decode` raises `FrameError` if it is unusable."""
+
+    stamp_ns: int
+    """The header's stamp, which results carry. It may be zero, repeat or jump back."""
+    time_ns: int
+    """When it was recorded, which sets the pace of playback."""
+    decode: Callable[[], Rgb]
+    name: str = ""
+    """The image's file name, if it has one."""
+    frame_id: str = "camera"
+    message: Any = None
+    """The recorded message, if it came from a bag."""
+    camera_info: Any = None
+
+
+def stamp_ns(header: Any) -> int:
+    return int(header.stamp.sec) * 10**9 + int(header.stamp.nanosec)
+
+
+def camera_info_topic(image_topic: str) -> str:
+    """The sibling that image_transport pairs with an image topic or its compressed twin."""
+    namespace, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{namespace}{slash}camera_info"
+
+
+class Source(ABC):
+    """An open input. `warnings` gathers damage that was worked round, some of it only while reading."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.topics: list[Topic] = []
+        self.warnings: list[str] = []
+        self._resources = ExitStack()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def camera(self, name: str | None = None) -> Topic:
+        """The image topic called `name`, or else the only one."""
+        cameras = [topic for topic in self.topics if topic.type in (IMAGE, COMPRESSED_IMAGE) and topic.count]
+        if not cameras:
+            raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
+        by_name = {topic.name.lstrip("/"): topic for topic in cameras}
+        if name is not None:
+            if topic := by_name.get(name.lstrip("/")) or by_name.get(f"{name.lstrip('/')}/compressed"):
+                return topic
+            raise InputError(f"{self.path} has no image topic {name}. Pass --topic with one of: {_listing(cameras)}.")
+        twins = {f"{topic.name}/compressed" for topic in cameras}
+        distinct = [topic for topic in cameras if topic.name not in twins and not topic.name.endswith(_NOT_CAMERAS)]
+        if len(distinct or cameras) > 1:
+            raise InputError(f"{self.path} has several cameras. Pass --topic with one of: {_listing(cameras)}.")
+        return (distinct or cameras)[0]
+
+    def frames(self, topic: Topic, *, rate: float | None = None, limit: int | None = None) -> Iterator[Frame]:
+        """The first `limit` frames, thinned to about `rate` frames for each second of the recording."""
+        frames = self._frames(topic, rate)
+        return itertools.islice(_thinned(frames, rate) if rate else frames, limit)
+
+    @abstractmethod
+    def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
+        """Every frame. `rate` is for a source with no clock of its own."""
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+
+def _thinned(frames: Iterator[Frame], rate: float) -> Iterator[Frame]:
+    period = 1e9 / rate
+    start, last_slot = None, None
+    for frame in frames:
+        start = frame.time_ns if start is None else start
+        # The allowance stops a camera that runs at `rate` from losing frames to jitter.
+        slot = (frame.time_ns - start + 0.1 * period) // period
+        if slot != last_slot:
+            last_slot = slot
+            yield frame
+
+
+def _listing(topics: list[Topic]) -> str:
+    shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
+    return ", ".join(shown + ["and more; see `bnn info`"] * (len(topics) > 20)) or "no topics"

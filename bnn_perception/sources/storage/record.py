@@ -1,0 +1,68 @@
+"""What the three storage formats have in common."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Channel(NamedTuple):
+    topic: str
+    type: str
+    """As ROS 2 spells it: `package/msg/Name`."""
+    serialization: str
+    """`cdr`, `ros1`, or something that cannot be decoded."""
+
+    @classmethod
+    def of(cls, topic: str, type_name: str, serialization: str) -> "Channel":
+        return cls(topic, type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name, serialization)
+
+
+class Record(NamedTuple):
+    channel: Channel
+    time_ns: int
+    data: bytes
+
+
+class Storage(ABC):
+    """One file of a bag. It is read by its index if that is sound, and otherwise from the start up to the damage."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged = False
+        try:
+            self.counts = self._indexed_counts()
+        except PermissionError:
+            raise
+        except Exception:  # A damaged index fails in the libraries in any number of ways.
+            self.counts = Counter(record.channel for record in self._salvage())
+            self._indexed = False
+        else:
+            self._indexed = True
+
+    def records(self, topics: Collection[str]) -> Iterator[Record]:
+        """Messages on `topics`, in the order recorded. If they end early, `damaged` is set."""
+        if not self._indexed:
+            yield from (record for record in self._salvage() if record.channel.topic in topics)
+            return
+        try:
+            yield from self._indexed_records(topics)
+        except Exception:
+            self.damaged = True
+
+    def _salvage(self) -> Iterator[Record]:
+        try:
+            yield from self._scan()
+        except Exception:
+            self.damaged = True
+
+    @abstractmethod
+    def _indexed_counts(self) -> Counter[Channel]: ...
+
+    @abstractmethod
+    def _indexed_records(self, topics: Collection[str]) -> Iterator[Record]: ...
+
+    @abstractmethod
+    def _scan(self) -> Iterator[Record]:
+        """Every message from the start of the file, without the index. Raises where the file breaks off."""

@@ -1,0 +1,58 @@
+"""ROS 1 bags, format 2.0."""
+
+import bz2
+import io
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import BinaryIO
+
+import lz4.frame
+from rosbags.rosbag1.reader import Header, Reader, RecordType, normalize, read_uint32
+
+from bnn_perception.sources.storage.record import Channel, Record, Storage
+
+
+class Ros1Storage(Storage):
+    def _indexed_counts(self) -> Counter[Channel]:
+        counts: Counter[Channel] = Counter()
+        with Reader(self.path) as reader:
+            for connection in reader.connections:
+                counts[Channel.of(connection.topic, connection.msgtype, "ros1")] += connection.msgcount
+        return counts
+
+    def _indexed_records(self, topics: Collection[str]) -> Iterator[Record]:
+        with Reader(self.path) as reader:
+            if wanted := [connection for connection in reader.connections if connection.topic in topics]:
+                for connection, time_ns, data in reader.messages(wanted):
+                    yield Record(Channel.of(connection.topic, connection.msgtype, "ros1"), time_ns, data)
+
+    def _scan(self) -> Iterator[Record]:
+        self.damaged = True  # Only a recorder that was stopped short leaves no index.
+        channels: dict[int, Channel] = {}
+        with self.path.open("rb") as file:
+            if file.readline(16) != b"#ROSBAG V2.0\n":
+                return
+            for kind, header, body in _walk(file, self.path.stat().st_size):
+                if kind == RecordType.CONNECTION:
+                    details = Header.read(io.BytesIO(len(body).to_bytes(4, "little") + body))
+                    topic = normalize(header.get_string("topic"))
+                    channels[header.get_uint32("conn")] = Channel.of(topic, details.get_string("type"), "ros1")
+                elif kind == RecordType.MSGDATA:
+                    yield Record(channels[header.get_uint32("conn")], header.get_time("time"), body)
+
+
+def _walk(file: BinaryIO, size: int) -> Iterator[tuple[int, Header, bytes]]:
+    """Records, with chunks opened up, the one that holds the cut included."""
+    while file.tell() < size:
+        header = Header.read(file)
+        kind, length = header.get_uint8("op"), read_uint32(file)
+        body = data = file.read(min(length, size))
+        if kind == RecordType.CHUNK:
+            if header.get_string("compression") == "bz2":
+                data = bz2.BZ2Decompressor().decompress(body)
+            elif header.get_string("compression") == "lz4":
+                data = lz4.frame.LZ4FrameDecompressor().decompress(body)
+            yield from _walk(io.BytesIO(data), len(data))
+        if len(body) < length:
+            raise EOFError
+        yield kind, header, body

@@ -1,0 +1,158 @@
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+
+from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources import open_source
+from support.bags import PERIOD, ROS1, ROS2, START, camera_info, drive, png, raw, write_bag
+from support.scenes import road
+
+KINDS = [("mcap", None), ("mcap", "STORAGE"), ("mcap", "FILE"), ("mcap", "MESSAGE"), ("sqlite3", None)]
+KINDS += [("sqlite3", "FILE"), ("sqlite3", "MESSAGE"), ("ros1", None), ("ros1", "LZ4"), ("ros1", "BZ2")]
+
+
+def write(folder, storage, compression=None, count=5):
+    """Returns the bag, and its storage file."""
+    if storage == "ros1":
+        bag = write_bag(folder / "drive.bag", drive(count, store=ROS1), storage, compression)
+        return bag, bag
+    bag = write_bag(folder / "drive", drive(count), storage, compression)
+    return bag, next(bag.glob("drive*"))
+
+
+def read(path, **options):
+    """Checks that the frames are the drive's first, whole and in order. Returns their number, and the warnings."""
+    with open_source(path) as source:
+        frames = list(source.frames(source.camera(), **options))
+        for index, frame in enumerate(frames):
+            assert (frame.stamp_ns, frame.frame_id) == (START + index * PERIOD, "lens")
+            np.testing.assert_array_equal(frame.decode(), road(index))
+        return len(frames), source.warnings
+
+
+@pytest.mark.parametrize(("storage", "compression"), KINDS)
+def test_a_bag_opens_by_any_of_its_names_and_is_left_alone(tmp_path, storage, compression):
+    bag, _ = write(tmp_path, storage, compression)
+    bag = bag.rename(tmp_path / f"é #1? 100%{bag.suffix}")
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    for path in [bag, *(bag.iterdir() if bag.is_dir() else [])]:
+        assert read(path) == (5, [])
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize(("storage", "compression"), KINDS)
+def test_a_bag_cut_short_gives_the_frames_before_the_cut(tmp_path, storage, compression):
+    bag, file = write(tmp_path, storage, compression, count=80)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 6 // 10])
+    if bag.is_dir():
+        (bag / "metadata.yaml").unlink()
+    count, (warning,) = read(bag)
+    assert (25 if compression == "BZ2" else 42) <= count <= 49  # bzip2 gives up a whole block.
+    assert "cut short" in warning
+
+
+def test_messages_left_in_a_write_ahead_log_are_read(tmp_path):
+    bag, file = write(tmp_path, "sqlite3", count=3)
+    recorder = sqlite3.connect(file, isolation_level=None)
+    recorder.execute("PRAGMA journal_mode = WAL")
+    message = raw(road(3), START + 3 * PERIOD)
+    row = (START + 3 * PERIOD, bytes(ROS2.serialize_cdr(message, message.__msgtype__)))
+    recorder.execute("INSERT INTO messages (topic_id, timestamp, data) VALUES (1, ?, ?)", row)
+    crashed = shutil.copytree(bag, tmp_path / "crashed")
+    recorder.close()
+    assert read(crashed) == (4, [])
+
+
+@pytest.mark.parametrize("text", ["", "{", "rosbag2_bagfile_information: 3"])
+def test_damaged_metadata_is_passed_over(tmp_path, text):
+    bag, _ = write(tmp_path, "mcap")
+    (bag / "metadata.yaml").write_text(text)
+    count, (warning,) = read(bag)
+    assert (count, "metadata.yaml is damaged" in warning) == (5, True)
+
+
+@pytest.mark.parametrize("name", ["x.mcap", "x.db3", "x.bag", "x.db3.zstd"])
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>" * 20])
+def test_a_file_that_is_no_bag_is_refused(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match="not a bag"):
+        open_source(tmp_path / name)
+
+
+def test_a_broken_message_costs_only_its_own_frame(tmp_path):
+    bag, file = write(tmp_path, "sqlite3", count=3)
+    with sqlite3.connect(file) as database:
+        database.execute("UPDATE messages SET data = substr(data, 1, 30) WHERE id = 2")
+    with open_source(bag) as source:
+        _, broken, last = source.frames(source.camera())
+    with pytest.raises(FrameError, match="not a valid sensor_msgs/msg/Image"):
+        broken.decode()
+    np.testing.assert_array_equal(last.decode(), road(2))
+
+
+def test_several_cameras_are_listed_and_chosen_by_name(tmp_path):
+    messages = drive(2, topic="/front/image") + drive(3, png, topic="/rear/image/compressed")
+    with open_source(write_bag(tmp_path / "bag", messages)) as source:
+        for name in (None, "/side"):
+            with pytest.raises(InputError, match=r"--topic.*/front/image.*/rear/image/compressed"):
+                source.camera(name)
+        assert (source.camera("front/image").count, source.camera("/rear/image").count) == (2, 3)
+
+
+def test_a_camera_and_its_compressed_twin_are_one(tmp_path):
+    with open_source(write_bag(tmp_path / "bag", drive(2) + drive(2, png, topic="/cam/image/compressed"))) as source:
+        assert source.camera().name == "/cam/image"
+
+
+def test_frames_carry_their_own_camera_info(tmp_path):
+    messages = [("/other/camera_info", camera_info(0)), *drive(1), ("/cam/camera_info", camera_info(0)), *drive(1)]
+    with open_source(write_bag(tmp_path / "bag", messages)) as source:
+        assert [frame.camera_info is not None for frame in source.frames(source.camera())] == [False, True]
+
+
+def test_rate_thins_and_limit_stops(tmp_path):
+    with open_source(write(tmp_path, "mcap", count=20)[0]) as source:
+        frames = source.frames(source.camera(), rate=2, limit=3)
+        assert [(frame.stamp_ns - START) // PERIOD for frame in frames] == [0, 5, 10]
+
+
+REAL = {
+    "ros2/rosbag2/*_talker": 20,
+    "ros2/rosbag2/sqlite3_convert_a": 150,
+    "ros2/rosbag2/*_cdr_test": 7,
+    "ros2/rosbag2/mcap_v6": 7,
+    "ros2/rosbag2/sqlite3_v1": 7,
+    "ros2/rosbag2/*_seek": 5,
+    "ros2/rosbag2/*_services": 10,
+    "ros2/rosbag2/*_wbag": 6074,
+    "ros2/rosbag2/*_split_no_metadata": 3177,
+    "ros2/rosbag2/sqlite3_zstd_file_split": 775,
+    "ros2/rosbag2/sqlite3_empty": 0,
+    "ros2/bagel/db3_zstd": 6,
+    "ros2/bagel/mcap": 15,
+    "ros1/rosbag_js/example-[bl]z?.bag": 8647,
+    "ros1/rosbag_js/no-messages.bag": 0,
+}
+
+
+@pytest.mark.parametrize(("pattern", "count"), REAL.items())
+def test_bags_from_real_tools_are_counted_and_read_whole(data, pattern, count):
+    paths = list((data / "bags").glob(pattern))
+    assert paths
+    for path in paths:
+        with open_source(path) as source:
+            assert sum(topic.count for topic in source.topics) == count
+            assert sum(1 for _ in source.records([topic.name for topic in source.topics])) == count
+            assert not source.warnings
+            with pytest.raises(InputError, match="no image topic"):
+                source.camera()
+
+
+def test_a_real_camera_decodes_alike_raw_and_compressed(data):
+    pictures = []
+    for name in ("raw.bag", "compressed.bag"):
+        with open_source(data / "bags/ros1/ctu_vras" / name) as source:
+            pictures.append(next(source.frames(source.camera("/spot/camera/hand_color/image"))).decode().astype(int))
+    assert np.abs(pictures[0] - pictures[1]).mean() < 3 < np.abs(pictures[0] - pictures[1][:, :, ::-1]).mean()
