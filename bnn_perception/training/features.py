@@ -1,0 +1,49 @@
+"""Trunk features of training images, computed once and kept on disk."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bnn_perception.network.trunk import Trunk, resize
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception" / "features"
+
+
+class FeatureCache:
+    """One half-precision file per picture, named by the trunk and the pixels, so no entry can go stale."""
+
+    def __init__(self, trunk: Trunk, *, identity: str, pixels: int, folder: Path) -> None:
+        self._trunk = trunk
+        self._pixels = pixels
+        self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:
+        """A camera frame, `H x W x 3`, as the trunk sees it: uint8, `3 x height x width`."""
+        frame = torch.from_numpy(np.ascontiguousarray(rgb))[None].permute(0, 3, 1, 2)
+        return resize(frame, self._trunk.input_size(rgb.shape[0], rgb.shape[1], self._pixels))[0]
+
+    def add(self, rgb: NDArray[np.uint8]) -> Path:
+        """The file that holds this frame's features, for `load_features`."""
+        image = self.network_input(rgb)
+        path = self._folder / f"{hashlib.sha256(str(image.shape).encode() + image.numpy().tobytes()).hexdigest()}.npy"
+        if not path.exists():
+            device = self._trunk.mean.device
+            with torch.inference_mode():
+                features = self._trunk(image[None].to(device))[0].half().cpu()
+            partial = path.with_suffix(f".{os.getpid()}.npy")
+            np.save(partial, features.numpy())
+            partial.replace(path)
+        return path
+
+
+def load_features(path: Path, last: int = 0, window: tuple[slice, slice] = (slice(None), slice(None))) -> Tensor:
+    """float32 `channels x rows x columns`: only the `last` channels, and the rows and columns in `window`, if given."""
+    return torch.from_numpy(np.array(np.load(path, mmap_mode="r")[-last:, window[0], window[1]])).float()

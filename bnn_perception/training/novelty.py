@@ -1,0 +1,77 @@
+"""Fitting the novelty reference, and scoring familiar frames that it was not fitted to."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.errors import InputError
+from bnn_perception.network.manifest import NoveltySpec
+from bnn_perception.network.novelty import NoveltyReference, cell_novelty, frame_score
+from bnn_perception.network.segmentation import to_map
+from bnn_perception.progress import track
+from bnn_perception.training.config import NoveltyConfig
+from bnn_perception.training.features import load_features
+
+_CELLS = 120_000
+_ITERATIONS = 12
+_CHUNK = 8192
+
+
+def check_enough_frames(frames: int, rate: float) -> None:
+    if 1 / (frames + 1) >= rate:
+        raise InputError(
+            f"A false-alarm rate of {rate:g} needs at least {int(1 / rate)} frames, but there are {frames}: "
+            "the alarm could never rise. Add footage, or raise false_alarm_rate."
+        )
+
+
+def fit_novelty(
+    frames: Sequence[Path], folds: NDArray[np.int64], config: NoveltyConfig, *, channels: int
+) -> tuple[NoveltySpec, NoveltyReference]:
+    """`frames` are cached features. Each is scored against centres fitted without its fold.
+
+    The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
+    the calibration scores did, and the alarm errs towards quiet.
+    """
+    share = -(-_CELLS // len(frames))
+    cells = [_some_cells(load_features(path, channels), share) for path in frames]
+    scores = np.zeros(len(frames), np.float32)
+    levels = []
+    for fold in track(np.unique(folds).tolist(), "novelty folds", unit="fold"):
+        centres = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), config.centres)
+        for index in np.flatnonzero(folds == fold).tolist():
+            novelty = cell_novelty(load_features(frames[index], channels)[None], centres)
+            scores[index] = frame_score(to_map(novelty).numpy())
+            levels.append(novelty.flatten().numpy())
+    centres = _centres(torch.cat(cells), config.centres)
+    reference = NoveltyReference(channels=channels, centres=len(centres), calibration_frames=len(frames))
+    reference.centres.copy_(centres.half())
+    reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
+    usual, rare = np.quantile(np.concatenate(levels), [0.5, 0.999]).tolist()
+    spec = NoveltySpec(
+        centres=len(centres),
+        calibration_frames=len(frames),
+        false_alarm_rate=config.false_alarm_rate,
+        display_range=(round(usual, 2), round(max(1.2 * rare, usual + 0.05), 2)),
+    )
+    return spec, reference
+
+
+def _some_cells(features: Tensor, count: int) -> Tensor:
+    cells = features.flatten(1).T
+    return functional.normalize(cells[torch.randperm(len(cells))[:count]], dim=1)
+
+
+def _centres(cells: Tensor, count: int) -> Tensor:
+    """Spherical k-means of `N x channels` unit vectors."""
+    centres = cells[torch.randperm(len(cells))[:count]]
+    for _ in range(_ITERATIONS):
+        nearest = torch.cat([(chunk @ centres.T).argmax(dim=1) for chunk in cells.split(_CHUNK)])
+        # The small share of the old centre keeps one that no cell chose.
+        centres = functional.normalize((1e-3 * centres).index_add_(0, nearest, cells), dim=1)
+    return centres

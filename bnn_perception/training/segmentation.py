@@ -1,0 +1,118 @@
+"""Fitting the segmentation head on cached features, and its temperature on the validation split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.errors import InputError
+from bnn_perception.network.segmentation import MAP_SCALE, SegmentationHead, to_map
+from bnn_perception.network.trunk import resize
+from bnn_perception.sources.labels import VOID
+from bnn_perception.training.config import SegmentationConfig
+from bnn_perception.training.features import load_features
+from bnn_perception.training.optimise import optimise
+
+_CROP = 16
+_FEATURE_DROPOUT = 0.15
+_CALIBRATION_SAMPLES = 16
+_CALIBRATION_PIXELS = 200_000
+
+
+@dataclass(frozen=True)
+class SegmentationExample:
+    features: Path
+    image: Tensor
+    """uint8, `3 x 2h x 2w`: as much of the picture as the head reads."""
+    labels: Tensor
+    """uint8, `h x w`."""
+
+    @classmethod
+    def of(cls, features: Path, image: Tensor, labels: NDArray[np.uint8], *, cell: int) -> "SegmentationExample":
+        """`image` is the trunk's input; `labels` may have any size."""
+        height, width = (MAP_SCALE * side // cell for side in image.shape[1:])
+        small = cv2.resize(np.ascontiguousarray(labels), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small))
+
+
+def fit_segmentation(
+    head: SegmentationHead,
+    train: Sequence[SegmentationExample],
+    val: Sequence[SegmentationExample],
+    config: SegmentationConfig,
+) -> dict[str, float]:
+    """Fit `head` in place, and return its figures on `val`."""
+    for split, examples in (("train", train), ("val", val)):
+        if all((example.labels == VOID).all() for example in examples):
+            raise InputError(f"Every label under segmentation.{split} is void.")
+    rows, columns = (min(_CROP, *(example.labels.shape[axis] // MAP_SCALE for example in train)) for axis in (0, 1))
+
+    def loss() -> Tensor:
+        crops = (_crop(train[index], rows, columns) for index in torch.randint(len(train), (config.batch,)).tolist())
+        features, images, labels = (torch.stack(part) for part in zip(*crops, strict=True))
+        features = functional.dropout2d(features, _FEATURE_DROPOUT).contiguous(memory_format=torch.channels_last)
+        return _loss(head(features, images.contiguous(memory_format=torch.channels_last)).contiguous(), labels.long())
+
+    optimise(head, loss, steps=config.steps, learning_rate=config.learning_rate, label="segmentation")
+    logits, truth = _sampled_pixels(head, val)
+    temperatures = torch.logspace(-0.3, 0.4, 29).tolist()
+    temperature = min(temperatures, key=lambda t: functional.nll_loss(_log_mean(logits / t), truth).item())
+    head.divide_logits(temperature)
+    chosen, classes = _log_mean(logits / temperature).argmax(dim=1), logits.shape[2]
+    confusion = torch.bincount(truth * classes + chosen, minlength=classes**2).view(classes, classes)
+    iou = confusion.diagonal() / (confusion.sum(dim=0) + confusion.sum(dim=1) - confusion.diagonal())
+    return {"segmentation_val_miou": float(iou.nanmean()), "segmentation_temperature": temperature}
+
+
+def _crop(example: SegmentationExample, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    def start(side: int, size: int) -> int:
+        """Drawn from beyond the ends, since a uniform draw would seldom include the frame's edges."""
+        return int(torch.randint(-size // 4, side - size + size // 4 + 1, ()).clamp(0, side - size))
+
+    top = start(example.labels.shape[0] // MAP_SCALE, rows)
+    left = start(example.labels.shape[1] // MAP_SCALE, columns)
+
+    def window(scale: int) -> tuple[slice, slice]:
+        return slice(scale * top, scale * (top + rows)), slice(scale * left, scale * (left + columns))
+
+    image = example.image[(slice(None), *window(2 * MAP_SCALE))] * torch.empty(()).uniform_(0.6, 1.4)
+    features = load_features(example.features, window=window(1))
+    return features, image.clamp(0, 255).to(torch.uint8), example.labels[window(MAP_SCALE)]
+
+
+def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy, plus a soft IoU that keeps thin and rare classes from being given up."""
+    known = labels != VOID
+    log_shares = logits.log_softmax(dim=1)
+    truth = torch.zeros_like(logits).scatter_(1, (labels * known)[:, None], known[:, None].float())
+    shares = log_shares.exp() * known[:, None]
+    overlap, size = (shares * truth).sum(dim=(0, 2, 3)), truth.sum(dim=(0, 2, 3))
+    iou = overlap / (shares.sum(dim=(0, 2, 3)) + size - overlap).clamp_min(1)
+    cross_entropy = functional.nll_loss(log_shares, labels, ignore_index=VOID, reduction="sum") / size.sum().clamp_min(
+        1
+    )
+    return cross_entropy - iou.sum() / (size > 0).sum().clamp_min(1)
+
+
+def _sampled_pixels(head: SegmentationHead, examples: Sequence[SegmentationExample]) -> tuple[Tensor, Tensor]:
+    """`pixels x T x classes` logits of randomly chosen labelled pixels, and their classes."""
+    networks = head.classifier.draw(0, _CALIBRATION_SAMPLES)
+    logits, truth = [], []
+    for example in examples:
+        coarse, detail = head.sample(load_features(example.features)[None], example.image[None], networks)
+        sampled = to_map(coarse) + detail
+        known = (example.labels.flatten() != VOID).nonzero()[:, 0]
+        chosen = known[torch.randperm(len(known))[: 1 + _CALIBRATION_PIXELS // len(examples)]]
+        logits.append(sampled.flatten(2)[:, :, chosen].permute(2, 0, 1))
+        truth.append(example.labels.flatten()[chosen].long())
+    return torch.cat(logits), torch.cat(truth)
+
+
+def _log_mean(logits: Tensor) -> Tensor:
+    return logits.softmax(dim=2).mean(dim=1).clamp_min(1e-12).log()

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from bnn_perception.errors import InputError
+from bnn_perception.training.config import SegmentationConfig, SteeredBags
+from bnn_perception.training.footage import labelled_clips, steered_clips
+from support.bags import PERIOD, ROS2, START, drive, header, raw, write_bag
+from support.scenes import CLASSES, road, scene
+
+
+def angle(value, stamp):
+    empty = np.zeros(0)
+    return "/steer", ROS2.types["sensor_msgs/msg/JointState"](header(stamp), ["wheel"], np.array([value]), empty, empty)
+
+
+def steered(folder, messages, **changes):
+    write_bag(folder / "drive", messages)
+    fields = {"bags": "dr*", "steering_topic": "/steer", "field": "position.0", "ratio": -10} | changes
+    return steered_clips([SteeredBags.model_validate(fields, context={"data": folder})])
+
+
+def test_each_frame_gets_the_nearest_angle_or_is_left_out(tmp_path):
+    angles = [angle(3.0, START + 2 * PERIOD - 10**7), angle(1.0, START + 10**7), angle(2.0, START - 2 * 10**7)]
+    (clip,) = steered(tmp_path, drive(4) + angles)
+    assert clip.truths == pytest.approx([-0.1, -0.3])
+    np.testing.assert_array_equal([frame.decode() for frame in clip.frames()], [road(0), road(2)])
+
+
+@pytest.mark.parametrize(
+    ("stamp", "changes", "message"),
+    [
+        (START, {"field": "position.3"}, "no number at 'position.3'"),
+        (START, {"field": "name.0"}, "no number at 'name.0'"),
+        (START, {"steering_topic": "/wheel"}, "no messages on /wheel"),
+        (5, {}, "within 0.05 s"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, stamp, changes, message):
+    with pytest.raises(InputError, match=message):
+        steered(tmp_path, [*drive(1), angle(1.0, stamp)], **changes)
+
+
+def test_labels_come_from_a_topic(tmp_path):
+    rgb, labels = scene(0.05)
+    label_message = raw(labels, START, encoding="mono8", step=labels.shape[1])
+    write_bag(tmp_path / "drive", [("/cam/image", raw(rgb, START)), ("/cam/labels", label_message)])
+    entry = {"bags": "drive", "labels_topic": "/cam/labels"}
+    fields = {"classes": CLASSES, "train": [entry], "val": [entry]}
+    config = SegmentationConfig.model_validate(fields, context={"data": tmp_path})
+    (clip,) = labelled_clips(config.train, config)
+    np.testing.assert_array_equal(clip.truths[0](), labels)

@@ -1,0 +1,68 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from bnn_perception import Perception
+from bnn_perception.errors import InputError
+from bnn_perception.training.config import TrainingConfig
+from bnn_perception.training.steering import calibrate_noise
+from bnn_perception.training.train import train_bundle
+from support.scenes import road, scene
+
+
+@pytest.fixture
+def train(tiny_data, tmp_path):
+    folder, config = tiny_data
+
+    def train(change):
+        fields = copy.deepcopy(config)
+        change(fields)
+        checked = TrainingConfig.model_validate(fields, context={"data": folder})
+        train_bundle(checked, tmp_path / "bundle", cache=folder / "cache", device="cpu")
+        return tmp_path / "bundle"
+
+    return train
+
+
+def test_the_calibration_holds_on_new_scenes(perception):
+    angles = np.random.default_rng(0).uniform(-0.1, 0.1, 150)
+    predictions = [perception(scene(angle, 2000 + seed)[0]) for seed, angle in enumerate(angles)]
+    low, high = np.array([prediction.steering.interval for prediction in predictions]).T
+    assert ((low <= angles) & (angles <= high)).mean() >= 0.8
+    assert (high - low).mean() < 0.06
+    assert np.mean([prediction.ood.flagged for prediction in predictions]) <= 0.1
+
+
+def test_noise_calibration_recovers_a_known_floor_and_gain():
+    torch.manual_seed(0)
+    own, epistemic = torch.rand(20000) ** 2, torch.full((20000,), 0.2)
+    errors = torch.randn(20000) * (0.5 + 3 * own + epistemic).sqrt()
+    assert calibrate_noise(errors, own, epistemic).tolist() == pytest.approx([0.5, 3], rel=0.15)
+
+
+@pytest.mark.parametrize("task", ["segmentation", "steering"])
+def test_a_bundle_may_lack_a_task(train, task):
+    def change(config):
+        config["steering"] |= {"linear_spread": False, "mirror": False, "steps": 10}
+        config["segmentation"]["steps"] = 10
+        del config[task]
+
+    prediction = Perception.load(train(change), device="cpu")(road())
+    assert [name for name in ("segmentation", "steering") if getattr(prediction, name) is None] == [task]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config["segmentation"]["val"][0].update(labels="train_labels"), r"no label for 80\.png"),
+        (lambda config: config["segmentation"]["classes"].pop(), "the label 2"),
+        (lambda config: config["steering"]["drives"][0].update(ratio=0.1), "Set `ratio`"),
+        (lambda config: config["novelty"].update(false_alarm_rate=0.001), "could never rise"),
+    ],
+)
+def test_bad_data_is_named_and_leaves_nothing(train, tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        train(change)
+    assert not list(tmp_path.iterdir())
