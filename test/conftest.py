@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from bnn_perception.ros.isolation import loopback_environment
+from bnn_perception.ros.isolation import stay_on_loopback
 
-os.environ.update(loopback_environment())
+stay_on_loopback()
 
 
 @pytest.hookimpl(wrapper=True)

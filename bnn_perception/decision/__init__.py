@@ -1,0 +1,1 @@
+"""Vehicle geometry for consumers of the predictions."""

@@ -1,0 +1,49 @@
+"""The way back: one frame's published messages to the `Result` that they came from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Segmentation, Steering
+from bnn_perception.inference.stream import Result, State
+from bnn_perception.sources.source import stamp_ns
+
+
+def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8]) -> Result:
+    """`messages` holds one message for each of the node's result topics, by its name below the node's."""
+    status = messages["status"]
+    segmentation = steering = means = None
+    if distribution := messages.get("segmentation/distribution"):
+        segmentation = Segmentation(
+            _pixels(messages["segmentation/mask"], "u1"),
+            np.array(distribution.probabilities, np.float32).reshape(-1, distribution.height, distribution.width),
+            _pixels(messages["uncertainty/entropy"], "<f4"),
+            _pixels(messages["uncertainty/mutual_information"], "<f4"),
+            _pixels(messages["uncertainty/variation_ratio"], "<f4"),
+        )
+        means = FrameMeans(status.entropy, status.mutual_information, status.variation_ratio)
+    if message := messages.get("steering"):
+        steering = Steering(
+            message.mean,
+            message.aleatoric_variance,
+            message.epistemic_variance,
+            np.array(message.samples, np.float32),
+            np.array(message.sample_variances, np.float32),
+        )
+    ood = OutOfDistribution(status.ood_score, status.ood_p_value, status.ood_flagged)
+    return Result(
+        stamp_ns(status.header),
+        status.header.frame_id,
+        rgb,
+        Prediction(segmentation, steering, _pixels(messages["uncertainty/novelty"], "<f4"), ood, means),
+        status.alarm,
+        State(status.state),
+        status.samples,
+        status.inference_time,
+    )
+
+
+def _pixels(image: Any, dtype: str) -> NDArray[Any]:
+    return np.frombuffer(image.data, dtype).reshape(image.height, image.width)

@@ -1,0 +1,125 @@
+"""The node's topics, and what each carries for a frame. The node and `--record` both publish from here."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.inference.prediction import Segmentation, Steering
+from bnn_perception.inference.stream import Result
+from bnn_perception.messages import standard
+from bnn_perception.messages.markers import steering_markers
+from bnn_perception.messages.standard import Fields
+from bnn_perception.network.manifest import Manifest
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
+
+NODE_NAME = "bnn_perception"
+BASE_FRAME = "base_link"
+OVERLAY_WIDTH = 640
+_MEASURES = ("entropy", "mutual_information", "variation_ratio")
+
+Message = tuple[str, Callable[[], Fields]]
+"""A topic below the node's name, and a way to build its message if anyone wants it."""
+
+
+@dataclass(frozen=True)
+class Topics:
+    manifest: Manifest
+    base_frame: str = BASE_FRAME
+    wheelbase: float = 0.0
+    """Metres; zero takes the bundle's."""
+    overlay_width: int = OVERLAY_WIDTH
+
+    def types(self) -> dict[str, str]:
+        """The message type of each topic that this bundle can fill."""
+        types = {"status": "bnn_msgs/msg/Status", "uncertainty/novelty": IMAGE}
+        types |= {"uncertainty/camera_info": CAMERA_INFO, "overlay/camera_info": CAMERA_INFO}
+        if self.manifest.steering:
+            types |= {"steering": "bnn_msgs/msg/Steering", "markers": "visualization_msgs/msg/MarkerArray"}
+        if self.manifest.segmentation:
+            types |= {"segmentation/mask": IMAGE, "segmentation/confidence": IMAGE}
+            types |= {"segmentation/distribution": "bnn_msgs/msg/Segmentation", "segmentation/camera_info": CAMERA_INFO}
+            types |= {f"uncertainty/{measure}": IMAGE for measure in _MEASURES}
+        for name in overlay_names(self.manifest):
+            types |= {f"overlay/{name}": IMAGE, f"overlay/{name}/compressed": COMPRESSED_IMAGE}
+        return types
+
+    def results(self, result: Result, status: Callable[[], Fields], camera_info: Any) -> Iterator[Message]:
+        """Everything but the overlays, most urgent first."""
+        header = standard.header(result.stamp_ns, result.frame_id)
+        on_vehicle = standard.header(result.stamp_ns, self.base_frame)
+        steering, segmentation = result.prediction.steering, result.prediction.segmentation
+        novelty = result.prediction.novelty
+        if steering:
+            yield "steering", functools.partial(_steering, on_vehicle, steering)
+        yield "status", status
+        if camera_info is not None:
+            scaled = functools.partial(standard.scaled_camera_info, header, camera_info)
+            yield "uncertainty/camera_info", functools.partial(scaled, *novelty.shape)
+            if segmentation:
+                yield "segmentation/camera_info", functools.partial(scaled, *segmentation.labels.shape)
+        if segmentation:
+            yield "segmentation/distribution", functools.partial(self._distribution, header, segmentation, novelty)
+            yield "segmentation/mask", lambda: standard.image(header, segmentation.labels)
+            yield "segmentation/confidence", lambda: standard.image(header, _confidence(segmentation))
+            for name in _MEASURES:
+                yield f"uncertainty/{name}", functools.partial(standard.image, header, getattr(segmentation, name))
+        yield "uncertainty/novelty", lambda: standard.image(header, novelty)
+        if steering and self.manifest.steering:
+            wheelbase = self.wheelbase or self.manifest.steering.wheelbase
+            yield "markers", lambda: steering_markers(on_vehicle, steering, wheelbase=wheelbase, alarm=result.alarm)
+
+    def overlays(self, result: Result, camera_info: Any) -> Iterator[Message]:
+        """Each picture is drawn once, for whichever of its two topics asks first."""
+        header = standard.header(result.stamp_ns, result.frame_id)
+        draw = functools.cache(lambda name: draw_overlay(name, result, self.manifest, width=self.overlay_width))
+
+        def info() -> Fields:
+            height, width, _ = fit_width(result.rgb, self.overlay_width).shape
+            return standard.scaled_camera_info(header, camera_info, height, width)
+
+        def picture(name: str, *, compressed: bool) -> Fields:
+            return standard.jpeg(header, to_jpeg(draw(name))) if compressed else standard.image(header, draw(name))
+
+        if camera_info is not None:
+            yield "overlay/camera_info", info
+        for name in overlay_names(self.manifest):
+            yield f"overlay/{name}/compressed", functools.partial(picture, name, compressed=True)
+            yield f"overlay/{name}", functools.partial(picture, name, compressed=False)
+
+    def recorded_types(self) -> dict[str, str]:
+        """What a recording holds: every topic but the raw overlays, whose JPEG twins stand for them."""
+        types = self.types()
+        return {topic: kind for topic, kind in types.items() if f"{topic}/compressed" not in types}
+
+    def _distribution(self, header: Fields, segmentation: Segmentation, novelty: NDArray[np.float32]) -> Fields:
+        classes = self.manifest.segmentation.classes if self.manifest.segmentation else []
+        return {
+            "header": header,
+            "image_height": segmentation.labels.shape[0],
+            "image_width": segmentation.labels.shape[1],
+            "height": novelty.shape[0],
+            "width": novelty.shape[1],
+            "class_names": [entry.name for entry in classes],
+            "drivable": [entry.drivable for entry in classes],
+            "probabilities": segmentation.probabilities.reshape(-1),
+            "entropy": segmentation.entropy.reshape(-1),
+            "mutual_information": segmentation.mutual_information.reshape(-1),
+            "novelty": novelty.reshape(-1),
+        }
+
+
+def _steering(header: Fields, steering: Steering) -> Fields:
+    return {"header": header, **vars(steering)}
+
+
+def _confidence(segmentation: Segmentation) -> NDArray[np.uint8]:
+    """The top class's mean probability, with 255 for 1, at the camera's size."""
+    top = np.rint(255 * segmentation.probabilities.max(axis=0)).astype(np.uint8)
+    return np.asarray(cv2.resize(top, segmentation.labels.shape[::-1], interpolation=cv2.INTER_LINEAR), np.uint8)

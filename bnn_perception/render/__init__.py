@@ -1,0 +1,1 @@
+"""Pictures for people to look at. No number is read back from them."""

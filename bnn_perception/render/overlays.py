@@ -1,0 +1,65 @@
+"""The camera's picture with a map over it. Scales are fixed, so a colour means the same in every frame."""
+
+import math
+
+import cv2
+import numpy as np
+
+from bnn_perception.inference.prediction import Map
+from bnn_perception.inference.stream import Result
+from bnn_perception.network.manifest import Manifest
+from bnn_perception.render import legend
+from bnn_perception.render.legend import Picture
+
+_HEAT = np.asarray(cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO), np.uint8).reshape(256, 3)[
+    :, ::-1
+]
+
+
+def overlay_names(manifest: Manifest) -> tuple[str, ...]:
+    return ("segmentation", "uncertainty", "novelty") if manifest.segmentation else ("novelty",)
+
+
+def fit_width(picture: Picture, limit: int) -> Picture:
+    """A copy, at most `limit` wide and twice that high."""
+    height, width = picture.shape[:2]
+    scale = min(1, limit / width, 2 * limit / height)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def draw_overlay(name: str, result: Result, manifest: Manifest, *, width: int) -> Picture:
+    """One of `overlay_names`, as RGB, at most `width` wide."""
+    camera = fit_width(result.rgb, width)
+    prediction = result.prediction
+    if name == "novelty":
+        picture = _heat(camera, prediction.novelty, *manifest.novelty.display_range, unit="")
+        title = f"novelty   frame p = {prediction.ood.p_value:.3f}"
+    elif prediction.segmentation is None or manifest.segmentation is None:
+        raise ValueError(f"The {name} overlay needs a segmentation.")
+    elif name == "uncertainty":
+        most = math.log(len(manifest.segmentation.classes))
+        picture, title = _heat(camera, prediction.segmentation.entropy, 0, most, unit=" nat"), "uncertainty: entropy"
+    else:
+        classes = manifest.segmentation.classes
+        labels = cv2.resize(prediction.segmentation.labels, camera.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        picture = _blend(camera, np.array([entry.colour for entry in classes], np.uint8)[labels.astype(int)], 0.55)
+        key_top, title = legend.class_key(picture, classes), "segmentation"
+        if steering := prediction.steering:
+            low, high = steering.interval
+            legend.steering_gauge(picture, key_top, mean=steering.mean, low=low, high=high)
+            title = f"steering {math.degrees(steering.mean):+.1f} +/- {math.degrees(high - low) / 2:.1f} deg (90%)"
+    legend.caption(picture, title, alarm=result.alarm)
+    return picture
+
+
+def _heat(camera: Picture, values: Map, low: float, high: float, *, unit: str) -> Picture:
+    share = (cv2.resize(values, camera.shape[1::-1], interpolation=cv2.INTER_LINEAR) - low) / max(high - low, 1e-6)
+    grey = np.repeat(cv2.cvtColor(camera, cv2.COLOR_RGB2GRAY)[:, :, None], 3, axis=2).astype(np.uint8)
+    picture = _blend(grey, _HEAT[np.clip(share * 255, 0, 255).astype(np.uint8)], 0.75)
+    legend.colour_bar(picture, _HEAT, f"{low:.2f}", f"{high:.2f}{unit}")
+    return picture
+
+
+def _blend(under: Picture, over: Picture, opacity: float) -> Picture:
+    return np.asarray(cv2.addWeighted(under, 1 - opacity, over, opacity, 0), np.uint8)

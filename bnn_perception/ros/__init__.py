@@ -1,0 +1,1 @@
+"""The nodes and their harness: the only code that imports rclpy."""

@@ -1,0 +1,39 @@
+"""The node's publishers."""
+
+from collections.abc import Iterable
+
+from rclpy.node import Node
+
+from bnn_perception.errors import one_line
+from bnn_perception.messages.topics import Message
+from bnn_perception.ros.convert import message_class, to_message
+
+_DEPTH = 5
+
+
+class Outputs:
+    """Reliable publishers below the node's name. A message is built only if its topic has a subscriber."""
+
+    def __init__(self, node: Node, types: dict[str, str]) -> None:
+        self.failures = 0
+        self._node = node
+        self._types = types
+        self._publishers = {
+            topic: node.create_publisher(message_class(kind), f"~/{topic}", _DEPTH) for topic, kind in types.items()
+        }
+
+    def subscribed(self) -> list[str]:
+        return [topic for topic, publisher in self._publishers.items() if publisher.get_subscription_count()]
+
+    def publish(self, messages: Iterable[Message]) -> None:
+        for topic, build in messages:
+            try:
+                if self._publishers[topic].get_subscription_count():
+                    self._publishers[topic].publish(to_message(self._types[topic], build()))
+            except Exception as error:  # The middleware fails now and then on a large message. The rest still go.
+                self.failures += 1
+                self._node.get_logger().error(f"Cannot publish {topic}: {one_line(error)}", throttle_duration_sec=5)
+
+    def destroy(self) -> None:
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)

@@ -1,0 +1,148 @@
+"""`perception_node`: the lifecycle, the subscriptions and the diagnostics round one `Worker`."""
+
+import math
+import time
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.parameter import Parameter
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from bnn_perception.errors import BnnError, ConfigError, one_line
+from bnn_perception.messages.topics import NODE_NAME
+from bnn_perception.ros.camera import camera_topics
+from bnn_perception.ros.health import Finding
+from bnn_perception.ros.parameters import LIVE, Parameters, declare_parameters
+from bnn_perception.ros.worker import Worker
+
+_CHECK_PERIOD = 0.2
+_DIAGNOSTIC_PERIOD = 1.0
+
+
+class PerceptionNode(LifecycleNode):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(NODE_NAME, **options)
+        self._settings = declare_parameters(self)
+        self._worker: Worker | None = None
+        self._inputs: list[Any] = []
+        self._configure_error: BnnError | None = None
+        self.add_on_set_parameters_callback(self._change_parameters)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._reported = (-math.inf, DiagnosticStatus.OK)
+        self.create_timer(_CHECK_PERIOD, self._diagnose, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def autostart(self) -> None:
+        """Configure and activate, if the parameter asks for it. Raises what stopped that."""
+        if self._settings.autostart:
+            self.trigger_configure()
+            if self._configure_error:
+                raise self._configure_error
+            self.trigger_activate()
+
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self._camera = camera_topics(self, self._settings.transport)
+        try:
+            self._worker = Worker(self, lambda: self._settings)
+        except Exception as error:  # rclpy would swallow it without a word.
+            self._configure_error = (
+                error if isinstance(error, BnnError) else BnnError(f"Cannot start: {one_line(error)}.")
+            )
+            if not self._settings.autostart:
+                self.get_logger().error(str(self._configure_error))
+            return TransitionCallbackReturn.FAILURE
+        self._configure_error = None
+        for fallback in self._worker.perception.fallbacks:
+            self.get_logger().warning(fallback)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        if (worker := self._worker) is None:
+            return TransitionCallbackReturn.FAILURE
+        worker.start()
+        best_effort = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+        image_qos = best_effort if self._settings.reliability == "best_effort" else QoSProfile(depth=1)
+        image_type = CompressedImage if self._camera.compressed else Image
+        self._inputs = [
+            self.create_subscription(CameraInfo, self._camera.camera_info, worker.note_camera_info, best_effort),
+            self.create_subscription(image_type, self._camera.image, worker.receive, image_qos),
+        ]
+        perception = worker.perception
+        self.get_logger().info(
+            f"Running {perception.manifest.name} with {perception.samples} samples ({perception.backend}) "
+            f"on {self._camera.image}."
+        )
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: LifecycleState | None = None) -> TransitionCallbackReturn:
+        if self._inputs and self._worker:
+            while self._inputs:
+                self.destroy_subscription(self._inputs.pop())
+            self._worker.stop()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: LifecycleState | None = None) -> TransitionCallbackReturn:
+        self.on_deactivate()
+        if self._worker:
+            self._worker.outputs.destroy()
+            self._worker = None
+        return TransitionCallbackReturn.SUCCESS
+
+    on_shutdown = on_error = on_cleanup
+
+    def _change_parameters(self, changes: list[Parameter]) -> SetParametersResult:
+        try:
+            settings = self._settings.updated(changes)
+            for name in Parameters.model_fields.keys() - LIVE:
+                if self._worker and getattr(settings, name) != getattr(self._settings, name):
+                    raise ConfigError(f"Parameter {name} is fixed once configured. Deactivate and clean up first.")
+        except ConfigError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self._settings = settings
+        return SetParametersResult(successful=True)
+
+    def _diagnose(self) -> None:
+        """Publish once a second, and at once when an error begins."""
+        findings = sorted(self._findings(), key=lambda finding: finding[0], reverse=True)
+        level = findings[0][0] if findings else DiagnosticStatus.OK
+        last_time, last_level = self._reported
+        due = time.monotonic() - last_time > _DIAGNOSTIC_PERIOD - _CHECK_PERIOD / 2
+        if not due and (level != DiagnosticStatus.ERROR or level == last_level):
+            return
+        self._reported = time.monotonic(), level
+        values: dict[str, object] = {"active": bool(self._inputs)}
+        if worker := self._worker:
+            values |= worker.health.values(worker.perception)
+            values |= {"publish_failures": worker.outputs.failures, "subscribed": " ".join(worker.outputs.subscribed())}
+        status = DiagnosticStatus(
+            level=level,
+            name=self._settings.diagnostic_name or self.get_fully_qualified_name(),
+            message=" ".join(reason for _, reason in findings) or "OK",
+            hardware_id=self._camera.image if worker else "",
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+        )
+        message = DiagnosticArray(status=[status])
+        message.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(message)
+
+    def _findings(self) -> list[Finding]:
+        if self._configure_error:
+            return [(DiagnosticStatus.ERROR, str(self._configure_error))]
+        if not self._worker or not self._inputs:
+            return [(DiagnosticStatus.WARN, "Inactive." if self._worker else "Not configured.")]
+        findings = self._worker.health.findings(self._worker.perception, self._camera.image)
+        if (silence := self._worker.health.silent_for()) > self._settings.input_timeout:
+            reason = f"No image on {self._camera.image} for {silence:.0f} s. {self._silence_hint()}"
+            self.get_logger().warning(reason, throttle_duration_sec=30)
+            findings.insert(0, (DiagnosticStatus.ERROR, reason))
+        return findings
+
+    def _silence_hint(self) -> str:
+        if self.count_publishers(self._camera.image):
+            return "It has a publisher, which has stalled or whose type, QoS or image size does not get through."
+        if self.count_publishers(f"{self._camera.image}/compressed"):
+            return "Only its compressed twin is published: set transport to compressed."
+        return "Nothing publishes it."

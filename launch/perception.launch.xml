@@ -1,0 +1,31 @@
+<?xml version="1.0"?>
+<!-- One camera. Include it once for each camera, each in a namespace of its own. -->
+<launch>
+  <arg name="image" default="image" description="The camera's image topic; its camera_info is found beside it"/>
+  <arg name="transport" default="raw" description="raw, or compressed for IMAGE/compressed"/>
+  <arg name="model" default="road" description="A shipped bundle's name, or a bundle's folder"/>
+  <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
+  <arg name="samples" default="32" description="Networks sampled for each frame"/>
+  <arg name="steering" default="true" description="Predict steering; false for a camera that does not face ahead"/>
+  <arg name="namespace" default="/" description="The node's namespace"/>
+  <arg name="params_file" default="$(find-pkg-share bnn_perception)/config/perception.yaml"
+       description="Parameter file; a key set in it wins over the argument of the same name"/>
+  <arg name="use_sim_time" default="false" description="Follow /clock"/>
+  <arg name="rviz" default="false" description="Open RViz with the shipped layout"/>
+
+  <node pkg="bnn_perception" exec="perception_node" namespace="$(var namespace)" output="screen">
+    <remap from="image" to="$(var image)"/>
+    <param name="transport" value="$(var transport)"/>
+    <param name="model" value="$(var model)" type="str"/>
+    <param name="device" value="$(var device)"/>
+    <param name="samples" value="$(var samples)"/>
+    <param name="steering" value="$(var steering)"/>
+    <param name="use_sim_time" value="$(var use_sim_time)"/>
+    <param from="$(var params_file)"/>
+  </node>
+
+  <node if="$(var rviz)" pkg="rviz2" exec="rviz2" namespace="$(var namespace)"
+        args="-d $(find-pkg-share bnn_perception)/config/perception.rviz">
+    <param name="use_sim_time" value="$(var use_sim_time)"/>
+  </node>
+</launch>

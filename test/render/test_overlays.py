@@ -1,0 +1,37 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from bnn_perception.inference.stream import Stream
+from bnn_perception.render.legend import RED
+from bnn_perception.render.overlays import draw_overlay, overlay_names
+from support.scenes import road
+
+
+def result_of(perception, rgb):
+    return Stream(perception).process(rgb, stamp_ns=0, frame_id="")
+
+
+@pytest.mark.parametrize(("size", "expected"), [((720, 1280), (180, 320)), ((2, 2), (2, 2)), ((3000, 3), (640, 1))])
+def test_overlays_fit_the_limit_and_leave_the_frame_alone(perception, size, expected):
+    result = result_of(perception, np.full((*size, 3), 90, np.uint8))
+    for name in overlay_names(perception.manifest):
+        assert draw_overlay(name, result, perception.manifest, width=320).shape == (*expected, 3)
+    assert (result.rgb == 90).all()
+
+
+def test_a_colour_does_not_depend_on_the_rest_of_the_frame(perception):
+    result = result_of(perception, road())
+    novelty = result.prediction.novelty.copy()
+    novelty[:, -8:] = 2
+    hotter = dataclasses.replace(result, prediction=dataclasses.replace(result.prediction, novelty=novelty))
+    before, after = (draw_overlay("novelty", each, perception.manifest, width=640) for each in (result, hotter))
+    np.testing.assert_array_equal(before[:, :100], after[:, :100])
+    assert after[48, -8].sum() > before[48, -8].sum()
+
+
+@pytest.mark.parametrize("alarm", [False, True])
+def test_the_alarm_frames_the_picture_in_red(perception, alarm):
+    result = dataclasses.replace(result_of(perception, road()), alarm=alarm)
+    assert (tuple(draw_overlay("segmentation", result, perception.manifest, width=640)[40, 0]) == RED) == alarm
