@@ -1,6 +1,7 @@
 """Progress bars, on standard error."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -8,7 +9,11 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
-def track(items: Iterable[T], label: str, total: float | None = None, *, unit: str = "frame") -> Iterable[T]:
-    """Show a bar while `items` are used. A short job shows none, so an early error stays a single line."""
+def track(items: Iterable[T], label: str, total: int | None = None, *, unit: str = "frame") -> Iterator[T]:
+    """Show a bar from two seconds after the first item, so that an early error stays a single line."""
     label = "".join(character if character.isprintable() else "?" for character in label)
-    return tqdm(items, desc=label, total=total, unit=unit, delay=2, mininterval=1, dynamic_ncols=True)
+    total = len(items) if isinstance(items, Sized) else total
+    rest = iter(items)
+    for first in rest:
+        everything = itertools.chain([first], rest)
+        yield from tqdm(everything, desc=label, total=total, unit=unit, delay=2, mininterval=1, dynamic_ncols=True)

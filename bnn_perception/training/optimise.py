@@ -16,7 +16,7 @@ def optimise(head: nn.Module, loss: Callable[[], Tensor], *, steps: int, learnin
     optimiser = torch.optim.AdamW(head.parameters(), learning_rate, weight_decay=_WEIGHT_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps, pct_start=0.15)
     head.train()
-    for _ in track(range(steps), label, steps, unit="step"):
+    for _ in track(range(steps), label, unit="step"):
         optimiser.zero_grad()
         value = loss()
         if not value.isfinite():

@@ -155,4 +155,5 @@ def test_a_real_camera_decodes_alike_raw_and_compressed(data):
     for name in ("raw.bag", "compressed.bag"):
         with open_source(data / "bags/ros1/ctu_vras" / name) as source:
             pictures.append(next(source.frames(source.camera("/spot/camera/hand_color/image"))).decode().astype(int))
-    assert np.abs(pictures[0] - pictures[1]).mean() < 3 < np.abs(pictures[0] - pictures[1][:, :, ::-1]).mean()
+    raw_picture, compressed = (picture.reshape(30, 16, 40, 16, 3).mean(axis=(1, 3)) for picture in pictures)
+    assert np.abs(raw_picture - compressed).mean() < 0.5 < np.abs(raw_picture - compressed[:, :, ::-1]).mean()

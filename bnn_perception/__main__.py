@@ -1,0 +1,3 @@
+from bnn_perception.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bnn_perception.cli import options
+from bnn_perception.cli.console import say
+from bnn_perception.cli.replay import replay
+
+DEMO_DRIVE = Path(__file__).parent.parent / "drives" / "highway_then_dirt"
+
+
+def demo(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[INPUT]", help=f"{options.INPUT_HELP} Default: a simulated drive.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results; an earlier run is replaced.")] = Path(
+        "out/demo"
+    ),
+    topic: options.Topic = None,
+    limit: options.Limit = None,
+    rate: options.Rate = None,
+    model: Annotated[str | None, typer.Option(help="A bundle. Default: road for an INPUT, and sim without.")] = None,
+    device: options.Device = "auto",
+    speed: options.Speed = None,
+    domain: options.Domain = None,
+) -> None:
+    """Play a drive into the real node over DDS, record what it publishes, and write a report."""
+    if path is None:
+        say("Playing a simulated drive: highway, an unknown obstacle from 7 s, then a dirt track from 10 s.")
+    replay(
+        [path or DEMO_DRIVE],
+        out,
+        topic=topic,
+        limit=limit,
+        rate=rate,
+        model=model or ("road" if path else "sim"),
+        device=device,
+        record=True,
+        live=True,
+        speed=speed,
+        domain=domain,
+        overwrite=True,
+    )

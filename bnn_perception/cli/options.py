@@ -1,0 +1,35 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+INPUT_HELP = "A ROS 2 or ROS 1 bag, a video, or a folder of images."
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 1e-3 <= value <= 1e6:
+        raise typer.BadParameter("must be from 0.001 to 1000000.")
+    return value
+
+
+Input = Annotated[Path, typer.Argument(metavar="INPUT", help=INPUT_HELP)]
+Topic = Annotated[str | None, typer.Option(help="The image topic, for a bag with several cameras.")]
+Limit = Annotated[int | None, typer.Option(min=1, max=10**12, help="Stop after this many frames of an input.")]
+Rate = Annotated[
+    float | None,
+    typer.Option(
+        callback=_positive,
+        help="Frames for each second of the recording: thins a bag or video, and times a folder (default 10).",
+    ),
+]
+Speed = Annotated[float | None, typer.Option(callback=_positive, help="Publish at this multiple of the recorded pace.")]
+Model = Annotated[str, typer.Option(help="A shipped bundle's name, or a bundle's folder.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Samples = Annotated[int, typer.Option(help="Networks sampled for each frame.")]
+Domain = Annotated[
+    int | None,
+    typer.Option(min=0, max=232, help="Run the live node in this ROS domain, to watch it. Default: a private one."),
+]
+NewBundle = Annotated[Path, typer.Option(help="The new bundle's folder, which must not exist yet.")]

@@ -1,0 +1,83 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bnn_perception.cli import options
+from bnn_perception.cli.console import say, warn
+from bnn_perception.errors import ConfigError
+
+if TYPE_CHECKING:
+    from bnn_perception.evaluation.steps import Engine
+
+
+def replay(
+    paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help=options.INPUT_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for frames.csv, summary.json and report.html.")],
+    topic: options.Topic = None,
+    limit: options.Limit = None,
+    rate: options.Rate = None,
+    model: options.Model = "road",
+    samples: options.Samples = 32,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Chooses the sampled networks.")] = 0,
+    resample: Annotated[bool, typer.Option("--resample", help="Draw new networks for each frame.")] = False,
+    device: options.Device = "auto",
+    record: Annotated[bool, typer.Option("--record", help="Also write the node's topics to a bag.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Go through the real node, over DDS on loopback.")] = False,
+    speed: options.Speed = None,
+    domain: options.Domain = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier replay in --out.")] = False,
+) -> None:
+    """Run the network over recorded drives, and write a table, a summary and a report.
+
+    With --live, each frame waits for the last one's result, unless --speed sets the camera's pace.
+    """
+    from bnn_perception.sources import open_source
+
+    if not live and (speed is not None or domain is not None):
+        raise ConfigError("--speed and --domain apply to the live node. Add --live.")
+    parameters = {"model": model, "device": device, "samples": samples, "seed": seed, "resample": resample}
+
+    def make_engine() -> "Engine":
+        if live:
+            from bnn_perception.ros.context import require_ros
+
+            require_ros("bnn_msgs")
+            from bnn_perception.ros.live import LiveEngine
+
+            return LiveEngine(parameters, speed=speed, domain=domain)
+        from bnn_perception import Perception
+        from bnn_perception.evaluation.steps import OfflineEngine
+
+        return OfflineEngine(Perception.load(model, device=device, samples=samples, seed=seed), resample=resample)
+
+    with ExitStack() as stack:
+        sources = [stack.enter_context(open_source(path)) for path in paths]
+        cameras = [(source, source.camera(topic)) for source in sources]
+        from bnn_perception.evaluation.replay import replay as run
+
+        settings = {**parameters, "live": live, "speed": speed}
+        summary = run(
+            cameras, make_engine, out, settings=settings, rate=rate, limit=limit, record=record, overwrite=overwrite
+        )
+    for drive in summary["inputs"]:
+        _describe(drive)
+    if record:
+        say(f"Recording: {out / 'recording'}")
+    say(f"Report: {out / 'report.html'}")
+
+
+def _describe(drive: dict[str, Any]) -> None:
+    for warning in drive["warnings"]:
+        warn(warning)
+    for cause, count in drive["rejections"].items():
+        warn(f"{drive['input']}: rejected {count} of its frames. {cause}")
+    for state, count in drive["states"].items():
+        if state != "ok":
+            warn(f"{drive['input']}: {count} of its frames were {state}.")
+    dropped = f", {drive['frames_dropped']} dropped" if drive["frames_dropped"] else ""
+    say(f"{drive['input']}: {drive['frames']} frames{dropped}, {drive['flagged_share']:.0%} flagged.")
+    spans = [f"{alarm['start']:.1f} s (until {alarm['end']:.1f} s)" for alarm in drive["alarms"]]
+    more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""
+    say(f"The alarm rose at {', '.join(spans[:5])}{more}." if spans else "The alarm stayed quiet.")

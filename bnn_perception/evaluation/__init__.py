@@ -1,0 +1,1 @@
+"""Replaying drives, and what is written about them."""

@@ -1,0 +1,119 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from bnn_perception.evaluation.cdr import typestore
+from support.bags import PERIOD, START, camera_info, drive, raw, read_recording, write_bag
+from support.commands import read_rows, refusal, succeed
+from support.scenes import road, save, strange
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    """Six familiar frames, a broken one, then six strange ones."""
+    messages = [("/cam/camera_info", camera_info(START)), *drive(6)]
+    messages += [("/cam/image", raw(road(), START + 6 * PERIOD, step=8))]
+    messages += [("/cam/image", raw(strange(index), START + index * PERIOD)) for index in range(7, 13)]
+    return write_bag(tmp_path_factory.mktemp("drive") / "bag", messages)
+
+
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory, bag, tiny):
+    out = tmp_path_factory.mktemp("offline")
+    return out, succeed("replay", bag, "--out", out, "--model", tiny, "--record", "--seed", 3, "--samples", 12)
+
+
+def test_the_table_and_summary_tell_what_happened(offline):
+    out, run = offline
+    rows, summary = read_rows(out), json.loads((out / "summary.json").read_text())
+    assert [(int(row["stamp_ns"]) - START) // PERIOD for row in rows] == [*range(6), *range(7, 13)]
+    assert "".join(row["ood_flagged"] for row in rows) == "000000111111"
+    assert "".join(row["alarm"] for row in rows) == "000000000111"
+    assert (summary["frames"], summary["frames_rejected"]) == (12, 1)
+    assert summary["inputs"][0]["alarms"] == [pytest.approx({"start": 1.0, "end": 1.2})]
+    assert "The alarm rose at 1.0 s" in run.stdout
+    assert "rejected 1 of its frames. The step is 8" in run.stderr
+    assert sorted(path.name for path in out.iterdir()) == ["frames.csv", "recording", "report.html", "summary.json"]
+
+
+def test_the_recording_stands_alone_and_suits_humble(offline):
+    out, _ = offline
+    recorded = read_recording(out / "recording")
+    steering = [message.mean for message in recorded["/bnn_perception/steering"]]
+    assert steering == pytest.approx([float(row["steering_mean"]) for row in read_rows(out)], rel=1e-6)
+    assert [message.state for message in recorded["/bnn_perception/status"]] == [0] * 6 + [3] + [0] * 6
+    assert yaml.safe_load((out / "recording/metadata.yaml").read_text())["rosbag2_bagfile_information"]["version"] == 8
+
+
+def test_offline_replay_equals_what_the_live_node_published(offline, bag, tiny, tmp_path):
+    succeed("replay", bag, "--out", tmp_path, "--model", tiny, "--record", "--seed", 3, "--samples", 12, "--live")
+    tables = [[row | {"inference_time": ""} for row in read_rows(out)] for out in (offline[0], tmp_path)]
+    assert tables[0] == tables[1]
+
+    expected, live = read_recording(offline[0] / "recording"), read_recording(tmp_path / "recording")
+    assert live.keys() == expected.keys() | {"/diagnostics"}
+    for message in expected["/bnn_perception/status"] + live["/bnn_perception/status"]:
+        message.latency = message.inference_time = 0.0
+    for topic, messages in expected.items():
+        wanted, got = ([as_bytes(message) for message in each] for each in (messages, live[topic]))
+        if "overlay" in topic or "camera_info" in topic:  # A busy node may skip an overlay, or hear camera_info late.
+            assert set(got) <= set(wanted), topic
+        else:
+            assert got == wanted, topic
+
+
+def as_bytes(message):
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+
+
+def test_a_live_camera_at_speed_accounts_for_every_frame(tiny, tmp_path):
+    bag = write_bag(tmp_path / "bag", drive(60))
+    succeed("replay", bag, "--out", tmp_path, "--model", tiny, "--live", "--speed", 100, "--samples", 256)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["frames_dropped"] > 0
+    assert summary["frames"] + summary["frames_dropped"] == 60
+    assert int(read_rows(tmp_path)[-1]["stamp_ns"]) == START + 59 * PERIOD
+
+
+def test_several_inputs_are_kept_apart_and_names_stay_text(bag, tiny, tmp_path):
+    save(tmp_path / "=cmd" / "@1.png", road())
+    (tmp_path / "=cmd" / "broken.png").write_text("no picture")
+    run = succeed("replay", bag, "=cmd", "--out", "out", "--model", tiny, "--limit", 2, "--record", cwd=tmp_path)
+    rows = read_rows(tmp_path / "out")
+    assert [(row["input"], row["file"]) for row in rows] == [(str(bag), "")] * 2 + [("'=cmd", "'@1.png")]
+    assert "broken.png" in run.stderr
+    assert [len(read_recording(tmp_path / "out/recording" / n)["/bnn_perception/steering"]) for n in "12"] == [2, 1]
+
+
+def test_earlier_results_are_replaced_only_when_asked(bag, tiny, tmp_path):
+    (tmp_path / "frames.csv").write_text("earlier")
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "--overwrite" in refusal("replay", bag, "--out", tmp_path, "--model", tiny)
+    assert (tmp_path / "frames.csv").read_text() == "earlier"
+    succeed("replay", bag, "--out", tmp_path, "--model", tiny, "--limit", 1, "--overwrite")
+    assert (len(read_rows(tmp_path)), (tmp_path / "notes.txt").read_text()) == (1, "mine")
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "cause"),
+    [
+        ([("/gps", camera_info(0))], [], "no image topic with messages. It holds: /gps"),
+        (drive(1) + drive(1, topic="/rear"), [], "several cameras"),
+        ([("/depth", raw(road(), 0, encoding="16UC1"))], [], "no usable frame on /depth. '16UC1' is a depth"),
+        (drive(1), ["--samples", 0], "samples must be"),
+        (drive(1), ["--device", "cuda:63"], "CUDA GPUs"),
+        (drive(1), ["--device", "cuda:63", "--live"], "CUDA GPUs"),
+        (drive(1), ["--speed", 2], "--live"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_results(tiny, tmp_path, messages, options, cause):
+    bag = write_bag(tmp_path / "bag", messages)
+    assert cause in refusal("replay", bag, "--out", tmp_path / "out", "--model", tiny, *options)
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_with_no_trunk_and_no_network_it_names_pack(bag, tmp_path):
+    environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    assert "bnn pack" in refusal("replay", bag, "--out", tmp_path / "out", env=environment)
