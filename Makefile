@@ -1,0 +1,77 @@
+PYTHON ?= python3
+SIM_PYTHON ?= $(PYTHON)
+VENV := $(CURDIR)/.venv
+BIN := .venv/bin
+
+# The ROS wheels in .venv must not meet a sourced ROS, nor another environment's start-up marker.
+unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH ROS_DISTRO RMW_IMPLEMENTATION
+unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
+ifdef ROS_DISTRO
+unexport LD_LIBRARY_PATH
+endif
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
+
+.PHONY: setup demo test test-gpu lint sim sim-bundle demo-drive picture
+.DELETE_ON_ERROR:
+
+setup: .venv/messages.done
+
+demo: setup
+	$(BIN)/bnn demo $(if $(value INPUT),"$$BNN_DEMO_INPUT") $(ARGS)
+demo: export BNN_DEMO_INPUT := $(patsubst ~/%,$(HOME)/%,$(value INPUT))
+
+test: setup .venv/dev.done
+	$(BIN)/python -m pytest $(ARGS)
+
+# Installs and downloads nothing: it uses the torch, Triton and transformers that $(PYTHON) already has.
+test-gpu:
+	BNN_REQUIRE_GPU=1 HF_HUB_OFFLINE=1 $(if $(wildcard .venv/dev.done),$(BIN)/python,$(PYTHON)) -m pytest test/inference/test_cuda.py $(ARGS)
+
+lint: .venv/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+sim: setup .venv-sim/done
+
+# The next three make what is shipped, under out/. Copy a result over the shipped one to replace it.
+sim-bundle: sim
+	rm -rf out/sim-drives out/sim-bundle
+	$(BIN)/python -m sim.record out/sim-drives/train --seeds 1 32 --plan highway:6 --off-centre
+	$(BIN)/python -m sim.record out/sim-drives/val --seeds 101 108 --plan highway:6 --off-centre
+	$(BIN)/bnn train config/training/sim.yaml --data out/sim-drives --out out/sim-bundle
+
+demo-drive: sim
+	rm -rf out/demo-drive
+	$(BIN)/python -m sim.record out/demo-drive --seeds 1000 1000 --plan highway:7 obstacle:3 dirt:8
+
+picture: setup
+	$(BIN)/bnn demo
+	$(BIN)/python -m sim.picture out/demo out/demo.jpg
+
+.venv/package.done: setup.py requirements/runtime.txt requirements/ros.txt requirements/constraints.txt
+	$(PYTHON) -m venv .venv
+	@echo "Installing torch and ROS 2 into .venv. This takes a few minutes, once."
+	$(PIP) --editable . --requirement requirements/ros.txt
+	touch $@
+
+# bnn_msgs goes into .venv itself, beside the other message packages, so there is nothing to source.
+.venv/messages.done: .venv/package.done $(wildcard interfaces/bnn_msgs/*.* interfaces/bnn_msgs/msg/*)
+	PATH="$(VENV)/bin:$$PATH" AMENT_PREFIX_PATH="$(VENV)" CMAKE_PREFIX_PATH="$(VENV)" \
+	    $(BIN)/python -m colcon --log-base .venv/colcon/log build --base-paths interfaces \
+	    --build-base .venv/colcon/build --install-base .venv --merge-install \
+	    --cmake-args -DBUILD_TESTING=OFF -DPython3_EXECUTABLE="$(VENV)/bin/python" --no-warn-unused-cli -Wno-dev --log-level=ERROR -DCMAKE_INSTALL_MESSAGE=NEVER -DCMAKE_RULE_MESSAGES=OFF
+	touch $@
+
+.venv/dev.done: .venv/package.done requirements/dev.txt
+	$(PIP) --requirement requirements/dev.txt
+	touch $@
+
+# 0.3.0.1 is the newest MetaDrive whose wheel holds its assets. It needs Python 3.11 or older.
+.venv-sim/done: sim/requirements.txt
+	$(SIM_PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 12) and "MetaDrive needs SIM_PYTHON=python3.11 or older.")'
+	$(SIM_PYTHON) -m venv .venv-sim
+	.venv-sim/bin/python -m pip install --quiet --requirement sim/requirements.txt
+	.venv-sim/bin/python -m pip install --quiet --no-deps metadrive-simulator==0.3.0.1
+	touch $@

@@ -1,0 +1,33 @@
+import re
+from glob import glob
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "bnn_perception"
+HERE = Path(__file__).resolve().parent
+
+setup(
+    name=NAME,
+    version=re.findall(r"<version>(.+)</version>", (HERE / "package.xml").read_text(encoding="utf-8"))[0],
+    description="Steering and segmentation with per-pixel uncertainty, for ROS 2",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={
+        NAME: ["py.typed", "bundles/*/*", "drives/*/*"],
+        f"{NAME}.evaluation": ["templates/*"],
+        f"{NAME}.messages": ["definitions/*.msg"],
+        f"{NAME}.ros": ["*.xml"],
+    },
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.xml")),
+        (f"share/{NAME}/config", glob("config/*.*")),
+    ],
+    install_requires=re.findall(r"(?m)^[a-z].*", (HERE / "requirements/runtime.txt").read_text(encoding="utf-8")),
+    extras_require={"triton": ["triton>=3"]},
+    entry_points={"console_scripts": [f"bnn = {NAME}.cli.main:main", f"perception_node = {NAME}.ros.main:main"]},
+    zip_safe=False,
+)
