@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 from bnn_perception.errors import ConfigError, one_line
 
 MAX_CONFIG_BYTES = 1 << 18
+_REASONS = {"extra_forbidden": "unknown key", "model_type": "expected keys with values, but it is empty or has none"}
 
 
 class Schema(pydantic.BaseModel):
@@ -24,7 +25,7 @@ def explain(error: pydantic.ValidationError) -> str:
     faults = []
     for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")[:3]:
         key = ".".join(str(part) for part in fault["loc"] if not str(part).startswith("("))  # Less a union's tag.
-        reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        reason = _REASONS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
         faults.append(f"{key}: {reason}" if key else reason)
     return "; ".join(faults)
 

@@ -48,7 +48,7 @@ def test_colcon_builds_a_node_that_runs_from_the_install_tree(checkout, tiny, pr
     assert {"perception.launch.xml", "perception.yaml", "perception.rviz", "fastdds_large_images.xml"} <= shipped
     assert list(install.glob("lib/*/site-packages/bnn_perception/messages/definitions/Status.msg"))
 
-    start = f". {tmp_path}/install/local_setup.bash && exec {install}/lib/bnn_perception/perception_node"
+    start = f". {tmp_path}/install/local_setup.sh && exec {install}/lib/bnn_perception/perception_node"
     probe.spawn(["bash", "-c", f"cd {tmp_path} && {start} --ros-args -p model:={tiny}"])
     probe.connect({"status": "bnn_msgs/msg/Status"})
     assert probe.ask(probe.camera(), image(road(), 1)).state == State.OK

@@ -2,16 +2,28 @@
 
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from bnn_perception import __version__
 from bnn_perception.cli import demo, info, pack, play, replay, train
 from bnn_perception.cli.console import say
-from bnn_perception.errors import BnnError
+from bnn_perception.errors import BnnError, ConfigError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:  # One line, like any other bad input.
+            raise ConfigError(f"{error.format_message()} See --help.") from error
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for command in (info.info, play.play, replay.replay, demo.demo, train.train, pack.pack):
     app.command()(command)
 

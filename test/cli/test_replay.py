@@ -106,6 +106,8 @@ def test_earlier_results_are_replaced_only_when_asked(bag, tiny, tmp_path):
         (drive(1), ["--device", "cuda:63"], "CUDA GPUs"),
         (drive(1), ["--device", "cuda:63", "--live"], "CUDA GPUs"),
         (drive(1), ["--speed", 2], "--live"),
+        (drive(1), ["--limit", 0], "--limit"),
+        (drive(1), ["--rate", "nan"], "--rate"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_no_results(tiny, tmp_path, messages, options, cause):

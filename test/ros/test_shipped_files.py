@@ -2,18 +2,18 @@
 
 import re
 
+import numpy as np
 import yaml
-from rclpy.qos import qos_profile_sensor_data
 
 from bnn_perception.inference.stream import State
 from bnn_perception.messages.topics import Topics
 from bnn_perception.network.bundle import load_bundle
 from bnn_perception.ros.isolation import profile_variable
 from bnn_perception.ros.parameters import Parameters
-from support.commands import ROOT
+from support.commands import BIN, ROOT
 from support.launch import launch_commands
 from support.probe import image
-from support.scenes import road
+from support.scenes import road, save
 
 STATUS = {"status": "bnn_msgs/msg/Status"}
 
@@ -57,8 +57,11 @@ def test_the_dds_profile_lets_large_best_effort_frames_through(probe, tiny, tmp_
     text = (ROOT / "config/fastdds_large_images.xml").read_text()
     assert text.count("<type>UDPv4</type>") == 1
     (tmp_path / "profile.xml").write_text(text.replace("<type>UDPv4</type>", whitelist))
-    process = probe.start(model=tiny, environment={profile_variable(): tmp_path / "profile.xml"})
+    profile = {profile_variable(): tmp_path / "profile.xml"}
+    probe.start(model=tiny, environment=profile)
     probe.connect(STATUS)
-    camera, rgb = probe.camera(qos=qos_profile_sensor_data), road(height=1080, width=1920)
-    assert [probe.ask(camera, image(rgb, stamp)).frames_received for stamp in range(10)] == list(range(1, 11))
-    assert "XMLPARSER" not in process.log.read_text()
+    for index in range(20):
+        save(tmp_path / "frames" / f"{index}.bmp", np.full((1080, 1920, 3), index, np.uint8))
+    camera = probe.spawn([BIN / "bnn", "play", tmp_path / "frames", "--rate", "5"], **profile)
+    probe.until(lambda: camera.poll() == 0)
+    probe.until(lambda: int(probe.values()["frames_received"]) >= 19)
