@@ -1,0 +1,73 @@
+"""The README's picture, from what `bnn demo` recorded: `python -m sim.picture DEMO_FOLDER PICTURE.jpg`."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.cli.demo import DEMO_DRIVE
+from bnn_perception.evaluation.cdr import typestore
+from bnn_perception.render import legend
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.sources.bag import Bag
+from bnn_perception.sources.images import decode_message
+from bnn_perception.sources.source import stamp_ns
+from bnn_perception.sources.stamped import nearest_messages
+from sim import protocol
+
+_MOMENTS = {"highway, as in training": 4.0, "an obstacle it has never seen": 9.0, "dirt track": 13.0}
+_NEAREST = 3.0
+_GAP = 4
+
+
+def to_pixels(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`N x 2` points on the ground, in `base_link`, to the simulated camera's pixels."""
+    ahead, left = points[:, 0] - protocol.CAMERA_AHEAD, points[:, 1]
+    sin, cos, height = np.sin(protocol.CAMERA_PITCH), np.cos(protocol.CAMERA_PITCH), protocol.CAMERA_HEIGHT
+    projected = protocol.INTRINSICS @ np.stack([-left, height * cos - ahead * sin, ahead * cos + height * sin])
+    return (projected[:2] / projected[2]).T
+
+
+def _with_markers(camera: NDArray[np.uint8], markers: Any) -> NDArray[np.uint8]:
+    line, band = (np.array([(point.x, point.y) for point in marker.points]) for marker in markers)
+    colour = [255 * getattr(markers[0].color, channel) for channel in "rgb"]
+    painted = camera.copy()
+    for triangle in band.reshape(-1, 3, 2):
+        if triangle[:, 0].min() > _NEAREST:
+            cv2.fillConvexPoly(painted, np.rint(to_pixels(triangle)).astype(np.int32), colour, cv2.LINE_AA)
+    picture = np.asarray(cv2.addWeighted(camera, 0.45, painted, 0.55, 0), np.uint8)
+    path = np.rint(to_pixels(line[line[:, 0] > _NEAREST])).astype(np.int32)
+    cv2.polylines(picture, [path], False, legend.WHITE, 1, cv2.LINE_AA)
+    return picture
+
+
+def draw(demo: Path) -> NDArray[np.uint8]:
+    """A column for each moment: the camera with the steering band, then the node's three overlays."""
+    with Bag(DEMO_DRIVE) as drive, Bag(demo / "recording") as recording:
+        frames = list(drive.frames(drive.camera()))
+        chosen = [frames[round(time / protocol.PERIOD)] for time in _MOMENTS.values()]
+        stamps = [frame.stamp_ns for frame in chosen]
+        topic = "/bnn_perception/markers"
+        arrays = (typestore().deserialize_cdr(data, channel.type) for channel, _, data in recording.records({topic}))
+        markers = {stamp_ns(array.markers[0].header): array.markers for array in cast(Iterable[Any], arrays)}
+        rows = [[_with_markers(frame.decode(), markers[frame.stamp_ns]) for frame in chosen]]
+        for picture, title in zip(rows[0], _MOMENTS, strict=True):
+            legend.caption(picture, f"{title}, with the 90% steering band", alarm=False)
+        for name in ("segmentation", "uncertainty", "novelty"):
+            overlays = nearest_messages(recording, f"/bnn_perception/overlay/{name}/compressed", stamps, tolerance=0)
+            rows.append([decode_message(overlay) for overlay in overlays])
+    margin = ((0, _GAP), (0, _GAP), (0, 0))
+    sheet = np.vstack([np.hstack([np.pad(picture, margin, constant_values=255) for picture in row]) for row in rows])
+    return sheet[:-_GAP, :-_GAP]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("demo", type=Path)
+    parser.add_argument("picture", type=Path)
+    arguments = parser.parse_args()
+    arguments.picture.write_bytes(to_jpeg(draw(arguments.demo), quality=90))

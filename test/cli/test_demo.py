@@ -1,0 +1,88 @@
+"""`bnn demo` as a newcomer runs it. Everything is judged from what the real node published."""
+
+import cv2
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from bnn_perception.cli.demo import DEMO_DRIVE
+from bnn_perception.sources.images import decode_message
+from sim.picture import draw
+from sim.protocol import CLASSES
+from support.bags import read_recording
+from support.commands import ROOT, read_rows, succeed
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    run = succeed("demo", cwd=folder)
+    return folder / "out/demo", run.stdout
+
+
+@pytest.fixture(scope="module")
+def truth():
+    """For each frame: its obstacle's pixels, whether it is clear highway, and whether it is dirt."""
+    drive = read_recording(DEMO_DRIVE)
+    obstacles = np.array([decode_message(m)[:, :, 0] for m in drive["/camera/labels/compressed"]])
+    obstacles = obstacles == CLASSES.index("obstacle")
+    dirt = np.array([message.data == "dirt" for message in drive["/condition"]])
+    return obstacles, ~dirt & ~obstacles.any(axis=(1, 2)), dirt
+
+
+def column(demo, name):
+    return np.array([float(row[name]) for row in read_rows(demo[0])])
+
+
+def test_the_drive_is_small_and_is_what_the_demo_says(demo, truth):
+    assert sum(file.stat().st_size for file in DEMO_DRIVE.iterdir()) < 2_000_000
+    obstacles, _, dirt = truth
+    assert (obstacles.any(axis=(1, 2)).argmax(), dirt.argmax()) == (70, 100)
+    assert "obstacle from 7 s, then a dirt track from 10 s" in demo[1]
+    assert "The alarm rose at " in demo[1]
+    assert "Report: out/demo/report.html" in demo[1]
+
+
+def test_the_alarm_is_quiet_on_the_highway_and_raised_on_dirt(demo, truth):
+    _, clear, dirt = truth
+    alarm = column(demo, "alarm")
+    print(
+        f"quiet on {1 - alarm[clear].mean():.1%} of {clear.sum()}; raised on {alarm[dirt].mean():.1%} of {dirt.sum()}"
+    )
+    assert 1 - alarm[clear].mean() >= 0.95
+    assert alarm[dirt].mean() >= 0.95
+
+
+def test_steering_is_unsure_on_dirt(demo, truth):
+    _, clear, dirt = truth
+    variance = column(demo, "steering_epistemic_variance")
+    ratio = np.median(variance[dirt]) / np.median(variance[clear])
+    print(f"median epistemic variance on dirt: {ratio:.1f} times the highway's")
+    assert ratio >= 3
+
+
+def test_the_obstacle_stands_out_in_the_novelty_map(demo, truth):
+    maps = read_recording(demo[0] / "recording")["/bnn_perception/uncertainty/novelty"]
+    seen = np.flatnonzero(truth[0].any(axis=(1, 2)))
+    masks = truth[0][seen]
+    novelty = np.array(
+        [cv2.resize(maps[i].data.view("<f4").reshape(maps[i].height, -1), masks.shape[:0:-1]) for i in seen]
+    )
+    auroc, ratio = roc_auc_score(masks.ravel(), novelty.ravel()), np.median(novelty[masks]) / np.median(novelty[~masks])
+    print(f"obstacle pixels: AUROC {auroc:.3f}, median novelty {ratio:.1f} times the rest's")
+    assert auroc >= 0.95
+    assert ratio >= 3
+
+
+def test_the_readme_picture_can_be_drawn_from_it(demo):
+    assert draw(demo[0]).shape == cv2.imread(str(ROOT / "docs/demo.jpg")).shape
+
+
+def test_it_runs_on_a_real_drive_and_replaces_its_last_run(data, tmp_path):
+    (tmp_path / "out/demo").mkdir(parents=True)
+    (tmp_path / "out/demo/frames.csv").write_text("earlier")
+    run = succeed("demo", data / "drives/udacity_20s", "--limit", 4, cwd=tmp_path)
+    assert "The alarm stayed quiet." in run.stdout
+    recorded = read_recording(tmp_path / "out/demo/recording")
+    assert [mask.width for mask in recorded["/bnn_perception/segmentation/mask"]] == [640] * 4
+    assert len(read_rows(tmp_path / "out/demo")) == 4
