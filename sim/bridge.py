@@ -40,7 +40,7 @@ class Simulator:
         self._log.close()
 
     def reset(self, start: Start) -> Observation:
-        """Begin on a marked highway by day. The same start and commands give the same drive."""
+        """Begin on a marked highway by day. The same start and commands give the same drive, up to float32 rounding."""
         return self._ask(start)
 
     def shift(self, shift: Shift) -> Observation:

@@ -42,7 +42,8 @@ def test_colcon_builds_a_node_that_runs_from_the_install_tree(checkout, tiny, pr
     build = [sys.executable, "-m", "colcon", "build", "--base-paths", "src", "src/bnn_perception/interfaces"]
     build += ["--cmake-args", "-DBUILD_TESTING=OFF"]
     run = subprocess.run(build, cwd=tmp_path, env=os.environ | prefix, capture_output=True, text=True)
-    assert "2 packages finished" in run.stdout, run.stderr
+    assert run.returncode == 0, run.stderr
+    assert (tmp_path / "install/bnn_msgs/share/bnn_msgs/msg/Status.msg").exists()
     install = tmp_path / "install/bnn_perception"
     shipped = {path.name for path in (install / "share/bnn_perception").glob("*/*")}
     assert {"perception.launch.xml", "perception.yaml", "perception.rviz", "fastdds_large_images.xml"} <= shipped
