@@ -66,6 +66,7 @@ picture: setup
 
 .venv/dev.done: .venv/package.done requirements/dev.txt
 	$(PIP) --requirement requirements/dev.txt
+	$(PIP) --no-deps torch-uncertainty==0.13.0  # The tests load two of its metrics, which need only torchmetrics.
 	touch $@
 
 # 0.3.0.1 is the newest MetaDrive whose wheel holds its assets. It needs Python 3.11 or older.

@@ -1,9 +1,13 @@
 """Validated configuration: unknown keys and wrong types are refused by name."""
 
+import glob
+import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
+from natsort import natsorted
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -18,6 +22,36 @@ class Schema(pydantic.BaseModel):
 
 
 S = TypeVar("S", bound=Schema)
+
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    path = Path((info.context or {}).get("data", ""), path.expanduser())
+    if not path.exists():
+        raise ValueError(f"{path} does not exist; paths start at --data, or else at the config's folder")
+    return path
+
+
+def _matches(pattern: object, info: ValidationInfo) -> list[Path]:
+    if not isinstance(pattern, str) or not pattern:
+        raise ValueError("give one path or pattern, such as drives/*")
+    root, pattern = Path((info.context or {}).get("data", "")), os.path.expanduser(pattern)
+    found = [root / pattern] if (root / pattern).exists() else [root / p for p in glob.glob(pattern, root_dir=root)]
+    if not found:
+        raise ValueError(f"nothing matches {root / pattern}; paths start at --data, or else at the config's folder")
+    return natsorted(found)
+
+
+def _nonzero(value: float) -> float:
+    if not value:
+        raise ValueError("must not be zero")
+    return value
+
+
+DataPath = Annotated[Path, AfterValidator(_existing)]
+DataPaths = Annotated[list[Path], BeforeValidator(_matches)]
+"""Given as one path or pattern."""
+NonZero = Annotated[float, Field(strict=True), AfterValidator(_nonzero)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
 
 
 def explain(error: pydantic.ValidationError) -> str:

@@ -14,9 +14,8 @@ from bnn_perception.evaluation.cdr import typestore
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.images import decode_message
+from bnn_perception.sources.companion import Companion
 from bnn_perception.sources.source import stamp_ns
-from bnn_perception.sources.stamped import nearest_messages
 from sim import protocol
 
 _MOMENTS = {"highway, as in training": 4.0, "an obstacle it has never seen": 9.0, "dirt track": 13.0}
@@ -50,7 +49,6 @@ def draw(demo: Path) -> NDArray[np.uint8]:
     with Bag(DEMO_DRIVE) as drive, Bag(demo / "recording") as recording:
         frames = list(drive.frames(drive.camera()))
         chosen = [frames[round(time / protocol.PERIOD)] for time in _MOMENTS.values()]
-        stamps = [frame.stamp_ns for frame in chosen]
         topic = "/bnn_perception/markers"
         arrays = (typestore().deserialize_cdr(data, channel.type) for channel, _, data in recording.records({topic}))
         markers = {stamp_ns(array.markers[0].header): array.markers for array in cast(Iterable[Any], arrays)}
@@ -58,8 +56,8 @@ def draw(demo: Path) -> NDArray[np.uint8]:
         for picture, title in zip(rows[0], _MOMENTS, strict=True):
             legend.caption(picture, f"{title}, with the 90% steering band", alarm=False)
         for name in ("segmentation", "uncertainty", "novelty"):
-            overlays = nearest_messages(recording, f"/bnn_perception/overlay/{name}/compressed", stamps, tolerance=0)
-            rows.append([decode_message(overlay) for overlay in overlays])
+            overlays = Companion(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
+            rows.append([overlay.decode() for frame in chosen if (overlay := overlays.at(frame))])
     margin = ((0, _GAP), (0, _GAP), (0, 0))
     sheet = np.vstack([np.hstack([np.pad(picture, margin, constant_values=255) for picture in row]) for row in rows])
     return sheet[:-_GAP, :-_GAP]

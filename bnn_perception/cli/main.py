@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from bnn_perception import __version__
-from bnn_perception.cli import demo, info, pack, play, replay, train
+from bnn_perception.cli import calibrate, demo, evaluate, info, pack, play, replay, train
 from bnn_perception.cli.console import say
 from bnn_perception.errors import BnnError, ConfigError
 
@@ -24,7 +24,16 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (info.info, play.play, replay.replay, demo.demo, train.train, pack.pack):
+for command in (
+    info.info,
+    play.play,
+    replay.replay,
+    demo.demo,
+    evaluate.evaluate,
+    calibrate.calibrate,
+    train.train,
+    pack.pack,
+):
     app.command()(command)
 
 

@@ -33,3 +33,10 @@ Domain = Annotated[
     typer.Option(min=0, max=232, help="Run the live node in this ROS domain, to watch it. Default: a private one."),
 ]
 NewBundle = Annotated[Path, typer.Option(help="The new bundle's folder, which must not exist yet.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Chooses the sampled networks.")]
+MsgPath = Annotated[
+    list[Path] | None,
+    typer.Option(
+        exists=True, file_okay=False, help="A folder with .msg files, for bags that do not define their types."
+    ),
+]

@@ -20,7 +20,7 @@ def replay(
     rate: options.Rate = None,
     model: options.Model = "road",
     samples: options.Samples = 32,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Chooses the sampled networks.")] = 0,
+    seed: options.Seed = 0,
     resample: Annotated[bool, typer.Option("--resample", help="Draw new networks for each frame.")] = False,
     device: options.Device = "auto",
     record: Annotated[bool, typer.Option("--record", help="Also write the node's topics to a bag.")] = False,

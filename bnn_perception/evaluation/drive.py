@@ -15,6 +15,7 @@ from bnn_perception.inference.stream import Result
 from bnn_perception.network.manifest import Manifest
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.sources import Frame
 
 _MEANS = (
     "steering_mean",
@@ -27,7 +28,7 @@ _MEANS = (
     "inference_time",
 )
 _SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm")
-_PICTURE_WIDTH = 480
+PICTURE_WIDTH = 480
 _MAX_REASONS = 5
 
 
@@ -38,6 +39,32 @@ class Snapshot:
     row: Row
     pictures: dict[str, bytes]
     """JPEG files, by name."""
+
+
+class Clock:
+    """Seconds of recording since the first frame. They never go back, even if the recording's clock does."""
+
+    def __init__(self) -> None:
+        self._last_ns: int | None = None
+        self._elapsed_ns = 0
+
+    @property
+    def time(self) -> float:
+        return self._elapsed_ns / 1e9
+
+    def advance(self, frame: Frame) -> float:
+        if self._last_ns is not None:
+            self._elapsed_ns += max(0, frame.time_ns - self._last_ns)
+        self._last_ns = frame.time_ns
+        return self.time
+
+
+def draw_pictures(result: Result, manifest: Manifest) -> dict[str, bytes]:
+    """The camera's picture and each overlay, as JPEG files."""
+    overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
+    return {
+        name: to_jpeg(image) for name, image in ({"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays).items()
+    }
 
 
 class Drive:
@@ -51,8 +78,7 @@ class Drive:
         self._manifest = manifest
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
-        self._clock_ns: int | None = None
-        self._time = 0.0
+        self.clock = Clock()
         self._max_snapshots = max_snapshots
         self._stride = 1
         self._evenly: list[Snapshot] = []
@@ -64,7 +90,6 @@ class Drive:
 
     @property
     def times(self) -> NDArray[np.float64]:
-        """Seconds of recording since the first frame. They never go back, even if the recording's clock does."""
         return np.array(self._times)
 
     def series(self, column: str) -> NDArray[np.float64]:
@@ -72,9 +97,7 @@ class Drive:
         return np.array(self._series[column], np.float64)
 
     def add(self, step: Step) -> Row | None:
-        if self._clock_ns is not None:
-            self._time += max(0, step.frame.time_ns - self._clock_ns) / 1e9
-        self._clock_ns = step.frame.time_ns
+        self.clock.advance(step.frame)
         if step.result is None:
             if not step.error:
                 self.dropped += 1
@@ -86,7 +109,7 @@ class Drive:
         row = Row.of(step.result, step.frame, self.name)
         self._keep_pictures(step.result, row)
         self.states[row.state] += 1
-        self._times.append(self._time)
+        self._times.append(self.clock.time)
         for column, values in self._series.items():
             value = getattr(row, column)
             values.append(math.nan if value is None else value)
@@ -112,7 +135,7 @@ class Drive:
             "frames_rejected": self.rejections.total(),
             "rejections": dict(self.rejections),
             "states": dict(self.states),
-            "duration": self._time,
+            "duration": self.clock.time,
             "flagged_share": float(self.series("ood_flagged").mean()),
             "alarm_share": float(self.series("alarm").mean()),
             "alarms": [{"start": rise, "end": fall} for rise, fall in self.alarms()],
@@ -123,12 +146,9 @@ class Drive:
     def _keep_pictures(self, result: Result, row: Row) -> None:
         due = self.frames % self._stride == 0
         stranger = self.strangest is None or row.ood_score > self.strangest.row.ood_score
-        if not (due or stranger):
+        if not (self._max_snapshots and (due or stranger)):
             return
-        pictures = {"camera": fit_width(result.rgb, _PICTURE_WIDTH)}
-        for name in overlay_names(self._manifest):
-            pictures[name] = draw_overlay(name, result, self._manifest, width=_PICTURE_WIDTH)
-        snapshot = Snapshot(self.frames, self._time, row, {name: to_jpeg(image) for name, image in pictures.items()})
+        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest))
         if stranger:
             self.strangest = snapshot
         if due:

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -54,12 +55,13 @@ class Row:
 
 
 class Table:
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
+        """`extra` names columns after those of `Row`."""
         self._writer = csv.writer(file, lineterminator="\n")
-        self._writer.writerow(field.name for field in dataclasses.fields(Row))
+        self._writer.writerow([*(field.name for field in dataclasses.fields(Row)), *extra])
 
-    def write(self, row: Row) -> None:
-        self._writer.writerow(_cell(value) for value in dataclasses.astuple(row))
+    def write(self, row: Row, *extra: object) -> None:
+        self._writer.writerow(_cell(value) for value in (*dataclasses.astuple(row), *extra))
 
 
 def _cell(value: object) -> object:

@@ -1,6 +1,7 @@
 """The uncertainty timeline of one drive, as SVG."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +24,8 @@ def time_span(drive: Drive) -> tuple[float, float]:
     return (first, last) if last > first else (first - 0.5, first + 0.5)
 
 
-def draw_timeline(drive: Drive, manifest: Manifest) -> bytes:
+def draw_timeline(drive: Drive, manifest: Manifest, *, marked: Sequence[tuple[float, float]] = ()) -> bytes:
+    """`marked` are spans of seconds that are known to be out of distribution."""
     # A long drive is drawn from the strangest frame of each stretch, so that no peak is lost.
     score = drive.series("ood_score")
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
@@ -43,9 +45,12 @@ def draw_timeline(drive: Drive, manifest: Manifest) -> bytes:
         return axis
 
     rate = manifest.novelty.false_alarm_rate
+    title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
     axis = panel(
-        f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm", "p", drive.series("ood_p_value")
+        title + ", and a black bar what is out of distribution" * bool(marked), "p", drive.series("ood_p_value")
     )
+    for start, stop in marked:
+        axis.axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
     axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
     axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
     panel("Novelty score: mean distance from the training features", "score", score)

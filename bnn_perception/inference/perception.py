@@ -7,15 +7,22 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
+from torch import Tensor
 
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.cuda import choose_device, cuda_candidates
 from bnn_perception.inference.pipeline import Outputs, Pipeline
-from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Segmentation, Steering
+from bnn_perception.inference.prediction import (
+    Deterministic,
+    FrameMeans,
+    OutOfDistribution,
+    Prediction,
+    Segmentation,
+    Steering,
+)
 from bnn_perception.inference.runner import CheckedRunner, Runner
 from bnn_perception.network.bundle import Bundle, load_bundle
-from bnn_perception.network.novelty import frame_score
+from bnn_perception.network.novelty import IgnoreMask, frame_score
 from bnn_perception.network.trunk import resize
 from bnn_perception.posterior.networks import MAX_SAMPLES
 from bnn_perception.uncertainty.alarm import p_value
@@ -36,20 +43,19 @@ class Perception:
         seed: int = 0,
         steering: bool = True,
         ignore: NDArray[np.generic] | None = None,
+        deterministic: bool = False,
     ) -> None:
         self.device = choose_device(device)
         self._samples, self._seed = _checked_samples(samples), _checked_seed(seed)
-        if ignore is not None and (ignore.ndim != 2 or np.mean(ignore != 0) > 0.9):
-            raise ConfigError("The ignore mask must be height x width, and zero on at least a tenth of its pixels.")
-        self._ignore = None if ignore is None else (ignore != 0).astype(np.float32)
-        self._counted: NDArray[np.bool_] = np.ones((0, 0), bool)
+        self._ignore = IgnoreMask(ignore)
+        self._deterministic = deterministic
         if not steering:
             manifest = bundle.manifest.model_copy(update={"steering": None})
             bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
         self.manifest = bundle.manifest
         self._calibration = bundle.novelty.calibration.cpu().numpy()
 
-        pipeline = Pipeline(bundle.load_trunk(), bundle, self.device)
+        pipeline = Pipeline(bundle.load_trunk(), bundle, self.device, deterministic=deterministic)
         if self.device.type == "cuda":
             self._runner = CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
         else:
@@ -66,13 +72,23 @@ class Perception:
         seed: int = 0,
         steering: bool = True,
         ignore: NDArray[np.generic] | None = None,
+        deterministic: bool = False,
     ) -> "Perception":
         """Load a shipped bundle by name, or any other by its folder.
 
         `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
-        still get results but stay out of the alarm's score and the frame means.
+        still get results but stay out of the alarm's score and the frame means. `deterministic` adds
+        `Prediction.deterministic`.
         """
-        return cls(load_bundle(model), device=device, samples=samples, seed=seed, steering=steering, ignore=ignore)
+        return cls(
+            load_bundle(model),
+            device=device,
+            samples=samples,
+            seed=seed,
+            steering=steering,
+            ignore=ignore,
+            deterministic=deterministic,
+        )
 
     @property
     def samples(self) -> int:
@@ -118,30 +134,32 @@ class Perception:
         return self._predict(self._runner(torch.from_numpy(rgb)))
 
     def _predict(self, outputs: Outputs) -> Prediction:
-        floats = (outputs.novelty, outputs.maps, outputs.steering)
-        if not all(np.isfinite(tensor.numpy()).all() for tensor in floats if tensor is not None):
+        if not all(
+            np.isfinite(tensor.numpy()).all() for tensor in outputs if tensor is not None and tensor.is_floating_point()
+        ):
             raise InferenceError("The network's output for this frame is not finite.")
         novelty = outputs.novelty.numpy()
-        counted = self._counted_pixels(novelty.shape)
+        counted = self._ignore.counted(novelty.shape)
         score = frame_score(novelty[counted])
         p = p_value(score, self._calibration)
-        segmentation = means = steering = None
+        segmentation = means = deterministic = None
         if outputs.maps is not None and outputs.labels is not None:
             maps = outputs.maps.numpy()
             segmentation = Segmentation(outputs.labels.numpy(), maps[:-3], *maps[-3:])
             means = FrameMeans(*maps[-3:, counted].mean(axis=1, dtype=np.float64).tolist())
-        if outputs.steering is not None:
-            mean, aleatoric, epistemic = (float(value) for value in regression_measures(*outputs.steering))
-            steering = Steering(mean, aleatoric, epistemic, *outputs.steering.numpy())
+        if self._deterministic:
+            point = None if outputs.point_probabilities is None else outputs.point_probabilities.numpy()
+            doubt = None if point is None else 1 - float(point.max(axis=0)[counted].mean(dtype=np.float64))
+            deterministic = Deterministic(point, doubt, _steering(outputs.point_steering))
         ood = OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
-        return Prediction(segmentation, steering, novelty, ood, means)
+        return Prediction(segmentation, _steering(outputs.steering), novelty, ood, means, deterministic)
 
-    def _counted_pixels(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-        if self._counted.shape != shape:
-            ignore = np.zeros(shape, np.float32) if self._ignore is None else self._ignore
-            share = functional.adaptive_avg_pool2d(torch.from_numpy(ignore)[None], (shape[0], shape[1]))[0].numpy()
-            self._counted = share <= max(0.5, float(share.min()))
-        return self._counted
+
+def _steering(sampled: Tensor | None) -> Steering | None:
+    if sampled is None:
+        return None
+    mean, aleatoric, epistemic = (float(value) for value in regression_measures(*sampled))
+    return Steering(mean, aleatoric, epistemic, *sampled.numpy())
 
 
 def _checked_samples(samples: int) -> int:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from bnn_perception.network.bundle import Bundle
 from bnn_perception.network.segmentation import to_map
 from bnn_perception.network.trunk import Trunk, resize
-from bnn_perception.posterior.networks import Networks
+from bnn_perception.posterior.networks import Networks, Posterior
 from bnn_perception.uncertainty.classification import class_measures
 
 Reduction = Callable[[Tensor, Tensor], Tensor]
@@ -36,6 +36,10 @@ class Outputs(NamedTuple):
     """uint8, at the camera's size."""
     steering: Tensor | None
     """`2 x T`: means, then noise variances."""
+    point_probabilities: Tensor | None = None
+    """`classes x h x w`, from one deterministic pass, if that was asked for."""
+    point_steering: Tensor | None = None
+    """`2 x 1`, likewise."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,10 @@ class Draw:
 
 
 class Pipeline:
-    def __init__(self, trunk: Trunk, bundle: Bundle, device: torch.device) -> None:
+    def __init__(self, trunk: Trunk, bundle: Bundle, device: torch.device, *, deterministic: bool = False) -> None:
+        """`deterministic` adds the heads' ordinary pass, as one more network after the samples."""
         self.device = device
+        self._deterministic = deterministic
         self._pixels = bundle.manifest.trunk.pixels
         self._trunk = trunk.to(device)
         self._segmentation = bundle.segmentation.to(device) if bundle.segmentation else None
@@ -67,9 +73,13 @@ class Pipeline:
         return half
 
     def draw(self, seed: int, samples: int) -> Draw:
+        def drawn(posterior: Posterior) -> Networks:
+            networks = posterior.draw(seed, samples)
+            return networks + posterior.point() if self._deterministic else networks
+
         return Draw(
-            [self._segmentation.classifier.draw(seed, samples)] if self._segmentation else [],
-            self._steering.draw(seed, samples) if self._steering else [],
+            [drawn(self._segmentation.classifier)] if self._segmentation else [],
+            [drawn(posterior) for posterior in self._steering.posteriors()] if self._steering else [],
         )
 
     @torch.no_grad()
@@ -78,13 +88,19 @@ class Pipeline:
         height, width, _ = frame.shape
         image = resize(frame[None].permute(0, 3, 1, 2), self._trunk.input_size(height, width, self._pixels))
         features = self._trunk(image)
-        maps = labels = steering = None
+        maps = labels = steering = point_probabilities = point_steering = None
         if self._segmentation:
-            maps = reduce(*self._segmentation.sample(features, image, draw.segmentation[0]))
+            logits, detail = self._segmentation.sample(features, image, draw.segmentation[0])
+            if self._deterministic:
+                logits, point_probabilities = logits[:-1], reduce(logits[-1:], detail)[:-3]
+            maps = reduce(logits, detail)
             labels = _labels(maps[:-3], height, width)
         if self._steering:
             steering = torch.stack(self._steering.sample(self._steering.pool(features), draw.steering))[:, :, 0]
-        return Outputs(to_map(self._novelty(features))[0, 0], maps, labels, steering)
+            if self._deterministic:
+                steering, point_steering = steering[:, :-1], steering[:, -1:]
+        novelty = to_map(self._novelty(features))[0, 0]
+        return Outputs(novelty, maps, labels, steering, point_probabilities, point_steering)
 
 
 def _labels(probabilities: Tensor, height: int, width: int) -> Tensor:

@@ -61,6 +61,17 @@ class FrameMeans:
 
 
 @dataclass(frozen=True)
+class Deterministic:
+    """What one ordinary pass of the same network says: the baseline that sampling has to beat."""
+
+    probabilities: NDArray[np.float32] | None
+    """`classes x h x w`."""
+    doubt: float | None
+    """1 less the top probability, averaged over the pixels that are not ignored."""
+    steering: Steering | None
+
+
+@dataclass(frozen=True)
 class Prediction:
     """A task that the bundle lacks, or that is switched off, is `None`."""
 
@@ -69,3 +80,5 @@ class Prediction:
     novelty: Map
     ood: OutOfDistribution
     means: FrameMeans | None
+    deterministic: Deterministic | None = None
+    """Only if `Perception` was asked for it."""

@@ -64,9 +64,17 @@ class Stream:
         return Result(stamp_ns, frame_id, rgb, prediction, alarm, self._state(rgb), self.perception.samples, elapsed)
 
     def _state(self, rgb: NDArray[np.uint8]) -> State:
-        rows = rgb[:: max(1, len(rgb) // 64)].copy()
+        rows = _some_rows(rgb).copy()
         self._repeats = self._repeats + 1 if np.array_equal(rows, self._previous) else 0
         self._previous = rows
-        if all(np.ptp(rows[:, :, channel]) <= _BLANK_RANGE for channel in range(3)):
+        if is_blank(rgb):
             return State.BLANK
         return State.FROZEN if self._repeats >= _FROZEN_REPEATS else State.OK
+
+
+def is_blank(rgb: NDArray[np.uint8]) -> bool:
+    return all(np.ptp(_some_rows(rgb)[:, :, channel]) <= _BLANK_RANGE for channel in range(3))
+
+
+def _some_rows(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return rgb[:: max(1, len(rgb) // 64)]

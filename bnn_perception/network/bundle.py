@@ -36,11 +36,14 @@ class Bundle:
         heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
         return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
 
+    @property
+    def packed(self) -> bool:
+        return self.folder is not None and (self.folder / "trunk").is_dir()
+
     def trunk_folder(self) -> Path:
         """The packed trunk if there is one, else the one named, once it is known to be the one trained with."""
         spec = self.manifest.trunk
-        packed = self.folder is not None and (self.folder / "trunk").is_dir()
-        folder = self.folder / "trunk" if self.folder and packed else locate_trunk(spec.name)
+        folder = self.folder / "trunk" if self.folder and self.packed else locate_trunk(spec.name)
         if trunk_checksum(folder) != spec.sha256:
             raise BundleError(
                 f"The weights in {folder} are not the {spec.name} that the bundle {self.manifest.name!r} was "
@@ -62,9 +65,14 @@ def new_steering_head(spec: SteeringSpec) -> SteeringHead:
     return SteeringHead(**spec.model_dump(exclude={"method", "wheelbase"}))
 
 
+def portable_name(model: str) -> str:
+    """The same bundle, from any working directory."""
+    return model if model in _shipped() else str(Path(model).expanduser().resolve())
+
+
 def load_bundle(model: str | Path) -> Bundle:
     """Read a shipped bundle by name, or any other by its folder. Write `./road` for a folder of a shipped name."""
-    shipped = sorted(path.parent.name for path in SHIPPED.glob("*/bundle.json"))
+    shipped = _shipped()
     folder = SHIPPED / model if model in shipped else Path(model).expanduser()
     if folder.name == "bundle.json":
         folder = folder.parent
@@ -95,8 +103,12 @@ def load_bundle(model: str | Path) -> Bundle:
     return bundle
 
 
-def write_bundle(bundle: Bundle, folder: Path) -> None:
-    """Fill an empty folder, which should come from `new_folder`."""
+def write_bundle(bundle: Bundle, folder: Path, *, packed: bool = False) -> None:
+    """Fill an empty folder, which should come from `new_folder`. A `packed` bundle has its trunk inside."""
+    if packed:
+        (folder / "trunk").mkdir()
+        for file in trunk_files(bundle.trunk_folder()):
+            shutil.copyfile(file, folder / "trunk" / file.name)
     checksums = {}
     for name, head in bundle.heads().items():
         data = safetensors.torch.save({key: _compact(tensor) for key, tensor in head.state_dict().items()})
@@ -111,10 +123,11 @@ def pack_bundle(model: str | Path, out: Path) -> None:
     """Copy a bundle with its trunk inside, so that loading it never touches the network."""
     bundle = load_bundle(model)
     with new_folder(out) as folder:
-        (folder / "trunk").mkdir()
-        for file in trunk_files(bundle.trunk_folder()):
-            shutil.copyfile(file, folder / "trunk" / file.name)
-        write_bundle(bundle, folder)
+        write_bundle(bundle, folder, packed=True)
+
+
+def _shipped() -> list[str]:
+    return sorted(path.parent.name for path in SHIPPED.glob("*/bundle.json"))
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """`bundle.json`: everything about a bundle except its tensors. Nothing in it names code to run."""
 
+import hashlib
+import json
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
@@ -66,6 +68,8 @@ class NoveltySpec(Schema):
     false_alarm_rate: FalseAlarmRate
     display_range: tuple[float, float]
     """The fixed ends of the novelty overlay's scale."""
+    calibrated_on: str = ""
+    """What `bnn calibrate` refitted it to. Empty if it is still that of the training data."""
 
 
 class Manifest(Schema):
@@ -81,3 +85,8 @@ class Manifest(Schema):
     """Figures from validation and cross-validation, for people to read."""
     sha256: dict[str, str] = Field(default_factory=dict)
     """The checksum of each tensor file."""
+
+    def checksum(self) -> str:
+        """Of the whole bundle, since it holds the checksums of the tensors and the trunk."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.linear import LinearSpread
-from bnn_perception.posterior.networks import Networks
+from bnn_perception.posterior.networks import Networks, Posterior
 
 GRID = (7, 17)
 _CELL_WIDTH = 16
@@ -57,8 +57,11 @@ class SteeringHead(nn.Module):
         """One network's mean and noise variance for each item, without the linear layer."""
         return self._in_radians(self.regressor(self.encode(pooled)[:, :, None])[:, :, 0])
 
+    def posteriors(self) -> list[Posterior]:
+        return [posterior for posterior in (self.regressor, self.spread) if posterior is not None]
+
     def draw(self, seed: int, samples: int) -> list[Networks]:
-        return [posterior.draw(seed, samples) for posterior in (self.regressor, self.spread) if posterior is not None]
+        return [posterior.draw(seed, samples) for posterior in self.posteriors()]
 
     def sample(self, pooled: Tensor, networks: list[Networks]) -> tuple[Tensor, Tensor]:
         """Every drawn network's mean and noise variance, each `T x batch`."""

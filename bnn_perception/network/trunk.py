@@ -1,6 +1,5 @@
 """The frozen, pretrained part of the network: any Hugging Face backbone, run once a frame."""
 
-import hashlib
 import itertools
 import json
 import math
@@ -13,6 +12,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bnn_perception.checksum import checksum
 from bnn_perception.errors import BundleError, one_line
 
 _PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
@@ -27,12 +27,7 @@ def trunk_files(folder: Path) -> list[Path]:
 
 def trunk_checksum(folder: Path) -> str:
     """SHA-256 of the weight files, in order of name."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()
+    return checksum(sorted(folder.glob("*.safetensors")))
 
 
 def locate_trunk(name: str) -> Path:

@@ -40,3 +40,8 @@ class DropoutPerceptron(nn.Module):
             weights.append(weight * torch.from_numpy(kept).to(weight)[:, None, :] / (1 - self.rate))
             biases.append(bias[None, :, None].repeat(samples, 1, 1))
         return Networks(weights, biases)
+
+    def point(self) -> Networks:
+        """Dropout off."""
+        weights = [layer.get_parameter("weight")[None, :, :, 0] for layer in self.layers]
+        return Networks(weights, [layer.get_parameter("bias")[None, :, None] for layer in self.layers])

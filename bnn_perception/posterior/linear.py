@@ -39,3 +39,6 @@ class LinearSpread(nn.Module):
         noise = [sample_generator(seed, self.stream, t).standard_normal(len(self.root)) for t in range(samples)]
         weights = torch.from_numpy(np.stack(noise)).to(self.root) @ self.root.T
         return Networks([weights[:, None, :]], [-(weights @ self.centre)[:, None, None]])
+
+    def point(self) -> Networks:
+        return Networks([self.root.new_zeros(1, 1, len(self.root))], [self.root.new_zeros(1, 1, 1)])

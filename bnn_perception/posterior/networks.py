@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -32,5 +33,20 @@ class Networks:
             hidden = torch.baddbmm(bias, weight, hidden.relu_())
         return hidden
 
+    def __add__(self, other: "Networks") -> "Networks":
+        """One batch of both."""
+        weights, biases = zip(self.weights, other.weights, strict=True), zip(self.biases, other.biases, strict=True)
+        return Networks([torch.cat(pair) for pair in weights], [torch.cat(pair) for pair in biases])
+
     def tensors(self) -> list[Tensor]:
         return [*self.weights, *self.biases]
+
+
+class Posterior(Protocol):
+    def draw(self, seed: int, samples: int) -> Networks:
+        """Network t depends only on the seed and t."""
+        ...
+
+    def point(self) -> Networks:
+        """The one network that an ordinary, deterministic pass would use."""
+        ...

@@ -4,15 +4,19 @@ import math
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from bnn_perception.inference.prediction import Map
 from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Manifest, SemanticClass
 from bnn_perception.render import legend
 from bnn_perception.render.legend import Picture
 
-_HEAT = np.asarray(cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO), np.uint8).reshape(256, 3)[
-    :, ::-1
+_HEAT = np.asarray(cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO), np.uint8).reshape(256, 3)
+_HEAT = _HEAT[:, ::-1]
+_MISTAKES = [
+    SemanticClass(name="wrong", colour=(90, 190, 255)),
+    SemanticClass(name="wrong and sure", colour=(255, 40, 30)),
 ]
 
 
@@ -53,10 +57,24 @@ def draw_overlay(name: str, result: Result, manifest: Manifest, *, width: int) -
     return picture
 
 
+def draw_mistakes(rgb: Picture, wrong: NDArray[np.bool_], sure: NDArray[np.bool_], *, width: int) -> Picture:
+    """Wrong pixels over the camera's picture. The two masks may have any one size."""
+    camera = fit_width(rgb, width)
+    kinds = cv2.resize(wrong.astype(np.uint8) + (wrong & sure), camera.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    colours = np.array([(0, 0, 0), *(entry.colour for entry in _MISTAKES)], np.uint8)
+    picture = _blend(_grey(camera), colours[kinds.astype(int)], 0.6)
+    legend.class_key(picture, _MISTAKES)
+    legend.caption(picture, "mistakes", alarm=False)
+    return picture
+
+
+def _grey(camera: Picture) -> Picture:
+    return np.repeat(cv2.cvtColor(camera, cv2.COLOR_RGB2GRAY)[:, :, None], 3, axis=2).astype(np.uint8)
+
+
 def _heat(camera: Picture, values: Map, low: float, high: float, *, unit: str) -> Picture:
     share = (cv2.resize(values, camera.shape[1::-1], interpolation=cv2.INTER_LINEAR) - low) / max(high - low, 1e-6)
-    grey = np.repeat(cv2.cvtColor(camera, cv2.COLOR_RGB2GRAY)[:, :, None], 3, axis=2).astype(np.uint8)
-    picture = _blend(grey, _HEAT[np.clip(share * 255, 0, 255).astype(np.uint8)], 0.75)
+    picture = _blend(_grey(camera), _HEAT[np.clip(share * 255, 0, 255).astype(np.uint8)], 0.75)
     legend.colour_bar(picture, _HEAT, f"{low:.2f}", f"{high:.2f}{unit}")
     return picture
 

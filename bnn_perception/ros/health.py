@@ -15,6 +15,7 @@ Finding = tuple[bytes, str]
 """A `DiagnosticStatus` level and its reason."""
 
 _FAULT_SHOWN_FOR = 3.0
+_FIRST_FRAMES = 15
 
 
 @dataclass
@@ -27,10 +28,15 @@ class Health:
     fault_time: float = -math.inf
     faulty: bool = False
     """Whether the very last frame was bad."""
+    quiet_frames: int = 0
+    alarmed_frames: int = 0
 
     def note_result(self, result: Result) -> None:
         self.counts.frames_processed += 1
         self.result, self.faulty = result, False
+        if result.state == State.OK:
+            self.alarmed_frames += result.alarm
+            self.quiet_frames += not result.alarm
 
     def note_fault(self, cause: str) -> None:
         self.counts.frames_rejected += 1
@@ -53,6 +59,9 @@ class Health:
             )
         if self.result and self.result.alarm:
             found.append((DiagnosticStatus.WARN, "Alarm: the scene or the camera is unlike the training data."))
+            if self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
+                remedy = "If this road is ordinary, the camera is new to the bundle: run `bnn calibrate` on its drives."
+                found.append((DiagnosticStatus.WARN, f"It has been up since the first frames. {remedy}"))
         if perception.fallbacks:
             found.append((DiagnosticStatus.WARN, f"Running {perception.backend}. {'. '.join(perception.fallbacks)}."))
         if perception.samples == 1:

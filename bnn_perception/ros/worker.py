@@ -5,12 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from rclpy.node import Node
 
-from bnn_perception.errors import BnnError, ConfigError, FrameError, one_line
+from bnn_perception.errors import BnnError, one_line
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.stream import Result, State, Stream
 from bnn_perception.messages.standard import Fields, header
@@ -20,7 +18,7 @@ from bnn_perception.ros.health import Health
 from bnn_perception.ros.mailbox import Mailbox
 from bnn_perception.ros.outputs import Outputs
 from bnn_perception.ros.parameters import Parameters
-from bnn_perception.sources.folder import read_image
+from bnn_perception.sources.folder import read_mask
 from bnn_perception.sources.images import decode_message
 from bnn_perception.sources.source import stamp_ns
 from bnn_perception.uncertainty.alarm import Alarm
@@ -44,7 +42,7 @@ class Worker:
             samples=settings.samples,
             seed=settings.seed,
             steering=settings.steering,
-            ignore=_read_mask(settings.ignore_mask),
+            ignore=read_mask(Path(settings.ignore_mask)) if settings.ignore_mask else None,
         )
         self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
         self.health = Health()
@@ -100,14 +98,3 @@ class Worker:
 
     def _draw(self, result: Result) -> None:
         self.outputs.publish(self._topics.overlays(result, self._camera_info))
-
-
-def _read_mask(path: str) -> NDArray[np.bool_] | None:
-    if not path:
-        return None
-    try:
-        grey = read_image(Path(path).expanduser()).max(axis=2)
-    except FrameError as error:
-        raise ConfigError(f"Parameter ignore_mask: {error}") from error
-    # Half the brightest value, so that masks of 0 and 1, and masks saved as JPEG, both work.
-    return np.asarray(grey > grey.max() // 2)

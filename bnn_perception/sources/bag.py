@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import zstandard
 from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys.store import Typestore
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -40,7 +41,8 @@ class Bag(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._resources:
-            self._storages = [self._open(file) for file in self._files()]
+            self.files = self._files()
+            self._storages = [self._open(file) for file in self.files]
             counts: Counter[Channel] = Counter()
             for storage in self._storages:
                 counts.update(storage.counts)
@@ -54,6 +56,10 @@ class Bag(Source):
         for storage in self._storages:
             yield from storage.records(topics)
             self._note_damage()
+
+    def definition(self, type_name: str) -> str:
+        """The text of a type and of those that it uses, if the bag carries it."""
+        return next(filter(None, (storage.definitions.get(type_name) for storage in self._storages)), "")
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         camera_info = None
@@ -74,6 +80,7 @@ class Bag(Source):
                     frame_id=message.header.frame_id,
                     message=message,
                     camera_info=camera_info,
+                    key=str(stamp_ns(message.header)),
                 )
 
     def _files(self) -> list[Path]:
@@ -127,17 +134,22 @@ class Bag(Source):
                 self._warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
 
 
-def deserialize(record: Record) -> Any:
-    """A message of one of ROS's standard types, whose layouts are the same in every distribution."""
+def standard_types(serialization: str) -> Typestore:
+    return _typestore(Stores.ROS1_NOETIC if serialization == "ros1" else Stores.ROS2_HUMBLE)
+
+
+def deserialize(record: Record, types: Typestore | None = None) -> Any:
+    """Without `types`, a message of one of ROS's standard types, whose layouts are the same in every distribution."""
     data, (_, type_name, serialization) = record.data, record.channel
     if serialization not in ("cdr", "ros1"):
         raise FrameError(f"The message is serialized as {serialization!r}; only ROS messages can be read.")
+    types = types or standard_types(serialization)
     try:
         if serialization == "ros1":
-            return _typestore(Stores.ROS1_NOETIC).deserialize_ros1(data, type_name)
+            return types.deserialize_ros1(data, type_name)
         if data.startswith(zstandard.FRAME_HEADER):
             data = zstandard.ZstdDecompressor().stream_reader(data).read(min(_unpacked_size(data), _MAX_MESSAGE_BYTES))
-        return _typestore(Stores.ROS2_HUMBLE).deserialize_cdr(data, type_name)
+        return types.deserialize_cdr(data, type_name)
     except Exception as error:  # rosbags reports bad bytes through asserts, struct and NumPy.
         raise FrameError(f"The bytes are not a valid {type_name}: {one_line(error)}.") from error
 

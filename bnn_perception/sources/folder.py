@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from natsort import natsorted, ns
+from numpy.typing import NDArray
 
-from bnn_perception.errors import FrameError, one_line
+from bnn_perception.errors import ConfigError, FrameError, one_line
 from bnn_perception.sources.images import Rgb, decode_file
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
@@ -30,12 +32,22 @@ def read_image(path: Path) -> Rgb:
         raise FrameError(f"{path.name}: {one_line(error)}.") from error
 
 
+def read_mask(path: Path) -> NDArray[np.bool_]:
+    """The white pixels of an ignore mask."""
+    try:
+        grey = read_image(path.expanduser()).max(axis=2)
+    except FrameError as error:
+        raise ConfigError(f"The ignore_mask cannot be used. {error}") from error
+    # Half the brightest value, so that masks of 0 and 1, and masks saved as JPEG, both work.
+    return np.asarray(grey > grey.max() // 2)
+
+
 class ImageFiles(Source):
     """Files all named by a Unix time in nanoseconds keep it as their stamp; others are spaced evenly from zero."""
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         super().__init__(path)
-        self._files = files
+        self.files = files
         self.topics = [Topic("image", IMAGE, len(files))]
 
     def camera(self, name: str | None = None) -> Topic:
@@ -47,7 +59,7 @@ class ImageFiles(Source):
 
     def timed(self, rate: float) -> Iterator[Frame]:
         """Every file. `rate` spaces them if their names are not stamps."""
-        stamped = all(_STAMP.fullmatch(path.stem) for path in self._files)
-        for index, path in enumerate(self._files):
+        stamped = all(_STAMP.fullmatch(path.stem) for path in self.files)
+        for index, path in enumerate(self.files):
             stamp = int(path.stem) if stamped else round(index * 1e9 / rate)
-            yield Frame(stamp, stamp, partial(read_image, path), name=path.name)
+            yield Frame(stamp, stamp, partial(read_image, path), name=path.name, key=path.stem)

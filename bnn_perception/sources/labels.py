@@ -1,6 +1,7 @@
 """Label images: class indices, with or without a palette, or class colours."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,44 +9,80 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from bnn_perception.errors import FrameError, InputError, one_line
-from bnn_perception.sources.images import check_size
+from bnn_perception.sources.images import check_size, is_compressed
+from bnn_perception.sources.source import Frame
 
 VOID = 255
 Colour = tuple[int, int, int]
 
 
-def read_labels(path: Path, *, palette: Sequence[Colour], void: Collection[int | Colour]) -> NDArray[np.uint8]:
-    """`height x width` indices into `palette`, and `VOID` wherever the file has a value or colour in `void`."""
-    try:
-        with PIL.Image.open(path) as image:
-            check_size(image.height, image.width)
-            indexed = len(image.getbands()) == 1 or image.mode == "LA"
-            values = np.asarray(
-                image.getchannel(0) if image.mode == "LA" else image if indexed else image.convert("RGB")
+@dataclass(frozen=True)
+class Legend:
+    """What the values and colours of label images mean. Its methods give `height x width` indices, or `VOID`."""
+
+    meaning: Mapping[int | Colour, int]
+    otherwise: int | None = None
+    """The meaning of all that is not listed. Without one, that is refused."""
+
+    @classmethod
+    def of(cls, palette: Sequence[Colour], void: Collection[int | Colour]) -> "Legend":
+        """Each class is its index or its colour."""
+        meaning: dict[int | Colour, int] = dict.fromkeys(void, VOID)
+        for index, colour in enumerate(palette):
+            meaning[index] = meaning[colour] = index
+        return cls(meaning)
+
+    def read(self, path: Path) -> NDArray[np.uint8]:
+        try:
+            with PIL.Image.open(path) as image:
+                check_size(image.height, image.width)
+                # A palette's indices mean nothing to a legend that knows its classes only by colour.
+                by_colour = image.mode == "P" and all(
+                    isinstance(k, tuple) for k, v in self.meaning.items() if v != VOID
+                )
+                if by_colour or (len(image.getbands()) > 1 and image.mode != "LA"):
+                    values = np.asarray(image.convert("RGB"))
+                else:
+                    values = np.asarray(image.getchannel(0) if image.mode == "LA" else image)
+        except (OSError, FrameError, PIL.Image.DecompressionBombError) as error:
+            raise InputError(f"{path} cannot be read as a label image: {one_line(error)}.") from error
+        return self._indices(values, str(path))
+
+    def decode(self, frame: Frame, origin: str) -> NDArray[np.uint8]:
+        """From an image message."""
+        message = frame.message
+        if message and "16" in (message.format if is_compressed(message) else message.encoding):
+            raise InputError(f"{origin} holds 16-bit labels. Publish them as mono8.")
+        try:
+            return self._indices(frame.decode(), origin)
+        except FrameError as error:
+            raise InputError(f"A label image on {origin} cannot be read. {error}") from error
+
+    def _indices(self, values: NDArray[np.integer], origin: str) -> NDArray[np.uint8]:
+        """`values` is `H x W` numbers or `H x W x 3` colours."""
+        codes = values.astype(np.int64) if values.ndim == 2 else values.astype(np.int64) @ [1 << 16, 1 << 8, 1]
+        distinct, inverse = np.unique(codes, return_inverse=True)
+        keys: list[int | Colour] = distinct.tolist()
+        if values.ndim == 3:
+            colours = [(code >> 16, code >> 8 & 255, code & 255) for code in distinct.tolist()]
+            # An editor may save an image of indices as grey RGB.
+            as_indices = all(len(set(colour)) == 1 for colour in colours) and not all(
+                c in self.meaning for c in colours
             )
-    except (OSError, FrameError, PIL.Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as a label image: {one_line(error)}.") from error
-    return to_indices(values, palette=palette, void=void, origin=str(path))
+            by_colour = self.otherwise is not None and any(colour in self.meaning for colour in colours)
+            keys = [colour[0] if as_indices and not by_colour else colour for colour in colours]
+        if self.otherwise is None and (unknown := [key for key in keys if key not in self.meaning]):
+            raise InputError(
+                f"{origin} holds the label {unknown[0]}, which is none of the classes. "
+                "Give it a class, or list it under `void`."
+            )
+        return np.array([self.meaning.get(key, self.otherwise) for key in keys], np.uint8)[inverse].reshape(codes.shape)
 
 
-def to_indices(
-    values: NDArray[np.integer], *, palette: Sequence[Colour], void: Collection[int | Colour], origin: str
-) -> NDArray[np.uint8]:
-    """The same for pixels already read: `H x W` values or `H x W x 3` colours."""
-    meaning: dict[int | Colour, int] = dict.fromkeys(void, VOID)
-    for index, colour in enumerate(palette):
-        meaning[index] = meaning[colour] = index
-    codes = values.astype(np.int64) if values.ndim == 2 else values.astype(np.int64) @ [1 << 16, 1 << 8, 1]
-    distinct, inverse = np.unique(codes, return_inverse=True)
-    keys: list[int | Colour] = distinct.tolist()
-    if values.ndim == 3:
-        colours = [(code >> 16, code >> 8 & 255, code & 255) for code in distinct.tolist()]
-        # An editor may save an image of indices as grey RGB.
-        as_indices = all(len(set(colour)) == 1 for colour in colours) and not all(c in meaning for c in colours)
-        keys = [colour[0] if as_indices else colour for colour in colours]
-    if unknown := [key for key in keys if key not in meaning]:
+def check_cover(labels: tuple[int, ...], frame: tuple[int, ...]) -> None:
+    """Both are shapes. Labels may have another size than their frame, but not other proportions."""
+    if abs(labels[0] * frame[1] / (labels[1] * frame[0]) - 1) > 0.02:
         raise InputError(
-            f"{origin} holds the label {unknown[0]}, which is none of the {len(palette)} classes. "
-            "Add a class for it, or list it under `void`."
+            f"A label image of {labels[1]}x{labels[0]} cannot cover its frame of {frame[1]}x{frame[0]}. "
+            "They must have the same proportions."
         )
-    return np.array([meaning[key] for key in keys], np.uint8)[inverse].reshape(codes.shape)

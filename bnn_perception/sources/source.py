@@ -44,6 +44,8 @@ class Frame:
     message: Any = None
     """The recorded message, if it came from a bag."""
     camera_info: Any = None
+    key: str = ""
+    """What files of truth call it: an image's name without its suffix, a message's stamp, or a video's frame number."""
 
 
 def stamp_ns(header: Any) -> int:
@@ -61,6 +63,7 @@ class Source(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.files = [path]
         self.topics: list[Topic] = []
         self.warnings: list[str] = []
         self._resources = ExitStack()

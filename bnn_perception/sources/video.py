@@ -55,7 +55,7 @@ class Video(Source):
                 shown_at = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
                 stamp = shown_at if shown_at > stamp and shown_at >= 0 else stamp + period
                 count += 1
-                yield Frame(stamp, stamp, partial(_rgb, read[1]))
+                yield Frame(stamp, stamp, partial(_rgb, read[1]), key=str(count - 1))
         finally:
             capture.release()
         if count < topic.count:

@@ -1,56 +1,25 @@
 """The configuration of `bnn train`."""
 
-import glob
 from pathlib import Path
 from typing import Annotated
 
-from natsort import natsorted
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Discriminator,
     Field,
     StrictBool,
     StrictInt,
     Tag,
-    ValidationInfo,
     model_validator,
 )
 
 from bnn_perception.network.manifest import Classes, Colour, DropoutRate, FalseAlarmRate, SkipTop, TrunkChoice, Width
-from bnn_perception.schema import Schema, read_yaml
+from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema, read_yaml
 
-
-def _existing(path: Path, info: ValidationInfo) -> Path:
-    path = Path((info.context or {}).get("data", ""), path.expanduser())
-    if not path.exists():
-        raise ValueError(f"{path} does not exist; paths start at --data, or else at the config's folder")
-    return path
-
-
-def _matches(pattern: object, info: ValidationInfo) -> list[Path]:
-    if not isinstance(pattern, str):
-        raise ValueError("give one path or pattern, such as drives/*")
-    root = Path((info.context or {}).get("data", ""))
-    found = [root / pattern] if (root / pattern).exists() else [root / p for p in glob.glob(pattern, root_dir=root)]
-    if not found:
-        raise ValueError(f"nothing matches {root / pattern}; paths start at --data, or else at the config's folder")
-    return natsorted(found)
-
-
-def _nonzero(ratio: float) -> float:
-    if not ratio:
-        raise ValueError("must not be zero")
-    return ratio
-
-
-DataPath = Annotated[Path, AfterValidator(_existing)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
 Steps = Annotated[StrictInt, Field(ge=10, le=10**6)]
 Batch = Annotated[StrictInt, Field(ge=2, le=1024)]
 Every = Annotated[StrictInt, Field(ge=1)]
 """Use every nth frame."""
-Ratio = Annotated[float, Field(strict=True), AfterValidator(_nonzero)]
+Ratio = NonZero
 """Logged units for each radian of the front wheels. Negative if the log is right positive."""
 
 
@@ -73,7 +42,7 @@ class SteeredFolder(Folder):
 
 
 class Bags(Schema):
-    bags: Annotated[list[Path], BeforeValidator(_matches)]
+    bags: DataPaths
     topic: str | None = None
     every: Every = 1
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from bnn_perception.errors import InputError
 from bnn_perception.sources import Frame
 from bnn_perception.sources.bag import Bag
+from bnn_perception.sources.companion import Companion
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, ImageFiles, list_files
-from bnn_perception.sources.images import decode_message
-from bnn_perception.sources.labels import read_labels, to_indices
-from bnn_perception.sources.stamped import field_value, nearest_messages
+from bnn_perception.sources.labels import Legend
+from bnn_perception.sources.signal import front_wheels, read_signal
 from bnn_perception.sources.steering_log import read_steering_log
 from bnn_perception.training.config import (
     Bags,
@@ -47,32 +47,37 @@ class Clip(Generic[T]):
 
 
 def labelled_clips(entries: Sequence[Labelled], config: SegmentationConfig) -> list[Clip[LabelReader]]:
-    palette = [entry.colour for entry in config.classes]
+    legend = Legend.of([entry.colour for entry in config.classes], config.void)
 
     def from_file(path: Path) -> LabelReader:
-        return partial(read_labels, path, palette=palette, void=config.void)
+        return partial(legend.read, path)
 
-    def from_message(origin: str, message: Any) -> LabelReader:
-        return lambda: to_indices(decode_message(message), palette=palette, void=config.void, origin=origin)
+    def from_topic(topic: str, bag: Bag) -> Callable[[Frame], LabelReader | None]:
+        companion, origin = Companion(bag, topic, tolerance=0), f"{topic} in {bag.path}"
+        return lambda frame: partial(legend.decode, near, origin) if (near := companion.at(frame)) else None
 
-    clips = []
+    clips: list[Clip[LabelReader]] = []
     for entry in entries:
         if isinstance(entry, LabelledBags):
-            for clip in _bag_clips(entry, entry.labels_topic, tolerance=0):
-                clips.append(clip.map(partial(from_message, f"{entry.labels_topic} in {clip.path}")))
+            clips += _bag_clips(entry, partial(from_topic, entry.labels_topic), f"{entry.labels_topic} with its stamp")
         else:
             files = {path.stem: path for path in _listed(entry.labels)}
             clips.append(_folder_clip(entry, files, f"{entry.labels} has no label").map(from_file))
     return clips
 
 
-def steered_clips(entries: Sequence[Steered]) -> list[Clip[float]]:
+def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> list[Clip[float]]:
     """Truths are front-wheel radians."""
+
+    def from_topic(entry: SteeredBags, bag: Bag) -> Callable[[Frame], float | None]:
+        signal = read_signal(bag, entry.steering_topic, entry.field, msg_path=msg_path)
+        return partial(signal.at, tolerance=entry.tolerance)
+
     clips = []
     for entry in entries:
         if isinstance(entry, SteeredBags):
-            read = partial(field_value, field=entry.field)
-            logged = [clip.map(read) for clip in _bag_clips(entry, entry.steering_topic, tolerance=entry.tolerance)]
+            wanted = f"{entry.steering_topic} within {entry.tolerance:g} s of its stamp"
+            logged = list(_bag_clips(entry, partial(from_topic, entry), wanted))
         else:
             log = read_steering_log(entry.log, frame_column=entry.frame_column, angle_column=entry.angle_column)
             logged = [_folder_clip(entry, log, f"{entry.log} has no angle")]
@@ -81,12 +86,7 @@ def steered_clips(entries: Sequence[Steered]) -> list[Clip[float]]:
 
 
 def _front_wheels(logged: float, *, ratio: float, origin: Path) -> float:
-    if not abs(angle := logged / ratio) < np.pi / 2:
-        raise InputError(
-            f"The log of {origin} turns the front wheels by {angle:.3g} rad. "
-            "Set `ratio` to the logged units for each radian of the front wheels."
-        )
-    return angle
+    return front_wheels(logged / ratio, origin, "Set `ratio` to the logged units for each radian of the front wheels.")
 
 
 def _listed(folder: Path) -> list[Path]:
@@ -106,16 +106,16 @@ def _folder_clip(entry: Folder, truths: dict[str, T], complaint: str) -> Clip[T]
     return Clip(entry.images, [frame.time_ns for frame in frames], partial(iter, frames), matched)
 
 
-def _bag_clips(entry: Bags, truth_topic: str, *, tolerance: float) -> Iterator[Clip[Any]]:
-    """Truths are the messages nearest in stamp. A frame with none within `tolerance` seconds is left out."""
+def _bag_clips(entry: Bags, follow: Callable[[Bag], Callable[[Frame], T | None]], wanted: str) -> Iterator[Clip[T]]:
+    """`follow` finds each frame's truth in a bag. A frame with none is left out."""
     for path in entry.bags:
-        stamps = [(frame.stamp_ns, frame.time_ns) for frame in _bag_frames(path, entry)]
         with Bag(path) as bag:
-            truths = nearest_messages(bag, truth_topic, [stamp for stamp, _ in stamps], tolerance=tolerance)
-        if not any(kept := [truth is not None for truth in truths]):
-            raise InputError(f"No frame of {path} has a message on {truth_topic} within {tolerance:g} s of its stamp.")
-        times = [time for _, time in itertools.compress(stamps, kept)]
-        yield Clip(path, times, partial(_bag_frames, path, entry, kept), list(itertools.compress(truths, kept)))
+            truth_of = follow(bag)
+            pairs = [(frame.time_ns, truth_of(frame)) for frame in _bag_frames(path, entry)]
+        if not any(kept := [truth is not None for _, truth in pairs]):
+            raise InputError(f"No frame of {path} has a message on {wanted}.")
+        times = [time for time, _ in itertools.compress(pairs, kept)]
+        yield Clip(path, times, partial(_bag_frames, path, entry, kept), [t for _, t in pairs if t is not None])
 
 
 def _bag_frames(path: Path, entry: Bags, kept: Sequence[bool] | None = None) -> Iterator[Frame]:

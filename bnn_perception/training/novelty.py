@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from bnn_perception.errors import InputError
 from bnn_perception.network.manifest import NoveltySpec
-from bnn_perception.network.novelty import NoveltyReference, cell_novelty, frame_score
+from bnn_perception.network.novelty import IgnoreMask, NoveltyReference, cell_novelty, frame_score
 from bnn_perception.network.segmentation import to_map
 from bnn_perception.progress import track
 from bnn_perception.training.config import NoveltyConfig
@@ -26,18 +26,24 @@ def check_enough_frames(frames: int, rate: float) -> None:
     if 1 / (frames + 1) >= rate:
         raise InputError(
             f"A false-alarm rate of {rate:g} needs at least {int(1 / rate)} frames, but there are {frames}: "
-            "the alarm could never rise. Add footage, or raise false_alarm_rate."
+            "the alarm could never rise. Add footage, or raise the rate."
         )
 
 
 def fit_novelty(
-    frames: Sequence[Path], folds: NDArray[np.int64], config: NoveltyConfig, *, channels: int
+    frames: Sequence[Path],
+    folds: NDArray[np.int64],
+    config: NoveltyConfig,
+    *,
+    channels: int,
+    ignore: IgnoreMask | None = None,
 ) -> tuple[NoveltySpec, NoveltyReference]:
     """`frames` are cached features. Each is scored against centres fitted without its fold.
 
     The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
     the calibration scores did, and the alarm errs towards quiet.
     """
+    ignore = ignore or IgnoreMask()
     share = -(-_CELLS // len(frames))
     cells = [_some_cells(load_features(path, channels), share) for path in frames]
     scores = np.zeros(len(frames), np.float32)
@@ -46,7 +52,8 @@ def fit_novelty(
         centres = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), config.centres)
         for index in np.flatnonzero(folds == fold).tolist():
             novelty = cell_novelty(load_features(frames[index], channels)[None], centres)
-            scores[index] = frame_score(to_map(novelty).numpy())
+            published = to_map(novelty)[0, 0].numpy()
+            scores[index] = frame_score(published[ignore.counted(published.shape)])
             levels.append(novelty.flatten().numpy())
     centres = _centres(torch.cat(cells), config.centres)
     reference = NoveltyReference(channels=channels, centres=len(centres), calibration_frames=len(frames))

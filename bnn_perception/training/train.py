@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bnn_perception.errors import InputError
 from bnn_perception.inference.cuda import choose_device
 from bnn_perception.network.bundle import Bundle, new_segmentation_head, write_bundle
 from bnn_perception.network.manifest import Manifest, SegmentationSpec, SteeringSpec, TrunkSpec
 from bnn_perception.network.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
+from bnn_perception.sources.labels import check_cover
 from bnn_perception.staging import new_folder
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.features import FeatureCache, default_cache
@@ -27,20 +27,22 @@ from bnn_perception.training.steering import SteeringData, fit_steering
 T = TypeVar("T")
 
 
-def train_bundle(config: TrainingConfig, out: Path, *, cache: Path | None = None, device: str = "auto") -> Manifest:
+def train_bundle(
+    config: TrainingConfig, out: Path, *, cache: Path | None = None, msg_path: Sequence[Path] = (), device: str = "auto"
+) -> Manifest:
     """`device` runs the trunk; the heads are small, and train on the CPU."""
     with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        bundle = _fit_bundle(config, cache or default_cache(), choose_device(device))
+        bundle = _fit_bundle(config, cache or default_cache(), choose_device(device), msg_path)
         write_bundle(bundle, folder)
     return bundle.manifest
 
 
-def _fit_bundle(config: TrainingConfig, cache_folder: Path, device: torch.device) -> Bundle:
+def _fit_bundle(config: TrainingConfig, cache_folder: Path, device: torch.device, msg_path: Sequence[Path]) -> Bundle:
     segmentation, steering = config.segmentation, config.steering
     train = labelled_clips(segmentation.train, segmentation) if segmentation else []
     val = labelled_clips(segmentation.val, segmentation) if segmentation else []
-    steered = steered_clips(steering.drives) if steering else []
+    steered = steered_clips(steering.drives, msg_path) if steering else []
     # Footage that both tasks use counts once, or one copy would vouch for the other across folds.
     clips: list[Clip[Any]] = [*train, *val, *steered]
     familiar = list({clip.path.resolve(): clip for clip in clips}.values())
@@ -91,11 +93,7 @@ def _labelled(
     examples = []
     for rgb, read in _decoded(clips):
         labels = read()
-        if abs(labels.shape[0] * rgb.shape[1] / (labels.shape[1] * rgb.shape[0]) - 1) > 0.02:
-            raise InputError(
-                f"A label image of {labels.shape[1]}x{labels.shape[0]} cannot cover its frame of "
-                f"{rgb.shape[1]}x{rgb.shape[0]}. They must have the same proportions."
-            )
+        check_cover(labels.shape, rgb.shape)
         for view, truth in zip(_views(rgb, mirror), _views(labels, mirror), strict=True):
             examples.append(SegmentationExample.of(cache.add(view), cache.network_input(view), truth, cell=cell))
     return examples

@@ -1,12 +1,8 @@
-import shutil
-
-import pytest
-from playwright.sync_api import sync_playwright
-
 from bnn_perception.evaluation.replay import replay
 from bnn_perception.evaluation.steps import OfflineEngine
 from bnn_perception.sources import open_source
 from support.bags import PERIOD, raw, write_bag
+from support.browser import opened
 from support.scenes import road, strange
 
 HOSTILE = "/<script>document.title='run'</script><img src=x>"
@@ -22,30 +18,17 @@ def report(perception, folder, count):
 
 
 def test_it_works_in_a_browser(perception, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    path = report(perception, tmp_path, 20)
-    with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-
+    with opened(report(perception, tmp_path, 20)) as page:
         assert "1.3 to 1.9 s" in page.inner_text(".verdict")
         assert HOSTILE in page.inner_text("section h2")
         assert page.title() == "bnn_perception replay"
         assert "the strangest frame" in page.inner_text("figure:visible")
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         timeline = page.locator(".timeline")
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 5 / 19), "y": 40})
         assert page.inner_text("figure:visible b") == "0.5 s"
         page.locator("input").fill("12")
         assert page.inner_text("figure:visible b") == "1.2 s"
         assert page.locator("figure:visible img").count() == 4
-    assert errors == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
 
 
 def test_a_long_drive_has_a_bounded_number_of_pictures(perception, tmp_path):

@@ -126,3 +126,14 @@ def test_options_out_of_range_are_refused(tiny, options):
 def test_a_device_that_is_not_there_is_an_error(tiny, device):
     with pytest.raises(DeviceError, match=device):
         Perception.load(tiny, device=device)
+
+
+def test_the_deterministic_pass_changes_no_sample_and_has_no_seed(tiny, perception):
+    first, second = (Perception.load(tiny, device="cpu", seed=seed, deterministic=True)(road()) for seed in (0, 1))
+    usual = perception(road())
+    assert usual.deterministic is None
+    np.testing.assert_allclose(first.segmentation.probabilities, usual.segmentation.probabilities, atol=1e-5)
+    np.testing.assert_allclose(first.steering.samples, usual.steering.samples, atol=1e-6)
+    np.testing.assert_allclose(first.deterministic.probabilities, second.deterministic.probabilities, atol=1e-6)
+    assert first.deterministic.steering.mean == pytest.approx(second.deterministic.steering.mean)
+    assert first.deterministic.steering.epistemic_variance == 0

@@ -13,7 +13,7 @@ from bnn_perception.messages import standard
 from bnn_perception.ros.convert import to_message
 from support.commands import succeed
 from support.probe import NODE, image
-from support.scenes import road, save
+from support.scenes import road, save, strange
 
 STATUS = {"status": "bnn_msgs/msg/Status"}
 COMPRESSED = "sensor_msgs/msg/CompressedImage"
@@ -61,6 +61,20 @@ def test_the_compressed_topic_follows_a_remapped_image(probe, tiny, perception, 
     assert process.wait(20) == 0
 
 
+def test_an_alarm_from_the_first_frames_names_the_remedy(probe, tiny):
+    probe.start(model=tiny, device="cpu")
+    probe.connect(STATUS)
+    camera = probe.camera()
+    for index in range(3):
+        probe.ask(camera, image(strange(index), (1 + index) * 10**9))
+    assert "Alarm" in probe.diagnosed("bnn calibrate").message
+    for index in range(3, 25):
+        status = probe.ask(camera, image(road(index) if index < 22 else strange(index), (1 + index) * 10**9))
+    probe.until(lambda: probe.values()["frames_processed"] == "25")
+    assert status.alarm
+    assert "calibrate" not in probe.diagnostic().message
+
+
 def test_a_packed_bundle_starts_with_an_empty_cache_and_no_network(probe, tmp_path):
     succeed("pack", "road", "--out", tmp_path / "packed")
     cache = tmp_path / "cache"
@@ -77,7 +91,7 @@ def test_a_packed_bundle_starts_with_an_empty_cache_and_no_network(probe, tmp_pa
         ({"device": "cuda:63"}, "CUDA GPUs"),
         ({"samples": "many"}, "Parameter samples"),
         ({"sampels": 8}, "Did you mean samples?"),
-        ({"ignore_mask": "gone.png"}, "ignore_mask: gone.png"),
+        ({"ignore_mask": "gone.png"}, "ignore_mask cannot be used. gone.png"),
     ],
 )
 def test_it_does_not_start_on_a_bad_parameter(probe, tiny, parameters, cause):

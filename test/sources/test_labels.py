@@ -3,7 +3,7 @@ import PIL.Image
 import pytest
 
 from bnn_perception.errors import InputError
-from bnn_perception.sources.labels import VOID, read_labels
+from bnn_perception.sources.labels import VOID, Legend
 
 PALETTE = [(70, 130, 180), (128, 128, 128), (128, 64, 128)]
 VALUES = np.array([[0, 1], [2, 3]], np.uint8)
@@ -11,7 +11,7 @@ VALUES = np.array([[0, 1], [2, 3]], np.uint8)
 
 def read(image, folder, void=(3, (0, 0, 0))):
     image.save(folder / "labels.png")
-    return read_labels(folder / "labels.png", palette=PALETTE, void=void).tolist()
+    return Legend.of(PALETTE, void).read(folder / "labels.png").tolist()
 
 
 @pytest.mark.parametrize("form", ["L", "I;16", "LA", "RGB", "palette", "colours", "colours with alpha"])

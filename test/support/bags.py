@@ -42,8 +42,8 @@ def drive(count, make=raw, store=ROS2, topic="/cam/image"):
     return [(topic, make(road(index), START + index * PERIOD, store)) for index in range(count)]
 
 
-def write_bag(path, messages, storage="mcap", compression=None):
-    """`messages` are (topic, message) pairs, logged a tenth of a second apart. `storage` may be `ros1`."""
+def write_bag(path, messages, storage="mcap", compression=None, together=1):
+    """`messages` are (topic, message) pairs, logged `together` each tenth of a second. `storage` may be `ros1`."""
     if storage == "ros1":
         store, serialize, writer = ROS1, ROS1.serialize_ros1, rosbag1.Writer(path)
         if compression:
@@ -58,7 +58,9 @@ def write_bag(path, messages, storage="mcap", compression=None):
         for index, (topic, message) in enumerate(messages):
             if topic not in connections:
                 connections[topic] = writer.add_connection(topic, message.__msgtype__, typestore=store)
-            writer.write(connections[topic], START + index * PERIOD, serialize(message, message.__msgtype__))
+            writer.write(
+                connections[topic], START + index // together * PERIOD, serialize(message, message.__msgtype__)
+            )
     return path
 
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bnn_perception.cli.main import app
+
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
@@ -32,3 +34,8 @@ def refusal(*arguments, **options):
 def read_rows(folder):
     with (folder / "frames.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def here(*arguments):
+    """The exit status of a command run in this process, which saves importing torch again. A refusal is raised."""
+    return app([str(argument) for argument in arguments], standalone_mode=False) or 0

@@ -27,13 +27,13 @@ class McapStorage(Storage):
         counts: Counter[Channel] = Counter()
         for key, channel in summary.channels.items():
             count = summary.statistics.channel_message_counts.get(key, 0)
-            counts[_channel(channel, summary.schemas.get(channel.schema_id))] += count
+            counts[self._channel(channel, summary.schemas.get(channel.schema_id))] += count
         return counts
 
     def _indexed_records(self, topics: Collection[str]) -> Iterator[Record]:
         with self.path.open("rb") as file:
             for schema, channel, message in SeekingReader(file, validate_crcs=True).iter_messages(list(topics)):
-                yield Record(_channel(channel, schema), message.log_time, message.data)
+                yield Record(self._channel(channel, schema), message.log_time, message.data)
 
     def _scan(self) -> Iterator[Record]:
         schemas: dict[int, records.Schema] = {}
@@ -48,7 +48,7 @@ class McapStorage(Storage):
                     schemas[schema.id] = schema
                 elif opcode == Opcode.CHANNEL:
                     channel = records.Channel.read(stream)
-                    channels[channel.id] = _channel(channel, schemas.get(channel.schema_id))
+                    channels[channel.id] = self._channel(channel, schemas.get(channel.schema_id))
                 elif opcode == Opcode.MESSAGE:
                     message = records.Message.read(stream, len(body))
                     yield Record(channels[message.channel_id], message.log_time, message.data)
@@ -56,9 +56,9 @@ class McapStorage(Storage):
                     return
         raise EOFError
 
-
-def _channel(channel: records.Channel, schema: records.Schema | None) -> Channel:
-    return Channel.of(channel.topic, schema.name if schema else "unknown", channel.message_encoding)
+    def _channel(self, channel: records.Channel, schema: records.Schema | None) -> Channel:
+        name, text = (schema.name, schema.data.decode(errors="replace")) if schema else ("unknown", "")
+        return self._defined(Channel.of(channel.topic, name, channel.message_encoding), text)
 
 
 def _walk(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:

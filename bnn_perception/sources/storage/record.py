@@ -31,6 +31,8 @@ class Storage(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damaged = False
+        self.definitions: dict[str, str] = {}
+        """The text of each message type that the file defines."""
         try:
             self.counts = self._indexed_counts()
         except PermissionError:
@@ -50,6 +52,10 @@ class Storage(ABC):
             yield from self._indexed_records(topics)
         except Exception:
             self.damaged = True
+
+    def _defined(self, channel: Channel, definition: str) -> Channel:
+        self.definitions[channel.type] = definition
+        return channel
 
     def _salvage(self) -> Iterator[Record]:
         try:

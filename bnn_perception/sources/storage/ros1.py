@@ -17,7 +17,8 @@ class Ros1Storage(Storage):
         counts: Counter[Channel] = Counter()
         with Reader(self.path) as reader:
             for connection in reader.connections:
-                counts[Channel.of(connection.topic, connection.msgtype, "ros1")] += connection.msgcount
+                channel = Channel.of(connection.topic, connection.msgtype, "ros1")
+                counts[self._defined(channel, connection.msgdef.data)] += connection.msgcount
         return counts
 
     def _indexed_records(self, topics: Collection[str]) -> Iterator[Record]:
@@ -36,7 +37,10 @@ class Ros1Storage(Storage):
                 if kind == RecordType.CONNECTION:
                     details = Header.read(io.BytesIO(len(body).to_bytes(4, "little") + body))
                     topic = normalize(header.get_string("topic"))
-                    channels[header.get_uint32("conn")] = Channel.of(topic, details.get_string("type"), "ros1")
+                    channel = Channel.of(topic, details.get_string("type"), "ros1")
+                    channels[header.get_uint32("conn")] = self._defined(
+                        channel, details.get_string("message_definition")
+                    )
                 elif kind == RecordType.MSGDATA:
                     yield Record(channels[header.get_uint32("conn")], header.get_time("time"), body)
 

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 from bnn_perception.sources.storage.record import Channel, Record, Storage
 
@@ -15,6 +15,7 @@ class SqliteStorage(Storage):
 
     def _indexed_counts(self) -> Counter[Channel]:
         with self._connect() as database:
+            self._read_definitions(database)
             found = dict(database.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
             counts: Counter[Channel] = Counter()
             for key, channel in _channels(database).items():
@@ -35,12 +36,19 @@ class SqliteStorage(Storage):
         with self._connect() as database:
             # Without this, SQLite refuses a file that is shorter than its header says.
             database.execute("PRAGMA writable_schema = ON")
+            self._read_definitions(database)
             channels = _channels(database)
             # One row a query: a cursor reads ahead, and would lose the last whole message to the broken one.
             query, row_id = "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? ORDER BY id LIMIT 1", -1
             while row := database.execute(query, (row_id,)).fetchone():
                 row_id, key, time_ns, data = row
                 yield Record(channels[key], time_ns, data)
+
+    def _read_definitions(self, database: sqlite3.Connection) -> None:
+        with suppress(sqlite3.DatabaseError):  # Humble and older have no such table.
+            self.definitions |= database.execute(
+                "SELECT topic_type, encoded_message_definition FROM message_definitions"
+            )
 
 
 def _channels(database: sqlite3.Connection) -> dict[int, Channel]:

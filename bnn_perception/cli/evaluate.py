@@ -1,0 +1,113 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bnn_perception.cli import options
+from bnn_perception.cli.console import say, warn
+from bnn_perception.errors import ConfigError
+
+if TYPE_CHECKING:
+    from bnn_perception.evaluation.suite.config import Suite
+
+
+def evaluate(
+    suite_file: Annotated[Path | None, typer.Argument(metavar="[SUITE.yaml]", help="What to evaluate.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for the results. Run again with it to resume.")] = None,
+    familiar: Annotated[list[str] | None, typer.Option("--in", help="Inputs in distribution, without a file.")] = None,
+    strange: Annotated[list[str] | None, typer.Option("--ood", help="Inputs out of distribution, likewise.")] = None,
+    shifts: Annotated[bool, typer.Option("--shifts", help="Apply every shift to the --in inputs.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Validate the suite and its inputs; run no network.")] = False,
+    baseline: Annotated[Path | None, typer.Option(help="Fail if worse than this earlier summary.json.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Where the suite's paths start. Default: its folder.")] = None,
+    msg_path: options.MsgPath = None,
+    topic: options.Topic = None,
+    limit: options.Limit = None,
+    rate: options.Rate = None,
+    model: options.Model = "road",
+    samples: options.Samples = 32,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread over this Ray cluster, or `local`.")
+    ] = None,
+    ray_cpus: Annotated[int, typer.Option(min=1, help="Cores for each Ray worker.")] = 2,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace finished results in --out.")] = False,
+) -> None:
+    """Score the uncertainty on drives in and out of distribution, and against ground truth.
+
+    --topic, --limit and --rate apply to inputs that set none of their own.
+    """
+    if (suite_file is None) == (not familiar and not strange) or (suite_file and shifts):
+        raise ConfigError("Give either a suite file, or --in and --ood with their options.")
+    if out is None and not check:
+        raise ConfigError("Give --out, the folder for the results.")
+    from bnn_perception.evaluation.suite.config import Settings, Suite, simple_suite
+    from bnn_perception.evaluation.suite.jobs import plan
+    from bnn_perception.schema import read_yaml
+
+    root = data or (suite_file.parent if suite_file else Path())
+    if suite_file:
+        suite = read_yaml(suite_file, Suite, {"data": root})
+    else:
+        suite = simple_suite(familiar or [], strange or [], root, shifts=shifts)
+    suite = _with_defaults(suite, topic=topic, limit=limit, rate=rate)
+    jobs = plan(suite, root)
+    from bnn_perception.evaluation.suite.gate import Baseline
+    from bnn_perception.network.bundle import portable_name
+
+    earlier = Baseline.read(baseline) if baseline else None
+    settings = Settings(
+        model=portable_name(model),
+        device=device,
+        samples=samples,
+        seed=seed,
+        block_seconds=suite.block_seconds,
+        large_error=suite.large_error,
+        ignore_mask=suite.ignore_mask.resolve() if suite.ignore_mask else None,
+        msg_path=[folder.resolve() for folder in msg_path or []],
+    )
+    if check or out is None:
+        from bnn_perception.evaluation.suite.check import check_suite
+
+        faults = 0
+        for good, text in check_suite(suite, jobs, settings):
+            say(text if good else f"error: {text}", problem=not good)
+            faults += not good
+        if faults:
+            raise typer.Exit(2)
+        say("The suite is valid.")
+        return
+    from bnn_perception.evaluation.suite import fleet, run
+
+    if ray:
+        fleet.require_ray()
+    cluster = run.Cluster(ray, ray_cpus) if ray else None
+    summary, resumed = run.evaluate(suite, jobs, settings, out, baseline=earlier, cluster=cluster, overwrite=overwrite)
+    if resumed:
+        say(f"Resumed: {resumed} of {len(jobs)} passes were already done.")
+    _describe(summary)
+    say(f"Report: {out / 'report.html'}")
+    if summary["verdict"] == "failed":
+        raise typer.Exit(1)
+
+
+def _with_defaults(suite: "Suite", **defaults: object) -> "Suite":
+    inputs = [
+        entry.model_copy(update={name: value for name, value in defaults.items() if getattr(entry, name) is None})
+        for entry in suite.inputs
+    ]
+    return suite.model_copy(update={"inputs": inputs})
+
+
+def _describe(summary: dict[str, Any]) -> None:
+    for name, cause in summary["unreadable"].items():
+        warn(f"{name} was not evaluated. {cause}")
+    for entry in summary["inputs"].values():
+        for warning in entry["warnings"]:
+            warn(warning)
+    for finding in summary["findings"]:
+        say(f"{'ok  ' if finding['good'] else 'weak'}  {finding['text']}")
+    for check in summary["checks"]:
+        say(f"{'PASS' if check['passed'] else 'FAIL'}  {check['text']}")
+    say(f"Verdict: {summary['verdict']}.")

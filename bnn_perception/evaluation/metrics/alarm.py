@@ -1,0 +1,51 @@
+"""Scores of the alarm over time: how often it rises for nothing, and how soon it rises when it should."""
+
+from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally
+from bnn_perception.inference.stream import Result
+from bnn_perception.uncertainty.alarm import Alarm
+
+
+class Stretch:
+    """Follows an unbroken run of frames that are all in, or all out of, distribution."""
+
+    def __init__(self, *, out: bool, was_up: bool) -> None:
+        self._out = out
+        self._was_up = was_up
+        # The delay is timed on an alarm that starts down, so one left up by an earlier cause earns nothing.
+        self._fresh = Alarm()
+        self._start: float | None = None
+        self._noticed = False
+
+    def tally(self, result: Result, *, time: float, period: float) -> Tally:
+        """`time` is seconds into the drive, and `period` the seconds that a frame stands for."""
+        flagged, rose = result.prediction.ood.flagged, result.alarm and not self._was_up
+        self._was_up = result.alarm
+        tally = {"frames": Histogram.single(1, flagged, result.alarm, period)}
+        if not self._out:
+            return tally | {"rises": Histogram.single(rose)}
+        if self._start is None:
+            self._start = time
+            self._fresh.update(result.stamp_ns - 1, False)
+        if not self._noticed and self._fresh.update(result.stamp_ns, flagged):
+            self._noticed = True
+            tally["onsets"] = Histogram.single(1, 0, time - self._start)
+        return tally
+
+    def end(self) -> Tally:
+        """What is known only once its last frame has been seen."""
+        return {"onsets": Histogram.single(0, 1, 0)} if self._start is not None and not self._noticed else {}
+
+
+def alarm_scores(tally: Tally) -> Scores:
+    if not tally:
+        return {}
+    frames, flagged, up, seconds = tally["frames"].totals()
+    scores = {"flagged": flagged / frames, "up": up / frames}
+    if "rises" in tally and seconds:
+        scores["false_per_hour"] = 3600 * tally["rises"].totals()[0] / seconds
+    noticed, missed, delay = tally["onsets"].totals() if "onsets" in tally else (0, 0, 0)
+    if noticed + missed:
+        scores["missed"] = missed / (noticed + missed)
+    if noticed:
+        scores["delay"] = delay / noticed
+    return scores

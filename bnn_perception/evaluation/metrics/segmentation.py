@@ -1,0 +1,161 @@
+"""Scores of class probabilities against labels, and of each measure as a detector of wrong pixels.
+
+AUSE is from Ilg et al., Uncertainty Estimates and Multi-Hypotheses Networks for Optical Flow (2018), on the Brier
+error; PAvPU from Mukhoti and Gal, Evaluating Bayesian Deep Learning Methods for Semantic Segmentation (2018).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.evaluation.metrics import ranking
+from bnn_perception.evaluation.metrics.histogram import (
+    PIXEL_STEPS,
+    Curves,
+    Floats,
+    Histogram,
+    Scores,
+    Tally,
+    curve,
+    named,
+    quantise,
+    under,
+)
+from bnn_perception.inference.prediction import Map
+from bnn_perception.sources.labels import VOID
+
+PATCH = 4
+PATCH_ACCURACY = 0.5
+"""A patch is accurate if more than this share of its labelled pixels is right."""
+_BINS = 10
+_DROPPED = np.arange(100) / 100
+_LEAST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One prediction against its labels. Every array is at the labels' size, and means nothing where they are void."""
+
+    truth: NDArray[np.uint8]
+    chosen: NDArray[np.uint8]
+    confidence: Map
+    likelihood: Map
+    brier: Map
+
+    @classmethod
+    def of(cls, probabilities: NDArray[np.float32], truth: NDArray[np.uint8]) -> "Judged":
+        """`probabilities` is `classes x h x w`, at any size. One class at a time is enlarged."""
+        chosen = np.zeros_like(truth)
+        confidence, likelihood, brier = np.zeros((3, *truth.shape), np.float32)
+        for index, coarse in enumerate(probabilities):
+            share, here = to_size(coarse, truth.shape), truth == index
+            np.copyto(chosen, np.uint8(index), where=share > confidence)
+            np.maximum(confidence, share, out=confidence)
+            np.copyto(likelihood, share, where=here)
+            brier += (share - here) ** 2
+        return cls(truth, chosen, confidence, likelihood, brier)
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        return self.truth != VOID
+
+    @property
+    def wrong(self) -> NDArray[np.bool_]:
+        return self.known & (self.chosen != self.truth)
+
+
+def to_size(values: Map, shape: tuple[int, ...]) -> Map:
+    return np.asarray(cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_LINEAR), np.float32)
+
+
+def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
+    """`measures` are maps of any size, higher where the prediction is less sure."""
+    known, wrong_map = judged.known, judged.wrong
+    if not known.any():
+        return {}
+    wrong, confidence, brier = wrong_map[known], judged.confidence[known], judged.brier[known]
+    everyone, right = np.ones(len(wrong)), ~wrong
+    log_probability = np.log(np.maximum(judged.likelihood[known], _LEAST_PROBABILITY), dtype=float).sum()
+    levels = np.minimum(confidence * _BINS, _BINS - 1).astype(np.int64)
+    tally = {
+        "confusion": Histogram.of(judged.truth[known].astype(np.int64) << 8 | judged.chosen[known], everyone),
+        "reliability": Histogram.of(levels, everyone, right, confidence),
+        "likelihood": Histogram.single(len(wrong), log_probability),
+        "oracle": Histogram.of(quantise(brier, PIXEL_STEPS), right, wrong, brier),
+    }
+    labelled = _patch_sums(known)
+    used = labelled > 0
+    accurate = (labelled - _patch_sums(wrong_map) > PATCH_ACCURACY * labelled)[used]
+    for name, coarse in measures.items():
+        values = to_size(coarse, known.shape)
+        means = _patch_sums(values * known)[used] / labelled[used]
+        tally[f"errors.{name}"] = Histogram.of(quantise(values[known], PIXEL_STEPS), right, wrong, brier)
+        tally[f"patches.{name}"] = Histogram.of(quantise(means, PIXEL_STEPS), accurate, ~accurate, means)
+    return tally
+
+
+def pixel_scores(tally: Tally, classes: Sequence[str]) -> Scores:
+    """mIoU is over the classes that occur in the labels or the predictions."""
+    if not tally:
+        return {}
+    confusion = np.zeros((len(classes), len(classes)))
+    confusion[np.divmod(tally["confusion"].bins, 256)] = tally["confusion"].sums[:, 0]
+    union = confusion.sum(axis=0) + confusion.sum(axis=1) - confusion.diagonal()
+    iou = {index: float(confusion[index, index] / union[index]) for index in np.flatnonzero(union).tolist()}
+    pixels, log_probability = tally["likelihood"].totals()
+    _, right, confidence = tally["reliability"].sums.T
+    scores = {
+        "miou": sum(iou.values()) / len(iou),
+        "accuracy": float(right.sum() / pixels),
+        "log_probability": log_probability / pixels,
+        "brier": tally["oracle"].totals()[2] / pixels,
+        "ece": float(np.abs(right - confidence).sum() / pixels),
+    }
+    scores |= {f"iou.{classes[index]}": value for index, value in iou.items()}
+    oracle = _sparsification(tally["oracle"])
+    for name, histogram in under("errors", tally).items():
+        ause = ranking.area(_DROPPED, _sparsification(histogram) - oracle)
+        own = {"ause": ause} | _pavpu(tally[f"patches.{name}"]) | ranking.error_detection(histogram)
+        scores |= named(f"errors.{name}", own)
+    return scores
+
+
+def pixel_curves(tally: Tally) -> Curves:
+    if not tally:
+        return {}
+    pixels, right, confidence = tally["reliability"].sums.T
+    curves = {"reliability": curve(confidence / pixels, right / pixels)}
+    curves["errors.oracle.sparsification"] = curve(_DROPPED, _sparsification(tally["oracle"]))
+    for name, histogram in under("errors", tally).items():
+        own = {"sparsification": curve(_DROPPED, _sparsification(histogram))} | ranking.detection_curves(histogram)
+        curves |= named(f"errors.{name}", own)
+    return curves
+
+
+def _sparsification(histogram: Histogram) -> Floats:
+    """The mean error that remains as the top bins are dropped, over the full error. Ties go evenly."""
+    right, wrong, error = np.concatenate([[[0, 0, 0]], histogram.sums]).cumsum(axis=0).T
+    if not error[-1]:
+        return np.zeros_like(_DROPPED)
+    kept = 1 - _DROPPED
+    return np.interp(kept, (right + wrong) / (right + wrong)[-1], error / error[-1]) / kept
+
+
+def _pavpu(patches: Histogram) -> Scores:
+    """A patch is uncertain if its mean measure is above the mean of all the patches."""
+    accurate, inaccurate, measure = patches.sums.T
+    counts = accurate + inaccurate
+    threshold = measure.sum() / counts.sum()
+    uncertain = measure > threshold * counts
+    agreeing = accurate[~uncertain].sum() + inaccurate[uncertain].sum()
+    return {"pavpu": float(agreeing / counts.sum()), "pavpu_threshold": float(threshold)}
+
+
+def _patch_sums(values: NDArray[Any]) -> Floats:
+    """Patches at the bottom and right edges may be smaller."""
+    rows, columns = (np.arange(0, side, PATCH) for side in values.shape)
+    return np.add.reduceat(np.add.reduceat(values, rows, axis=0, dtype=float), columns, axis=1)

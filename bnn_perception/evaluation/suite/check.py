@@ -1,0 +1,93 @@
+"""`bnn evaluate --check`: all that can be found wrong with a suite without running the network."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bnn_perception.errors import FrameError, InputError
+from bnn_perception.evaluation.drive import Clock
+from bnn_perception.evaluation.suite.config import Limit, Settings, Suite
+from bnn_perception.evaluation.suite.gate import Check
+from bnn_perception.evaluation.suite.jobs import Job
+from bnn_perception.evaluation.suite.truth import Truths
+from bnn_perception.network.bundle import load_bundle
+from bnn_perception.network.manifest import Manifest
+from bnn_perception.sources import open_source
+from bnn_perception.sources.folder import read_mask
+
+
+def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings) -> Iterator[Check]:
+    """A line for each input, and one for each limit that cannot be computed."""
+    manifest = load_bundle(settings.model).manifest
+    if settings.ignore_mask:
+        read_mask(settings.ignore_mask)
+    offered = defaultdict[str, set[str]](set)
+    for job in (job for job in jobs if job.severity is None):
+        try:
+            yield Check(True, _read(job, manifest, settings))
+        except InputError as error:
+            yield Check(False, f"{job.name}: {error}")
+        treatment = job.treatment
+        given = {kind for kind in ("labels", "anomalies", "steering", "shifts") if getattr(treatment, kind)}
+        for place in treatment.places():
+            for group in ("all", place.distribution, f"input:{job.name}", *(f"tag:{tag}" for tag in place.tags)):
+                offered[group] |= given | {place.distribution}
+    for limit in suite.limits:
+        if cause := _obstacle(limit, offered, manifest):
+            yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
+
+
+def _read(job: Job, manifest: Manifest, settings: Settings) -> str:
+    """Frames are counted, and decoded only until each kind of truth has been read once."""
+    treatment, clock, counts = job.treatment, Clock(), {"in": 0, "out": 0}
+    with open_source(job.path) as source:
+        camera, truths = source.camera(treatment.topic), Truths(source, job, manifest, settings.msg_path)
+        empty, tried, example, cause = list(treatment.ranges), 0, None, "It has none within its ranges."
+        for frame in source.frames(camera, rate=treatment.rate, limit=treatment.limit):
+            if place := treatment.place(time := clock.advance(frame)):
+                counts[place.distribution] += 1
+                empty = [part for part in empty if not part.start <= time < part.stop]
+                if tried == 0 or tried in truths.missing.values():
+                    try:
+                        shape = frame.decode().shape
+                    except FrameError as error:
+                        cause = str(error)
+                    else:
+                        truths.of(frame, shape)
+                        tried, example = tried + 1, frame
+        if empty:
+            raise InputError(f"It has no frame in the range from {empty[0].start:g} s. It lasts {clock.time:.1f} s.")
+        if example is None:
+            raise InputError(f"It has no usable frame. {cause}")
+        truths.require_some(tried, example)
+    truth = f", with {' and '.join(truths.missing)}" if truths.missing else ""
+    line = f"{job.name}: {counts['in']} frames in distribution and {counts['out']} out, on {camera.name}{truth}."
+    return " ".join([line, *source.warnings])
+
+
+def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Manifest) -> str:
+    if limit.group not in offered:
+        return "no frame belongs to that group"
+    score, has = limit.score, offered[limit.group]
+    needs = {
+        "segmentation.": "labels",
+        "steering.": "steering",
+        "ood.pixel.": "anomalies",
+        "ood.frame.": "out",
+        "alarm.in.": "in",
+        "alarm.out.": "out",
+        "shifts.": "shifts",
+    }
+    for prefix, need in needs.items():
+        if score.startswith(prefix) and need not in has:
+            return f"none of its inputs has {f'`distribution: {need}`' if need in ('in', 'out') else f'`{need}`'}"
+    if score.startswith("ood.frame.") and "in" not in offered:
+        return "the suite has no frames in distribution"
+    if score.startswith("shifts.") and (limit.group != "all" or not has & {"labels", "steering"}):
+        return "shifts are scored on the whole suite, against `labels` or `steering`"
+    of_pixels = any(word in score for word in ("segmentation", "softmax", "entropy", "information", "variation"))
+    if (of_pixels and not manifest.segmentation) or ("steering" in score and not manifest.steering):
+        return "the bundle lacks that head"
+    classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
+    if ".iou." in score and score.partition(".iou.")[2] not in classes:
+        return "the bundle has no such class"
+    return ""

@@ -1,0 +1,86 @@
+"""The scores in plain words, for the top of the report. They inform; only the gate passes or fails."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bnn_perception.evaluation.suite.gate import Check
+from bnn_perception.evaluation.suite.groups import value_of
+from bnn_perception.evaluation.suite.severity import unnoticed
+
+_SIDES = {"in": "In distribution", "out": "Out of distribution"}
+
+
+def findings(summary: Mapping[str, Any]) -> list[Check]:
+    return [*_alarm(summary), *_calibration(summary["groups"]), *_shifts(summary), *_gaps(summary)]
+
+
+def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
+    groups, rate = summary["groups"], summary["bundle"]["false_alarm_rate"]
+    everything = groups["all"]
+    if (flagged := value_of(everything, "alarm.in.flagged")) is not None:
+        text = f"{flagged:.1%} of frames in distribution are flagged, at a nominal {100 * rate:g}%."
+        remedy = " If the camera is new to the bundle, run `bnn calibrate`." * (flagged > 0.5)
+        yield Check(flagged <= 2 * rate, text + _extreme(groups, "alarm.in.flagged", 1) + remedy)
+    if (flagged := value_of(everything, "alarm.out.flagged")) is not None:
+        text = f"{flagged:.1%} of frames out of distribution are flagged."
+        yield Check(flagged >= 0.9, text + _extreme(groups, "alarm.out.flagged", -1))
+    if (auroc := value_of(everything, "ood.frame.novelty.auroc")) is not None:
+        text = f"By frame, the alarm's score has an AUROC of {auroc:.3f}{_rivals(everything, 'ood.frame.%s.auroc')}."
+        if everything["ood_against"] == "other inputs":
+            text += " Different inputs are compared, so a change of camera counts as much as a change of scene."
+        yield Check(auroc >= 0.95, text)
+    if (ap := value_of(everything, "ood.pixel.novelty.ap")) is not None:
+        yield Check(
+            ap >= 0.8, f"On anomalous pixels, novelty has an AP of {ap:.3f}{_rivals(everything, 'ood.pixel.%s.ap')}."
+        )
+
+
+def _calibration(groups: Mapping[str, Any]) -> Iterator[Check]:
+    for side, words in _SIDES.items():
+        group = groups.get(side)
+        if (ece := value_of(group, "segmentation.ece")) is not None:
+            miou, plain = (value_of(group, f"segmentation.{score}") for score in ("miou", "deterministic.ece"))
+            text = f"{words}, mIoU is {miou:.3f} and the calibration error {ece:.3f} ({plain:.3f} for one pass)."
+            yield Check(ece <= 0.05, text)
+        if (coverage := value_of(group, "steering.coverage_90")) is not None:
+            rmse, straight = (value_of(group, f"steering.{score}") for score in ("rmse", "rmse_straight"))
+            text = f"{words}, steering's 90% interval covers {coverage:.1%}. RMSE is {rmse:.4f} rad, "
+            yield Check(0.8 <= coverage <= 0.98, text + f"against {straight:.4f} for going straight.")
+
+
+def _shifts(summary: Mapping[str, Any]) -> Iterator[Check]:
+    words = {"mutual_information": "Mutual information", "steering_epistemic": "Steering's epistemic variance"}
+    for measure, (missed, falls) in unnoticed(summary["shifts"]).items():
+        if measure in words and falls:
+            text = f"{words[measure]} rose at {falls - len(missed)} of the {falls} steps of severity that cost accuracy"
+            yield Check(not missed, text + (f", but not at {', '.join(missed)}." if missed else "."))
+
+
+def _gaps(summary: Mapping[str, Any]) -> Iterator[Check]:
+    inputs = summary["inputs"].values()
+    counts = {
+        "Inputs that could not be evaluated": len(summary["unreadable"]),
+        "Inputs with warnings": sum(bool(entry["warnings"]) for entry in inputs),
+        "Frames that could not be decoded": summary["frames_rejected"],
+        "Frames with no truth to match": sum(max(e["frames_without_truth"].values(), default=0) for e in inputs),
+    }
+    yield from (Check(False, f"{what}: {count}.") for what, count in counts.items() if count)
+
+
+def _rivals(group: Mapping[str, Any], pattern: str) -> str:
+    values = {words: value_of(group, pattern % words.replace(" ", "_")) for words in ("mutual information", "softmax")}
+    return "".join(f", {words} {value:.3f}" for words, value in values.items() if value is not None)
+
+
+def _extreme(groups: Mapping[str, Any], score: str, sign: int) -> str:
+    """The worst input, if there are several and they differ."""
+    values = {
+        name: value
+        for name in groups
+        if name.startswith("input:")
+        if (value := value_of(groups[name], score)) is not None
+    }
+    if len(set(values.values())) < 2:
+        return ""
+    worst = max(values, key=lambda name: sign * values[name])
+    return f" The worst input is {worst.removeprefix('input:')}, with {values[worst]:.1%}."

@@ -1,0 +1,96 @@
+"""Jobs spread over a Ray cluster, with a model in each worker. Shards come back through Ray, so only the inputs and
+the bundle need be at the same paths on every machine."""
+
+import importlib.util
+import logging
+import os
+import tempfile
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bnn_perception.errors import BnnError, BundleError, ConfigError, one_line
+from bnn_perception.evaluation.suite.config import Settings
+from bnn_perception.evaluation.suite.jobs import Job
+from bnn_perception.evaluation.suite.worker import Worker
+
+_TRIES = 3
+
+
+def require_ray() -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise ConfigError("--ray needs Ray. Install the extra: pip install 'bnn_perception[ray]'.")
+
+
+def run_on_ray(
+    jobs: Sequence[Job], settings: Settings, bundle: str, *, address: str, cpus: int
+) -> Generator[tuple[int, bytes, str], None, None]:
+    """Each job's index, and its shard or why there is none, as they finish. `bundle` is the bundle's checksum."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this means loopback.
+    import ray
+
+    try:
+        local = {"include_dashboard": False} if address == "local" else {}
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+    except Exception as error:  # Ray has no common base class for a cluster that it cannot reach.
+        raise ConfigError(f"Cannot reach Ray at {address}: {one_line(error)}.") from error
+    try:
+        yield from _deal(ray, jobs, settings, bundle, cpus)
+    finally:
+        ray.shutdown()
+
+
+def _deal(
+    ray: Any, jobs: Sequence[Job], settings: Settings, bundle: str, cpus: int
+) -> Iterator[tuple[int, bytes, str]]:
+    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = settings.device != "cpu" and any(machine.get("GPU") for machine in machines)
+    cpus = min(cpus, int(max(machine.get("CPU", 0) for machine in machines))) or cpus
+    room = sum(min(m.get("CPU", 0) // cpus, m.get("GPU", 0) if gpus else len(jobs)) for m in machines)
+    if not room:
+        raise ConfigError(f"No machine of the Ray cluster offers {cpus} CPUs{' and a GPU' * gpus}.")
+    new_worker = ray.remote(_RemoteWorker).options(num_cpus=cpus, num_gpus=int(gpus)).remote
+    waiting, deaths = deque(range(len(jobs))), Counter[int]()
+    idle = [new_worker(settings, bundle, cpus) for _ in range(min(int(room), len(jobs)))]
+    busy: dict[Any, tuple[Any, int]] = {}
+    while waiting or busy:
+        while waiting and idle:
+            worker, index = idle.pop(), waiting.popleft()
+            busy[worker.run.remote(jobs[index])] = worker, index
+        idle.clear()  # Frees their share of the cluster for others, and for the replacement of a worker that dies.
+        for done in ray.wait(list(busy), timeout=1)[0]:
+            worker, index = busy.pop(done)
+            try:
+                shard, problem = ray.get(done)
+                yield index, shard, problem
+            except BnnError as error:  # No worker can load this model.
+                raise ConfigError(f"On a Ray worker: {getattr(error, 'cause', error)}") from error
+            except ray.exceptions.RayError as error:
+                deaths[index] += 1
+                if deaths[index] < _TRIES:
+                    waiting.append(index)
+                else:
+                    yield index, b"", f"Its Ray worker died {_TRIES} times: {one_line(error)}."
+                worker = new_worker(settings, bundle, cpus)
+            idle.append(worker)
+
+
+class _RemoteWorker:
+    def __init__(self, settings: Settings, bundle: str, cpus: int) -> None:
+        self._settings, self._bundle, self._cpus = settings, bundle, cpus
+        self._worker: Worker | None = None
+
+    def run(self, job: Job) -> tuple[bytes, str]:
+        if self._worker is None:  # Here, not in the constructor, whose errors Ray reports as a death.
+            torch.set_num_threads(self._cpus)
+            self._worker = Worker(self._settings)
+        if self._worker.perception.manifest.checksum() != self._bundle:
+            raise BundleError(f"{self._settings.model} is not the same bundle as on this machine.")
+        with tempfile.TemporaryDirectory(prefix="bnn-shard-") as folder:
+            problem = self._worker.run(job, target := Path(folder, "shard.zip"), quiet=True)
+            return b"" if problem else target.read_bytes(), problem

@@ -1,0 +1,64 @@
+"""The frames of one input that went worst, kept as it is replayed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bnn_perception.evaluation.drive import PICTURE_WIDTH, draw_pictures
+from bnn_perception.evaluation.suite.judge import CONFIDENT, Judgement
+from bnn_perception.evaluation.suite.shard import Exhibit
+from bnn_perception.inference.stream import Result
+from bnn_perception.network.manifest import Manifest
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.overlays import draw_mistakes
+
+SHOWN = 3
+_APART = 2.0
+"""Seconds between two frames of one section, since neighbours are near copies."""
+
+
+class Section(NamedTuple):
+    title: str
+    describe: Callable[[float], str]
+
+
+SECTIONS = {
+    "wrong_pixels": Section("Worst segmentation", lambda share: f"{share:.0%} of pixels wrong"),
+    "confident_pixels": Section(
+        "Confident mistakes in segmentation", lambda share: f"{share:.1%} of pixels wrong and {CONFIDENT:.0%} sure"
+    ),
+    "wrong_angle": Section("Worst steering", lambda angle: f"{math.degrees(angle):.2f}° off"),
+    "confident_angle": Section("Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off"),
+    "missed": Section("Out of distribution, but least strange", lambda score: f"novelty {-score:.3f}"),
+    "strange": Section("In distribution, but strangest", lambda score: f"novelty {score:.3f}"),
+}
+
+
+class Gallery:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._kept: dict[str, list[tuple[Exhibit, dict[str, bytes]]]] = defaultdict(list)
+
+    def offer(self, result: Result, judgement: Judgement, *, time: float, file: str) -> None:
+        pictures = None
+        for section, fault in judgement.faults.items():
+            kept = self._kept[section]
+            near = [exhibit for exhibit, _ in kept if abs(exhibit.time - time) < _APART]
+            if any(exhibit.fault >= fault for exhibit in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
+                continue
+            pictures = pictures or self._draw(result, judgement)
+            exhibit = Exhibit(section=section, fault=fault, time=time, file=file, p_value=result.prediction.ood.p_value)
+            rivals = [(exhibit, pictures), *(pair for pair in kept if pair[0] not in near)]
+            self._kept[section] = sorted(rivals, key=lambda pair: -pair[0].fault)[:SHOWN]
+
+    def exhibits(self) -> list[tuple[Exhibit, dict[str, bytes]]]:
+        return [pair for kept in self._kept.values() for pair in kept]
+
+    def _draw(self, result: Result, judgement: Judgement) -> dict[str, bytes]:
+        pictures = draw_pictures(result, self._manifest)
+        if pixels := judgement.pixels:
+            sure = pixels.confidence >= CONFIDENT
+            pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, pixels.wrong, sure, width=PICTURE_WIDTH))
+            del pictures["novelty"]
+        return pictures

@@ -1,0 +1,33 @@
+"""The names of the scores, as limits and `summary.json` spell them."""
+
+import difflib
+
+PIXEL_MEASURES = ("softmax", "entropy", "mutual_information", "variation_ratio", "novelty")
+FRAME_MEASURES = (*PIXEL_MEASURES, "steering_epistemic")
+STEERING_MEASURES = ("deterministic", "total", "aleatoric", "epistemic", "novelty")
+
+SEGMENTATION = ("miou", "accuracy", "log_probability", "brier", "ece")
+STEERING = ("rmse", "rmse_straight", "log_probability", "coverage_90", "auce", "large_errors")
+DETECTION = ("auroc", "ap", "fpr95")
+STEERING_ERRORS = (*DETECTION, "precision", "recall")
+PIXEL_ERRORS = ("ause", "pavpu", "pavpu_threshold", *STEERING_ERRORS)
+
+SCORES = frozenset(
+    [f"segmentation.{way}{score}" for way in ("", "deterministic.") for score in SEGMENTATION]
+    + [f"segmentation.errors.{measure}.{score}" for measure in PIXEL_MEASURES for score in PIXEL_ERRORS]
+    + [f"steering.{way}{score}" for way in ("", "deterministic.") for score in STEERING]
+    + [f"steering.errors.{measure}.{score}" for measure in STEERING_MEASURES for score in STEERING_ERRORS]
+    + [f"ood.frame.{measure}.{score}" for measure in FRAME_MEASURES for score in DETECTION]
+    + [f"ood.pixel.{measure}.{score}" for measure in PIXEL_MEASURES for score in DETECTION]
+    + [f"alarm.in.{score}" for score in ("flagged", "up", "false_per_hour")]
+    + [f"alarm.out.{score}" for score in ("flagged", "up", "delay", "missed")]
+    + [f"mean.{measure}" for measure in (*FRAME_MEASURES, "flagged")]
+    + [f"shifts.unnoticed.{measure}" for measure in FRAME_MEASURES]
+)
+
+
+def known_score(name: str) -> str:
+    if name in SCORES or name.startswith(("segmentation.iou.", "segmentation.deterministic.iou.")):
+        return name
+    meant = difflib.get_close_matches(name, SCORES, n=1, cutoff=0.4)
+    raise ValueError(f"there is no score {name!r}" + (f"; the nearest is {meant[0]}" if meant else ""))

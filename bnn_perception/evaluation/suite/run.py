@@ -1,0 +1,128 @@
+"""An evaluation from start to finish. Finished jobs stay in `shards/`, so a second run does only the rest."""
+
+import functools
+import json
+import re
+import shutil
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from bnn_perception.errors import InputError
+from bnn_perception.evaluation.suite.config import Settings, Suite
+from bnn_perception.evaluation.suite.fleet import run_on_ray
+from bnn_perception.evaluation.suite.gate import Baseline
+from bnn_perception.evaluation.suite.jobs import Job, digest, file_states
+from bnn_perception.evaluation.suite.report import render_report
+from bnn_perception.evaluation.suite.shard import ROWS, Shard
+from bnn_perception.evaluation.suite.summary import summarise, versions
+from bnn_perception.evaluation.suite.worker import Worker
+from bnn_perception.network.bundle import load_bundle
+from bnn_perception.progress import track
+from bnn_perception.staging import new_files
+
+_FILES = ("frames.csv", "report.html", "summary.json")
+_SHARD = re.compile(r"[0-9a-f]{64}\.zip")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    cpus: int
+    """For each worker."""
+
+
+def evaluate(
+    suite: Suite,
+    jobs: Sequence[Job],
+    settings: Settings,
+    out: Path,
+    *,
+    baseline: Baseline | None = None,
+    cluster: Cluster | None = None,
+    overwrite: bool = False,
+) -> tuple[dict[str, Any], int]:
+    """Write the results into `out`. Returns the summary, and how many jobs an earlier run had finished."""
+    manifest = load_bundle(settings.model).manifest
+    with new_files(out, _FILES, overwrite=overwrite) as folder:
+        paths = [out / "shards" / f"{key}.zip" for key in _keys(jobs, settings, manifest.checksum())]
+        shards = {index: shard for index, path in enumerate(paths) if (shard := _finished(path))}
+        resumed, problems = len(shards), {}
+        pending = [index for index in range(len(jobs)) if index not in shards]
+        scratch, todo = folder / "shard.zip", [jobs[index] for index in pending]
+        outcomes = (
+            _on_ray(todo, settings, scratch, manifest.checksum(), cluster)
+            if cluster
+            else _here(todo, settings, scratch)
+        )
+        with closing(outcomes):
+            for done, problem in outcomes:
+                if problem:
+                    problems[pending[done]] = problem
+                else:
+                    (out / "shards").mkdir(exist_ok=True)
+                    shards[pending[done]] = Shard.open(scratch.replace(paths[pending[done]]))
+
+        unreadable: dict[str, str] = {}
+        for index in sorted(problems):
+            unreadable.setdefault(jobs[index].name, problems[index])
+        whole = [(jobs[index], shards[index]) for index in sorted(shards) if jobs[index].name not in unreadable]
+        if not whole:
+            raise InputError(f"No input could be evaluated. {next(iter(unreadable.values()))}")
+        summary = summarise(whole, unreadable, suite=suite, settings=settings, manifest=manifest, baseline=baseline)
+        plain = {job.name: shard for job, shard in whole if job.severity is None}
+        _join_rows(list(plain.values()), folder / "frames.csv")
+        report = render_report(summary, plain, manifest)
+        (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
+        (folder / "summary.json").write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        for path in set((out / "shards").iterdir()) - set(paths):
+            if _SHARD.fullmatch(path.name):
+                path.unlink()
+    return summary, resumed
+
+
+def _keys(jobs: Sequence[Job], settings: Settings, bundle: str) -> Iterator[str]:
+    """A job's key changes with anything that could change its shard."""
+    states = functools.cache(lambda *paths: file_states(paths))
+    shared = [settings.model_dump(exclude={"model"}), bundle, versions()]
+    shared.append(states(*settings.msg_path, *filter(None, [settings.ignore_mask])))
+    for job in jobs:
+        yield digest(shared, job.label, job.treatment.model_dump(), states(job.path, *job.truth_paths()))
+
+
+def _finished(path: Path) -> Shard | None:
+    with suppress(OSError, ValueError, KeyError, BadZipFile, zlib.error):
+        return Shard.open(path)
+    return None
+
+
+def _here(jobs: Sequence[Job], settings: Settings, scratch: Path) -> Generator[tuple[int, str], None, None]:
+    """Each job's index and its problem. Without one, its shard is at `scratch`."""
+    if jobs:
+        worker, failed = Worker(settings), dict[str, str]()
+        for index, job in enumerate(jobs):
+            failed[job.name] = failed.get(job.name) or worker.run(job, scratch)
+            yield index, failed[job.name]
+
+
+def _on_ray(
+    jobs: Sequence[Job], settings: Settings, scratch: Path, bundle: str, cluster: Cluster
+) -> Generator[tuple[int, str], None, None]:
+    if jobs:
+        with closing(run_on_ray(jobs, settings, bundle, address=cluster.address, cpus=cluster.cpus)) as outcomes:
+            for index, shard, problem in track(outcomes, "jobs", len(jobs), unit="job"):
+                scratch.write_bytes(shard)
+                yield index, problem
+
+
+def _join_rows(shards: Sequence[Shard], target: Path) -> None:
+    with target.open("wb") as file:
+        for number, shard in enumerate(shards):
+            with ZipFile(shard.path) as archive, archive.open(ROWS) as rows:
+                if number:
+                    rows.readline()
+                shutil.copyfileobj(rows, file)

@@ -1,0 +1,87 @@
+"""What one job leaves on disk: a zip of its tallies by block of time, its rows, its timeline and its pictures."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+
+from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
+from bnn_perception.evaluation.suite.config import Distribution
+from bnn_perception.schema import Schema
+
+ROWS, TIMELINE, INDEX = "frames.csv", "timeline.svg", "index.json"
+
+
+class Block(Schema):
+    distribution: Distribution
+    tags: tuple[str, ...]
+    frames: int
+    seconds: float
+    families: list[str]
+
+
+class Exhibit(Schema):
+    """A frame that is pictured, in a section of the gallery or on the timeline."""
+
+    section: str
+    fault: float
+    time: float
+    file: str
+    p_value: float
+
+
+class Index(Schema):
+    blocks: list[Block]
+    exhibits: list[Exhibit]
+    span: tuple[float, float]
+    backend: str
+    facts: dict[str, Any]
+    """The input's entry in `summary.json`."""
+
+
+def write_tally(archive: ZipFile, block: int, family: str, tally: Tally) -> None:
+    for name, histogram in tally.items():
+        with archive.open(f"tallies/{block}/{family}/{name}", "w") as file:
+            np.save(file, np.column_stack([histogram.bins, histogram.sums]))
+
+
+def write_pictures(archive: ZipFile, exhibit: int, pictures: Mapping[str, bytes]) -> None:
+    for name, jpeg in pictures.items():
+        archive.writestr(f"pictures/{exhibit}/{name}", jpeg)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Only the index is held in memory."""
+
+    path: Path
+    index: Index
+
+    @classmethod
+    def open(cls, path: Path) -> "Shard":
+        """Checks every entry against its checksum."""
+        with ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} is damaged")
+            return cls(path, Index.model_validate(json.loads(archive.read(INDEX))))
+
+    def tally(self, block: int, family: str) -> Tally:
+        tables = {name: np.load(io.BytesIO(data)) for name, data in self.read(f"tallies/{block}/{family}/").items()}
+        return {name: Histogram(table[:, 0].astype(np.int64), table[:, 1:]) for name, table in tables.items()}
+
+    def pictures(self, exhibit: int) -> dict[str, bytes]:
+        return self.read(f"pictures/{exhibit}/")
+
+    def timeline(self) -> bytes:
+        return self.read(TIMELINE)[""]
+
+    def read(self, prefix: str) -> dict[str, bytes]:
+        """Entries that begin with `prefix`, by the rest of their names."""
+        with ZipFile(self.path) as archive:
+            names = (name for name in archive.namelist() if name.startswith(prefix))
+            return {name.removeprefix(prefix): archive.read(name) for name in names}

@@ -1,0 +1,84 @@
+"""`summary.json` of an evaluation."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from typing import Any
+
+from bnn_perception import __version__
+from bnn_perception.checksum import checksum
+from bnn_perception.evaluation.suite.config import Settings, Suite
+from bnn_perception.evaluation.suite.findings import findings
+from bnn_perception.evaluation.suite.gate import Baseline, gate_checks
+from bnn_perception.evaluation.suite.groups import Scorer, groups_of, pieces_of
+from bnn_perception.evaluation.suite.jobs import Job, digest
+from bnn_perception.evaluation.suite.severity import shift_scores, unnoticed
+from bnn_perception.evaluation.suite.shard import Shard
+from bnn_perception.network.manifest import Manifest
+from bnn_perception.progress import track
+
+FORMAT_VERSION = 1
+_PATHS = {"labels": {"folder", "file"}, "anomalies": {"folder", "file"}, "steering": {"log"}}
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("torch", "transformers", "numpy")}
+    return {"bnn_perception": __version__, "python": platform.python_version(), **libraries}
+
+
+def summarise(
+    shards: Sequence[tuple[Job, Shard]],
+    unreadable: Mapping[str, str],
+    *,
+    suite: Suite,
+    settings: Settings,
+    manifest: Manifest,
+    baseline: Baseline | None,
+) -> dict[str, Any]:
+    plain = [(job, shard) for job, shard in shards if job.severity is None]
+    groups = groups_of(pieces_of(plain))
+    scorer = Scorer(manifest, groups.get("in", []))
+    inputs = {job.name: shard.index.facts for job, shard in plain}
+    summary: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "verdict": None,
+        "checks": [],
+        "findings": [],
+        "suite": {"name": suite.name, "sha256": None if unreadable else _identity(plain, settings)},
+        "bundle": {
+            "name": manifest.name,
+            "sha256": manifest.checksum(),
+            "trunk": manifest.trunk.name,
+            "false_alarm_rate": manifest.novelty.false_alarm_rate,
+        },
+        "versions": versions(),
+        "settings": settings.model_dump(mode="json"),
+        "backends": sorted({shard.index.backend for _, shard in shards}),
+        **{
+            n: sum(facts[n] for facts in inputs.values())
+            for n in ("frames", "frames_rejected", "frames_outside_ranges")
+        },
+        "unreadable": dict(unreadable),
+        "inputs": inputs,
+        "groups": {n: scorer.group(groups[n], curves=n == "all") for n in track(groups, "scores", unit="group")},
+        "shifts": shift_scores(shards, manifest),
+    }
+    for measure, (missed, _) in unnoticed(summary["shifts"]).items():
+        score = {"value": len(missed), "low": None, "high": None}
+        summary["groups"]["all"]["scores"][f"shifts.unnoticed.{measure}"] = score
+    checks = gate_checks(summary, suite, baseline)
+    ungated = "incomplete" if unreadable else "measured"
+    summary["verdict"] = ("passed" if all(check.passed for check in checks) else "failed") if checks else ungated
+    summary["checks"] = [check._asdict() for check in checks]
+    summary["findings"] = [{"good": good, "text": text} for good, text in findings(summary)]
+    return summary
+
+
+def _identity(plain: Sequence[tuple[Job, Shard]], settings: Settings) -> str:
+    """What was measured: the contents of the inputs and how they are read, but no path, limit or model."""
+    inputs = []
+    for job, shard in plain:
+        # Defaults are left out, so that a key added in a later release does not make it another suite.
+        treatment = job.treatment.model_dump(exclude=_PATHS, exclude_defaults=True)
+        inputs.append(digest(shard.index.facts["sha256"], shard.index.facts["truth_sha256"], treatment))
+    return digest(sorted(inputs), settings.large_error, checksum(filter(None, [settings.ignore_mask])))

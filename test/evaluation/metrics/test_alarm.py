@@ -1,0 +1,41 @@
+from types import SimpleNamespace
+
+import pytest
+
+from bnn_perception.evaluation.metrics.alarm import Stretch, alarm_scores
+from bnn_perception.evaluation.metrics.histogram import merged
+from bnn_perception.uncertainty.alarm import Alarm
+
+
+def scores_of(flags, *, out, was_up=False):
+    """A frame every tenth of a second, flagged where `flags` has an x."""
+    alarm, stretch, tallies = Alarm(), Stretch(out=out, was_up=was_up), []
+    alarm.update(-(10**8), was_up)
+    for index, flag in enumerate(flags):
+        prediction, stamp = SimpleNamespace(ood=SimpleNamespace(flagged=flag == "x")), index * 10**8
+        result = SimpleNamespace(prediction=prediction, stamp_ns=stamp, alarm=alarm.update(stamp, flag == "x"))
+        tallies.append(stretch.tally(result, time=index / 10, period=0.1))
+    return alarm_scores(merged([*tallies, stretch.end()]))
+
+
+def test_false_alarms_are_rising_edges_of_the_debounced_alarm():
+    flags = ("..x..." + "xxxxxx" + "." * 18) * 2
+    scores = scores_of(flags, out=False)
+    assert scores["false_per_hour"] == pytest.approx(2 * 3600 / 6)
+    assert scores["flagged"] == pytest.approx(14 / 60)
+
+
+def test_an_alarm_left_over_from_a_real_cause_is_not_false():
+    assert scores_of("xx" + "." * 20, out=False, was_up=True)["false_per_hour"] == 0
+
+
+@pytest.mark.parametrize("was_up", [False, True])
+def test_the_delay_includes_the_debounce(was_up):
+    scores = scores_of("..xxxxxx", out=True, was_up=was_up)
+    assert (scores["delay"], scores["missed"]) == pytest.approx((0.5, 0))
+
+
+def test_an_onset_that_never_raises_it_is_missed_and_has_no_delay():
+    scores = scores_of("..x..x..", out=True)
+    assert scores["missed"] == 1
+    assert "delay" not in scores

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+from bnn_perception.evaluation.metrics.bootstrap import intervals
+from bnn_perception.evaluation.metrics.histogram import Histogram
+
+
+def mean(tally):
+    count, total = tally["x"].totals()
+    return {"mean": total / count}
+
+
+def units(values, frames=1):
+    return [{"x": Histogram.single(frames, frames * value)} for value in values]
+
+
+def test_the_interval_is_scipys():
+    values = np.random.default_rng(0).normal(5, 1, 40)
+    expected = scipy.stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
+    assert intervals([units(values)], mean)["mean"] == pytest.approx(tuple(expected), abs=0.05)
+
+
+def test_near_copies_within_a_unit_do_not_narrow_it():
+    values = np.random.default_rng(0).normal(5, 1, 10)
+    assert intervals([units(values, frames=1000)], mean)["mean"] == pytest.approx(
+        intervals([units(values)], mean)["mean"]
+    )
+
+
+def test_too_few_units_give_none():
+    assert intervals([units(range(10)), units(range(3))], mean) == {}
+
+
+def test_a_score_that_never_varies_gets_none():
+    assert intervals([units([0] * 10)], mean) == {}

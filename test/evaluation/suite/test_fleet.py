@@ -1,0 +1,104 @@
+"""Interrupted and distributed runs give the numbers of one that went straight through."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from support.commands import BIN
+from support.suites import TRUTH, evaluated, read_summary, values, write_drive, write_suite
+
+
+@pytest.fixture(scope="module")
+def straight(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("fleet")
+    for index in range(4):
+        write_drive(folder / f"drive{index}", 10, 6, seed=index)
+    (folder / "drive4.mcap").write_bytes(b"not a bag")
+    ranges = [{"start": 1, "distribution": "out"}]
+    suite = write_suite(folder, {"path": "drive*", "distribution": "in", "ranges": ranges, **TRUTH})
+    return suite, evaluated(suite, tiny)
+
+
+def until(condition, process):
+    deadline = time.monotonic() + 240
+    while not (value := condition()):
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+def start(suite, tiny, out, *flags, **options):
+    command = [BIN / "bnn", "evaluate", suite, "--model", tiny, "--device", "cpu", "--out", out, *flags]
+    return subprocess.Popen(command, **options)
+
+
+def test_a_killed_run_resumes(straight, tiny, tmp_path, capsys):
+    suite, expected = straight
+    with start(suite, tiny, tmp_path) as process:
+        until(lambda: len(list(tmp_path.glob("shards/*.zip"))) >= 2, process)
+        process.kill()
+    assert not (tmp_path / "summary.json").exists()
+    damaged, *whole = tmp_path.glob("shards/*.zip")
+    damaged.write_bytes(damaged.read_bytes()[:5000])
+    assert evaluated(suite, tiny, out=tmp_path)["groups"] == expected["groups"]
+    assert f"Resumed: {len(whole)} of 5" in capsys.readouterr().out
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["frames.csv", "report.html", "shards", "summary.json"]
+
+
+def test_nothing_stale_is_resumed(tiny, tmp_path, capsys):
+    suite = write_suite(tmp_path, {"path": write_drive(tmp_path / "drive", 2).name, "distribution": "in"})
+    first, reseeded = evaluated(suite, tiny), evaluated(suite, tiny, "--seed", 1)
+    shutil.rmtree(tmp_path / "drive")
+    write_drive(tmp_path / "drive", 3)
+    assert evaluated(suite, tiny, "--seed", 1)["frames"] == 3
+    assert values(first)["mean.entropy"] != values(reseeded)["mean.entropy"]
+    assert "Resumed" not in capsys.readouterr().out
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A Ray cluster of two cores, on loopback: its process, its address and the environment to reach it."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray asks cloud metadata services.
+    environment = os.environ | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = ["--head", "--block", "--num-cpus=2", "--include-dashboard=false", "--disable-usage-stats"]
+    with tempfile.TemporaryDirectory() as scratch, (tmp_path / "ray.log").open("w") as log:
+        flags += [f"--port={port}", f"--temp-dir={scratch}", "--object-store-memory=100000000"]
+        head = psutil.Popen([BIN / "ray", "start", *flags], env=environment | {"PYTHONUNBUFFERED": "1"}, stdout=log)
+        try:
+            until(lambda: "Ray runtime started" in (tmp_path / "ray.log").read_text(), head)
+            yield head, f"127.0.0.1:{port}", environment
+        finally:
+            for process in (started := [*head.children(recursive=True), head]):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(started, timeout=5)
+
+
+def working(head):
+    with suppress(psutil.Error):
+        return [child for child in head.children(recursive=True) if "Worker.run" in " ".join(child.cmdline())]
+
+
+def test_ray_survives_a_killed_worker(straight, tiny, cluster, tmp_path):
+    (suite, expected), (head, address, environment) = straight, cluster
+    with start(suite, tiny, tmp_path / "out", "--ray", address, "--ray-cpus", "1", env=environment) as process:
+        try:
+            until(lambda: working(head), process)[0].kill()
+            assert process.wait(300) == 0
+        finally:
+            process.kill()
+    summary = read_summary(tmp_path / "out")
+    assert (summary["inputs"], summary["unreadable"]) == (expected["inputs"], expected["unreadable"])
+    # A worker has another number of threads, which changes the order of float32 sums.
+    for group in expected["groups"]:
+        assert values(summary, group) == pytest.approx(values(expected, group), rel=1e-3, abs=1e-4)

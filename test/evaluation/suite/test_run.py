@@ -1,0 +1,141 @@
+"""One suite with every kind of truth, evaluated once."""
+
+import csv
+import hashlib
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from bnn_perception.evaluation.suite.names import SCORES
+from bnn_perception.sources import open_source
+from support.browser import opened
+from support.commands import read_rows
+from support.scenes import road, save, scene
+from support.suites import TRUTH, angle_of, evaluated, values, write_drive, write_suite
+
+HOSTILE = "=<script>document.title='run'<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("suite")
+    write_drive(folder / "plain", 24)
+    write_drive(folder / HOSTILE, 20, 20, seed=1)
+    for index in range(4):
+        rgb, mask = road(index), np.zeros((96, 128), np.uint8)
+        rgb[56:88, 40:88], mask[56:88, 40:88] = (255, 0, 255), 2
+        save(folder / "obstacles" / f"{index}.png", rgb)
+        save(folder / "masks" / f"{index}.png", mask)
+    ranges = [
+        {"start": 0.2, "end": 2, "distribution": "in"},
+        {"start": 2, "distribution": "out", "tags": ["<b>blotches"]},
+    ]
+    suite = write_suite(
+        folder,
+        {"path": "pl*", "distribution": "in", "shifts": {"kinds": ["noise", "darkness"], "every": 6}, **TRUTH},
+        {"path": HOSTILE, "ranges": ranges, **TRUTH},
+        {"path": "obstacles", "distribution": "out", "anomalies": {"folder": "masks", "values": [2]}},
+        name=HOSTILE,
+        limits=[{"score": "alarm.out.flagged", "tag": "<b>blotches", "min": 0.9}],
+    )
+    return folder, evaluated(suite, tiny)
+
+
+def test_every_named_score_is_computed_and_no_other(run):
+    assert {name for name in values(run[1]) if ".iou." not in name} == SCORES
+
+
+def test_scores_are_those_of_the_librarys_own_predictions(run, perception):
+    folder, summary = run
+    with open_source(folder / "plain") as source:
+        predictions = [perception(frame.decode()) for frame in source.frames(source.camera())]
+    angles = [angle_of(index) for index in range(24)]
+    truth, chosen = (
+        np.ravel([scene(angle)[1] for angle in angles]),
+        np.ravel([p.segmentation.labels for p in predictions]),
+    )
+    scores = values(summary, "input:plain")
+    assert scores["segmentation.miou"] == pytest.approx(metrics.jaccard_score(truth, chosen, average="macro"), abs=1e-4)
+    rmse = metrics.root_mean_squared_error(angles, [p.steering.mean for p in predictions])
+    assert scores["steering.rmse"] == pytest.approx(rmse, rel=1e-4)
+    assert scores["segmentation.deterministic.brier"] != scores["segmentation.brier"]
+
+
+def test_frame_scores_follow_from_the_table(run):
+    folder, summary = run
+    rows = read_rows(folder / "out")
+    assert len(rows) == summary["frames"] == 24 + 38 + 4
+    out = [row["distribution"] == "out" for row in rows]
+    for measure, column in {"novelty": "ood_score", "entropy": "entropy", "softmax": "softmax"}.items():
+        auroc = metrics.roc_auc_score(out, [float(row[column]) for row in rows])
+        assert values(summary)[f"ood.frame.{measure}.auroc"] == pytest.approx(auroc, abs=1e-3)
+    with (folder / "out/frames.csv").open() as file:
+        assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
+
+
+def test_ranges_place_frames_and_time_the_alarm(run):
+    summary = run[1]
+    assert summary["groups"][f"input:{HOSTILE}"]["frames"] == {"in": 18, "out": 20}
+    assert summary["frames_outside_ranges"] == 2
+    assert values(summary, "tag:<b>blotches")["alarm.out.delay"] == pytest.approx(0.3)
+    assert summary["groups"][f"input:{HOSTILE}"]["ood_against"] == "the same inputs"
+    assert summary["groups"]["input:obstacles"]["ood_against"] == "other inputs"
+    assert values(summary)["ood.pixel.novelty.auroc"] > 0.9
+
+
+def test_intervals_come_from_blocks_of_time(run):
+    group = run[1]["groups"]["input:plain"]
+    rmse = group["scores"]["steering.rmse"]
+    assert rmse["low"] < rmse["value"] < rmse["high"]
+    assert group["resampled"]["steering"] == "5 blocks"
+
+
+def test_shifts_cost_accuracy_and_raise_novelty(run):
+    steps = run[1]["shifts"]["darkness"]
+    assert [(step["severity"], step["frames"]) for step in steps] == [(severity, 4) for severity in range(6)]
+    first, last = ({name: score["value"] for name, score in step["scores"].items()} for step in (steps[0], steps[5]))
+    assert last["segmentation.miou"] < first["segmentation.miou"]
+    assert last["mean.novelty"] > first["mean.novelty"]
+
+
+def test_the_summary_says_what_was_run(run, perception):
+    folder, summary = run
+    assert (
+        summary["inputs"]["plain"]["sha256"] == hashlib.sha256((folder / "plain/plain.mcap").read_bytes()).hexdigest()
+    )
+    assert summary["bundle"]["sha256"] == perception.manifest.checksum()
+    assert (summary["verdict"], summary["settings"]["seed"], summary["backends"]) == ("passed", 0, ["CPU, float32"])
+
+
+def test_the_report_works_in_a_browser(run):
+    folder, summary = run
+    with opened(folder / "out/report.html") as page:
+        assert page.title() == "bnn_perception evaluation"
+        assert page.inner_text("h1").endswith(HOSTILE)
+        assert page.inner_text("h1 + .verdict").startswith("The gate passed.")
+        assert page.locator(".plot").count() == 5
+        assert f"{values(summary)['segmentation.miou']:.3f}" in page.inner_text("#segmentation-scores")
+        page.click("#frames-scores summary")
+        assert "tag <b>blotches" in page.inner_text("#frames-scores")
+        assert page.locator(".gallery").count() == 6
+
+        player = page.locator("section", has_text=HOSTILE)
+        timeline = player.locator(".timeline")
+        timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 8 / 37), "y": 40})
+        assert player.locator("figure:visible b").inner_text() == "1.0 s"
+        assert player.locator("figure:visible img").count() == 4
+
+
+def test_the_report_of_a_large_suite_is_bounded(tmp_path, tiny, monkeypatch):
+    for name, most in {"_INPUTS": 3, "_TIMELINES": 2, "_SNAPSHOTS": 6}.items():
+        monkeypatch.setattr(f"bnn_perception.evaluation.suite.report.{name}", most)
+    for index in range(8):
+        write_drive(tmp_path / f"drive{index}", 6 - 3 * (index == 6), 3 * (index == 6), seed=index)
+    summary = evaluated(write_suite(tmp_path, {"path": "drive*", "distribution": "in"}), tiny)
+    page = (tmp_path / "out/report.html").read_text()
+    assert summary["groups"]["all"]["resampled"]["mean"] == "8 drives"
+    assert page.count("<section") == 2
+    assert page.count("<figure data-time") <= 8
+    assert "5 more inputs" in page
+    assert "<h3>drive6" in page
