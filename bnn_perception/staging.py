@@ -1,10 +1,11 @@
 """Output folders that appear whole or not at all."""
 
+import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bnn_perception.errors import OutputError, one_line
@@ -43,14 +44,25 @@ def new_files(target: Path, names: Collection[str], *, overwrite: bool) -> Itera
 def _scratch(parent: Path, target: Path) -> Iterator[Path]:
     try:
         parent.mkdir(parents=True, exist_ok=True)
+        _sweep(parent)
         holder = Path(tempfile.mkdtemp(prefix=".partial-", dir=parent))
         try:
-            (holder / "new").mkdir()
-            yield holder / "new"
+            with (holder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                (holder / "new").mkdir()
+                yield holder / "new"
         finally:
             shutil.rmtree(holder, ignore_errors=True)
     except OSError as error:
         raise OutputError(f"Cannot write {target}: {one_line(error)}.") from error
+
+
+def _sweep(parent: Path) -> None:
+    """Remove the scratch folders of killed runs. A living run holds its lock."""
+    for new in list(parent.glob(".partial-*/new")):
+        with suppress(OSError), (new.parent / "lock").open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(new.parent)
 
 
 def flush_to_disk(folder: Path) -> None:

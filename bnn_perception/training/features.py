@@ -27,7 +27,7 @@ class FeatureCache:
 
     def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:
         """A camera frame, `H x W x 3`, as the trunk sees it: uint8, `3 x height x width`."""
-        frame = torch.from_numpy(np.ascontiguousarray(rgb))[None].permute(0, 3, 1, 2)
+        frame = torch.from_numpy(rgb.copy())[None].permute(0, 3, 1, 2)
         return resize(frame, self._trunk.input_size(rgb.shape[0], rgb.shape[1], self._pixels))[0]
 
     def add(self, rgb: NDArray[np.uint8]) -> Path:

@@ -1,6 +1,7 @@
 """Interrupted and distributed runs give the numbers of one that went straight through."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -68,6 +69,7 @@ def cluster(tmp_path):
     """A Ray cluster of two cores, on loopback: its process, its address and the environment to reach it."""
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray asks cloud metadata services.
     environment = os.environ | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = ["--head", "--block", "--num-cpus=2", "--include-dashboard=false", "--disable-usage-stats"]
@@ -78,7 +80,7 @@ def cluster(tmp_path):
             until(lambda: "Ray runtime started" in (tmp_path / "ray.log").read_text(), head)
             yield head, f"127.0.0.1:{port}", environment
         finally:
-            for process in (started := [*head.children(recursive=True), head]):
+            for process in (started := [*head.children(recursive=True), head] if head.poll() is None else []):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             psutil.wait_procs(started, timeout=5)
