@@ -27,7 +27,7 @@ setup(
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
     install_requires=re.findall(r"(?m)^[a-z].*", (HERE / "requirements/runtime.txt").read_text(encoding="utf-8")),
-    extras_require={"triton": ["triton>=3"], "ray": ["ray>=2.30"]},
+    extras_require={"triton": ["triton>=3"], "ray": ["ray>=2.30"], "hmc": ["pyro-ppl>=1.9"]},
     entry_points={"console_scripts": [f"bnn = {NAME}.cli.main:main", f"perception_node = {NAME}.ros.main:main"]},
     zip_safe=False,
 )

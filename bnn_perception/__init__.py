@@ -8,11 +8,18 @@ from bnn_perception.errors import BnnError
 if TYPE_CHECKING:
     from bnn_perception.inference.perception import Perception
     from bnn_perception.inference.prediction import Prediction
+    from bnn_perception.network.custom import Network
+    from bnn_perception.posterior.monte_carlo import MonteCarlo
 
 __version__ = "0.1.0"
-__all__ = ["BnnError", "Perception", "Prediction", "__version__"]
+__all__ = ["BnnError", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]
 
-_LAZY = {"Perception": "inference.perception", "Prediction": "inference.prediction"}
+_LAZY = {
+    "MonteCarlo": "posterior.monte_carlo",
+    "Network": "network.custom",
+    "Perception": "inference.perception",
+    "Prediction": "inference.prediction",
+}
 
 
 def __getattr__(name: str) -> Any:

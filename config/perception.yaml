@@ -2,7 +2,7 @@
 /**:
   ros__parameters:
     # These five are also launch arguments. Set here, they win over the argument.
-    # model: road             # a shipped bundle's name, or a bundle's folder
+    # model: road             # a bundle's name or folder, or package.module:factory
     # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
     # transport: raw          # raw, or compressed for image/compressed

@@ -25,7 +25,9 @@ Rate = Annotated[
     ),
 ]
 Speed = Annotated[float | None, typer.Option(callback=_positive, help="Publish at this multiple of the recorded pace.")]
-Model = Annotated[str, typer.Option(help="A shipped bundle's name, or a bundle's folder.")]
+Model = Annotated[
+    str, typer.Option(help="A shipped bundle's name, or a bundle's folder. Replay also takes package.module:factory.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Samples = Annotated[int, typer.Option(help="Networks sampled for each frame.")]
 Domain = Annotated[

@@ -61,14 +61,16 @@ def replay(
         summary = run(
             cameras, make_engine, out, settings=settings, rate=rate, limit=limit, record=record, overwrite=overwrite
         )
+    for fallback in summary["fallbacks"]:
+        warn(f"{fallback}.")
     for drive in summary["inputs"]:
-        _describe(drive)
+        _describe(drive, has_alarm=summary["bundle"]["false_alarm_rate"] is not None)
     if record:
         say(f"Recording: {out / 'recording'}")
     say(f"Report: {out / 'report.html'}")
 
 
-def _describe(drive: dict[str, Any]) -> None:
+def _describe(drive: dict[str, Any], *, has_alarm: bool) -> None:
     for warning in drive["warnings"]:
         warn(warning)
     for cause, count in drive["rejections"].items():
@@ -77,6 +79,9 @@ def _describe(drive: dict[str, Any]) -> None:
         if state != "ok":
             warn(f"{drive['input']}: {count} of its frames were {state}.")
     dropped = f", {drive['frames_dropped']} dropped" if drive["frames_dropped"] else ""
+    if not has_alarm:
+        say(f"{drive['input']}: {drive['frames']} frames{dropped}. With no feature layer, there is no alarm.")
+        return
     say(f"{drive['input']}: {drive['frames']} frames{dropped}, {drive['flagged_share']:.0%} flagged.")
     spans = [f"{alarm['start']:.1f} s (until {alarm['end']:.1f} s)" for alarm in drive["alarms"]]
     more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bnn_perception.evaluation.steps import Step
 from bnn_perception.evaluation.table import Row
 from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.sources import Frame
@@ -59,7 +59,7 @@ class Clock:
         return self.time
 
 
-def draw_pictures(result: Result, manifest: Manifest) -> dict[str, bytes]:
+def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
     """The camera's picture and each overlay, as JPEG files."""
     overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
     return {
@@ -68,11 +68,12 @@ def draw_pictures(result: Result, manifest: Manifest) -> dict[str, bytes]:
 
 
 class Drive:
-    def __init__(self, *, name: str, topic: str, manifest: Manifest, max_snapshots: int) -> None:
+    def __init__(self, *, name: str, topic: str, manifest: Description, max_snapshots: int) -> None:
         self.name = name
         self.topic = topic
         self.warnings: list[str] = []
         self.dropped = 0
+        self.samples = 0
         self.rejections: Counter[str] = Counter()
         self.states: Counter[str] = Counter()
         self._manifest = manifest
@@ -109,6 +110,7 @@ class Drive:
         row = Row.of(step.result, step.frame, self.name)
         self._keep_pictures(step.result, row)
         self.states[row.state] += 1
+        self.samples = step.result.samples
         self._times.append(self.clock.time)
         for column, values in self._series.items():
             value = getattr(row, column)
@@ -145,7 +147,7 @@ class Drive:
 
     def _keep_pictures(self, result: Result, row: Row) -> None:
         due = self.frames % self._stride == 0
-        stranger = self.strangest is None or row.ood_score > self.strangest.row.ood_score
+        stranger = self.strangest is None or (row.ood_score or 0) > (self.strangest.row.ood_score or 0)
         if not (self._max_snapshots and (due or stranger)):
             return
         snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest))

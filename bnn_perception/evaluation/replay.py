@@ -13,6 +13,7 @@ from bnn_perception.evaluation.recording import open_recording
 from bnn_perception.evaluation.report import render_report
 from bnn_perception.evaluation.steps import Engine
 from bnn_perception.evaluation.table import Table
+from bnn_perception.network.manifest import Manifest
 from bnn_perception.progress import track
 from bnn_perception.sources import Frame, Source, Topic
 from bnn_perception.staging import new_files
@@ -55,7 +56,7 @@ def replay(
                 _run(engine, frames, drive, table, bag if record else None, total)
                 drive.warnings = source.warnings
                 drives.append(drive)
-        summary = _summary(drives, engine, {**settings, "rate": rate, "limit": limit})
+        summary = _summary(drives, engine, {**settings, "samples": drives[0].samples, "rate": rate, "limit": limit})
         report = render_report(drives, summary, engine.manifest)
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -85,12 +86,13 @@ def _summary(drives: Sequence[Drive], engine: Engine, settings: Mapping[str, Any
         "version": __version__,
         "bundle": {
             "name": manifest.name,
-            "sha256": manifest.sha256,
-            "trunk": manifest.trunk.name,
-            "false_alarm_rate": manifest.novelty.false_alarm_rate,
+            "sha256": manifest.sha256 if isinstance(manifest, Manifest) else None,
+            "trunk": manifest.trunk.name if isinstance(manifest, Manifest) else None,
+            "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
         },
         "settings": dict(settings),
         "backend": engine.backend,
+        "fallbacks": list(engine.fallbacks),
         **{count: sum(entry[count] for entry in inputs) for count in ("frames", "frames_dropped", "frames_rejected")},
         "inputs": inputs,
     }

@@ -6,10 +6,10 @@ from typing import Any
 from bnn_perception.evaluation import timeline
 from bnn_perception.evaluation.drive import Drive
 from bnn_perception.evaluation.page import render_page
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 
 
-def render_report(drives: Sequence[Drive], summary: Mapping[str, Any], manifest: Manifest) -> str:
+def render_report(drives: Sequence[Drive], summary: Mapping[str, Any], manifest: Description) -> str:
     sections = [
         {
             "summary": entry,

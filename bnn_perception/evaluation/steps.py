@@ -11,7 +11,7 @@ from bnn_perception.inference.stream import Result, State, Stream
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import NODE_NAME, Message, Topics
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.sources import Frame
 
 
@@ -36,10 +36,13 @@ class Engine(Protocol):
     """Something that frames can be replayed through: the library in this process, or a live node."""
 
     @property
-    def manifest(self) -> Manifest: ...
+    def manifest(self) -> Description: ...
 
     @property
     def backend(self) -> str: ...
+
+    @property
+    def fallbacks(self) -> Sequence[str]: ...
 
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
         """One step for each frame, in order, starting from a fresh alarm."""
@@ -59,6 +62,10 @@ class OfflineEngine:
     @property
     def backend(self) -> str:
         return self._perception.backend
+
+    @property
+    def fallbacks(self) -> Sequence[str]:
+        return self._perception.fallbacks
 
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
         self._perception.reseed(self._seed)

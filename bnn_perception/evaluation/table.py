@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO
@@ -23,8 +24,8 @@ class Row:
     entropy: float | None
     mutual_information: float | None
     variation_ratio: float | None
-    ood_score: float
-    ood_p_value: float
+    ood_score: float | None
+    ood_p_value: float | None
     ood_flagged: int
     alarm: int
     state: str
@@ -43,8 +44,8 @@ class Row:
             entropy=means.entropy if means else None,
             mutual_information=means.mutual_information if means else None,
             variation_ratio=means.variation_ratio if means else None,
-            ood_score=ood.score,
-            ood_p_value=ood.p_value,
+            ood_score=None if math.isnan(ood.score) else ood.score,
+            ood_p_value=None if math.isnan(ood.p_value) else ood.p_value,
             ood_flagged=int(ood.flagged),
             alarm=int(result.alarm),
             state=result.state.name.lower(),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from bnn_perception.evaluation.drive import Drive
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.uncertainty.regression import Z_90
 
 LEFT, RIGHT = 0.075, 0.99
@@ -24,14 +24,20 @@ def time_span(drive: Drive) -> tuple[float, float]:
     return (first, last) if last > first else (first - 0.5, first + 0.5)
 
 
-def draw_timeline(drive: Drive, manifest: Manifest, *, marked: Sequence[tuple[float, float]] = ()) -> bytes:
+def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = ()) -> bytes:
     """`marked` are spans of seconds that are known to be out of distribution."""
     # A long drive is drawn from the strangest frame of each stretch, so that no peak is lost.
-    score = drive.series("ood_score")
+    score = drive.series(
+        "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
+    )
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
     shown = np.array([stretch[score[stretch].argmax()] for stretch in stretches])
     times = drive.times[shown]
-    panels = 2 + bool(manifest.segmentation) * 2 + bool(manifest.steering) * 2
+    if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
+        holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
+        times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
+    classifies = not np.isnan(drive.series("entropy")).all()
+    panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering))
     figure = Figure(figsize=(12, 1.15 * panels + 0.5))
     axes = figure.subplots(panels, sharex=True)
     figure.subplots_adjust(LEFT, 0.48 / figure.get_figheight(), RIGHT, 1 - 0.25 / figure.get_figheight(), hspace=0.42)
@@ -44,19 +50,21 @@ def draw_timeline(drive: Drive, manifest: Manifest, *, marked: Sequence[tuple[fl
         axis.set_ylabel(unit, fontsize=9)
         return axis
 
-    rate = manifest.novelty.false_alarm_rate
-    title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
-    axis = panel(
-        title + ", and a black bar what is out of distribution" * bool(marked), "p", drive.series("ood_p_value")
-    )
-    for start, stop in marked:
-        axis.axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
-    axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
-    axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
-    panel("Novelty score: mean distance from the training features", "score", score)
-    if manifest.segmentation:
-        panel("Segmentation entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
-        axis = panel("Segmentation mutual information: the epistemic part", "nat", drive.series("mutual_information"))
+    if manifest.novelty:
+        rate = manifest.novelty.false_alarm_rate
+        title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
+        axis = panel(
+            title + ", and a black bar what is out of distribution" * bool(marked), "p", drive.series("ood_p_value")
+        )
+        for start, stop in marked:
+            axis.axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
+        axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
+        axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
+        panel("Novelty score: mean distance from the training features", "score", score)
+    if classifies:
+        what = "Segmentation" if manifest.segmentation else "Steering bins'"
+        panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
+        axis = panel(f"{what} mutual information: the epistemic part", "nat", drive.series("mutual_information"))
         axis.set_ylim(bottom=0)
     if manifest.steering:
         mean = np.degrees(drive.series("steering_mean"))

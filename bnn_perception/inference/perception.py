@@ -1,6 +1,7 @@
-"""`Perception`: a bundle ready to run."""
+"""`Perception`: a bundle, or the user's own network, ready to run."""
 
 import dataclasses
+import math
 import operator
 from pathlib import Path
 
@@ -11,17 +12,21 @@ from torch import Tensor
 
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.cuda import choose_device, cuda_candidates
+from bnn_perception.inference.custom import ModuleRunner
 from bnn_perception.inference.pipeline import Outputs, Pipeline
 from bnn_perception.inference.prediction import (
     Deterministic,
     FrameMeans,
+    Map,
     OutOfDistribution,
     Prediction,
     Segmentation,
     Steering,
 )
 from bnn_perception.inference.runner import CheckedRunner, Runner
-from bnn_perception.network.bundle import Bundle, load_bundle
+from bnn_perception.network.bundle import Bundle, is_factory, load_bundle
+from bnn_perception.network.custom import Network, load_network
+from bnn_perception.network.manifest import Description
 from bnn_perception.network.novelty import IgnoreMask, frame_score
 from bnn_perception.network.trunk import resize
 from bnn_perception.posterior.networks import MAX_SAMPLES
@@ -36,7 +41,7 @@ class Perception:
 
     def __init__(
         self,
-        bundle: Bundle,
+        bundle: Bundle | Network,
         *,
         device: str = "auto",
         samples: int = 32,
@@ -49,17 +54,28 @@ class Perception:
         self._samples, self._seed = _checked_samples(samples), _checked_seed(seed)
         self._ignore = IgnoreMask(ignore)
         self._deterministic = deterministic
-        if not steering:
-            manifest = bundle.manifest.model_copy(update={"steering": None})
-            bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
-        self.manifest = bundle.manifest
-        self._calibration = bundle.novelty.calibration.cpu().numpy()
-
-        pipeline = Pipeline(bundle.load_trunk(), bundle, self.device, deterministic=deterministic)
-        if self.device.type == "cuda":
-            self._runner = CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
+        self._runner: CheckedRunner | ModuleRunner
+        self.manifest: Description
+        if isinstance(bundle, Network):
+            if deterministic or (not steering and bundle.task == "steering"):
+                raise ConfigError(
+                    "A network of your own has no deterministic pass, and its task cannot be switched off."
+                )
+            self._runner = ModuleRunner(bundle, self.device, self._ignore)
+            self.manifest, reference, self._most = (
+                bundle.describe(self._runner.novelty),
+                self._runner.reference,
+                MAX_SAMPLES,
+            )
         else:
-            self._runner = CheckedRunner(Runner(pipeline), "CPU, float32")
+            if not steering:
+                manifest = bundle.manifest.model_copy(update={"steering": None})
+                bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
+            self._runner = _bundle_runner(bundle, self.device, deterministic)
+            self.manifest, reference = bundle.manifest, bundle.novelty
+            heads = bundle.manifest.segmentation, bundle.manifest.steering
+            self._most = max((head.networks for head in heads if head), default=MAX_SAMPLES)
+        self._calibration = None if reference is None else reference.calibration.cpu().numpy()
         self._runner.resample(self._seed, self._samples)
 
     @classmethod
@@ -74,14 +90,14 @@ class Perception:
         ignore: NDArray[np.generic] | None = None,
         deterministic: bool = False,
     ) -> "Perception":
-        """Load a shipped bundle by name, or any other by its folder.
+        """Load a shipped bundle by name, any other by its folder, or a `Network` as `package.module:factory`.
 
         `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
         still get results but stay out of the alarm's score and the frame means. `deterministic` adds
         `Prediction.deterministic`.
         """
         return cls(
-            load_bundle(model),
+            load_network(str(model)) if is_factory(model) else load_bundle(model),
             device=device,
             samples=samples,
             seed=seed,
@@ -92,13 +108,14 @@ class Perception:
 
     @property
     def samples(self) -> int:
-        """T. Changing it keeps the networks that both counts share."""
-        return self._samples
+        """T: as many as were asked for, or as an ensemble has. Changing it keeps the networks that both share."""
+        return min(self._samples, self._most)
 
     @samples.setter
     def samples(self, samples: int) -> None:
-        self._samples = _checked_samples(samples)
-        self._runner.resample(self._seed, self._samples)
+        if _checked_samples(samples) != self._samples:
+            self._samples = int(samples)
+            self._runner.resample(self._seed, self._samples)
 
     @property
     def seed(self) -> int:
@@ -138,21 +155,36 @@ class Perception:
             np.isfinite(tensor.numpy()).all() for tensor in outputs if tensor is not None and tensor.is_floating_point()
         ):
             raise InferenceError("The network's output for this frame is not finite.")
-        novelty = outputs.novelty.numpy()
-        counted = self._ignore.counted(novelty.shape)
-        score = frame_score(novelty[counted])
-        p = p_value(score, self._calibration)
+        novelty = None if outputs.novelty is None else outputs.novelty.numpy()
         segmentation = means = deterministic = None
         if outputs.maps is not None and outputs.labels is not None:
             maps = outputs.maps.numpy()
             segmentation = Segmentation(outputs.labels.numpy(), maps[:-3], *maps[-3:])
-            means = FrameMeans(*maps[-3:, counted].mean(axis=1, dtype=np.float64).tolist())
+            means = FrameMeans(*map(self._mean, maps[-3:]))
+        elif outputs.bin_measures is not None:
+            means = FrameMeans(*outputs.bin_measures.tolist())
         if self._deterministic:
             point = None if outputs.point_probabilities is None else outputs.point_probabilities.numpy()
-            doubt = None if point is None else 1 - float(point.max(axis=0)[counted].mean(dtype=np.float64))
+            doubt = None if point is None else 1 - self._mean(point.max(axis=0))
             deterministic = Deterministic(point, doubt, _steering(outputs.point_steering))
-        ood = OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
-        return Prediction(segmentation, _steering(outputs.steering), novelty, ood, means, deterministic)
+        return Prediction(segmentation, _steering(outputs.steering), novelty, self._ood(novelty), means, deterministic)
+
+    def _mean(self, values: Map) -> float:
+        return float(values[self._ignore.counted(values.shape)].mean(dtype=np.float64))
+
+    def _ood(self, novelty: Map | None) -> OutOfDistribution:
+        if novelty is None or self._calibration is None or self.manifest.novelty is None:
+            return OutOfDistribution(math.nan, math.nan, False)
+        score = frame_score(novelty[self._ignore.counted(novelty.shape)])
+        p = p_value(score, self._calibration)
+        return OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
+
+
+def _bundle_runner(bundle: Bundle, device: torch.device, deterministic: bool) -> CheckedRunner:
+    pipeline = Pipeline(bundle.load_trunk(), bundle, device, deterministic=deterministic)
+    if device.type == "cuda":
+        return CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
+    return CheckedRunner(Runner(pipeline), "CPU, float32")
 
 
 def _steering(sampled: Tensor | None) -> Steering | None:

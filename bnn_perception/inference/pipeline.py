@@ -28,7 +28,7 @@ def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
 
 
 class Outputs(NamedTuple):
-    novelty: Tensor
+    novelty: Tensor | None
     """`h x w`."""
     maps: Tensor | None
     """As a `Reduction` gives them."""
@@ -40,6 +40,8 @@ class Outputs(NamedTuple):
     """`classes x h x w`, from one deterministic pass, if that was asked for."""
     point_steering: Tensor | None = None
     """`2 x 1`, likewise."""
+    bin_measures: Tensor | None = None
+    """Entropy, mutual information and variation ratio, if the steering angle is classified."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,18 @@ class Pipeline:
         return half
 
     def draw(self, seed: int, samples: int) -> Draw:
-        def drawn(posterior: Posterior) -> Networks:
-            networks = posterior.draw(seed, samples)
+        """A head with fewer than `samples` networks gives all that it has."""
+
+        def completed(networks: Networks, posterior: Posterior) -> Networks:
             return networks + posterior.point() if self._deterministic else networks
 
-        return Draw(
-            [drawn(self._segmentation.classifier)] if self._segmentation else [],
-            [drawn(posterior) for posterior in self._steering.posteriors()] if self._steering else [],
-        )
+        segmentation, steering = [], []
+        if self._segmentation:
+            classifier = self._segmentation.classifier
+            segmentation = [completed(classifier.draw(seed, samples), classifier)]
+        if self._steering:
+            steering = list(map(completed, self._steering.draw(seed, samples), self._steering.posteriors()))
+        return Draw(segmentation, steering)
 
     @torch.no_grad()
     def __call__(self, frame: Tensor, draw: Draw, reduce: Reduction = reduce_with_torch) -> Outputs:
@@ -94,7 +100,7 @@ class Pipeline:
             if self._deterministic:
                 logits, point_probabilities = logits[:-1], reduce(logits[-1:], detail)[:-3]
             maps = reduce(logits, detail)
-            labels = _labels(maps[:-3], height, width)
+            labels = labels_of(maps[:-3], height, width)
         if self._steering:
             steering = torch.stack(self._steering.sample(self._steering.pool(features), draw.steering))[:, :, 0]
             if self._deterministic:
@@ -103,7 +109,7 @@ class Pipeline:
         return Outputs(novelty, maps, labels, steering, point_probabilities, point_steering)
 
 
-def _labels(probabilities: Tensor, height: int, width: int) -> Tensor:
+def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:
     """The likeliest class of the interpolated mean. Past `_LABEL_SCALE`, finer interpolation only costs time."""
     size = min(height, _LABEL_SCALE * probabilities.shape[1]), min(width, _LABEL_SCALE * probabilities.shape[2])
     stacked = probabilities[None].contiguous(memory_format=torch.channels_last)

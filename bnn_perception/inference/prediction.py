@@ -53,7 +53,7 @@ class OutOfDistribution:
 
 @dataclass(frozen=True)
 class FrameMeans:
-    """The segmentation's maps, averaged over the pixels that are not ignored."""
+    """The segmentation's maps, averaged over the pixels that are not ignored; or the measures of binned steering."""
 
     entropy: float
     mutual_information: float
@@ -77,7 +77,8 @@ class Prediction:
 
     segmentation: Segmentation | None
     steering: Steering | None
-    novelty: Map
+    novelty: Map | None
+    """`None` only for the user's own network with no feature layer. `ood` is then NaN, and not flagged."""
     ood: OutOfDistribution
     means: FrameMeans | None
     deterministic: Deterministic | None = None

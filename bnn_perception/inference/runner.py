@@ -81,7 +81,9 @@ class CheckedRunner:
 def check_agreement(actual: Outputs, expected: Outputs) -> None:
     """Raise unless the outputs differ by no more than half precision explains. NaN never agrees."""
     # Each entry: its name, the mean difference, and the most that is allowed.
-    gaps = [("novelty", (actual.novelty - expected.novelty).abs().mean(), 0.005)]
+    gaps = []
+    if actual.novelty is not None and expected.novelty is not None:
+        gaps += [("novelty", (actual.novelty - expected.novelty).abs().mean(), 0.005)]
     if actual.maps is not None and expected.maps is not None:
         gap = (actual.maps - expected.maps).abs().mean(dim=(1, 2))
         gaps += [("probability", gap[:-3].sum(), 0.03), ("entropy", gap[-3], 0.02), ("variation ratio", gap[-1], 0.02)]

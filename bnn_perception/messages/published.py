@@ -1,5 +1,6 @@
 """The way back: one frame's published messages to the `Result` that they came from."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8]) -> Res
             _pixels(messages["uncertainty/mutual_information"], "<f4"),
             _pixels(messages["uncertainty/variation_ratio"], "<f4"),
         )
+    if not math.isnan(status.entropy):
         means = FrameMeans(status.entropy, status.mutual_information, status.variation_ratio)
     if message := messages.get("steering"):
         steering = Steering(
@@ -32,12 +34,13 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8]) -> Res
             np.array(message.samples, np.float32),
             np.array(message.sample_variances, np.float32),
         )
+    novelty = _pixels(messages["uncertainty/novelty"], "<f4") if "uncertainty/novelty" in messages else None
     ood = OutOfDistribution(status.ood_score, status.ood_p_value, status.ood_flagged)
     return Result(
         stamp_ns(status.header),
         status.header.frame_id,
         rgb,
-        Prediction(segmentation, steering, _pixels(messages["uncertainty/novelty"], "<f4"), ood, means),
+        Prediction(segmentation, steering, novelty, ood, means),
         status.alarm,
         State(status.state),
         status.samples,

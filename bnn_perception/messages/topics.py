@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.inference.prediction import Segmentation, Steering
+from bnn_perception.inference.prediction import Map, Segmentation, Steering
 from bnn_perception.inference.stream import Result
 from bnn_perception.messages import standard
 from bnn_perception.messages.markers import steering_markers
 from bnn_perception.messages.standard import Fields
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
@@ -30,7 +30,7 @@ Message = tuple[str, Callable[[], Fields]]
 
 @dataclass(frozen=True)
 class Topics:
-    manifest: Manifest
+    manifest: Description
     base_frame: str = BASE_FRAME
     wheelbase: float = 0.0
     """Metres; zero takes the bundle's."""
@@ -38,8 +38,11 @@ class Topics:
 
     def types(self) -> dict[str, str]:
         """The message type of each topic that this bundle can fill."""
-        types = {"status": "bnn_msgs/msg/Status", "uncertainty/novelty": IMAGE}
-        types |= {"uncertainty/camera_info": CAMERA_INFO, "overlay/camera_info": CAMERA_INFO}
+        types = {"status": "bnn_msgs/msg/Status"}
+        if self.manifest.novelty:
+            types |= {"uncertainty/novelty": IMAGE}
+        if overlay_names(self.manifest):
+            types |= {"uncertainty/camera_info": CAMERA_INFO, "overlay/camera_info": CAMERA_INFO}
         if self.manifest.steering:
             types |= {"steering": "bnn_msgs/msg/Steering", "markers": "visualization_msgs/msg/MarkerArray"}
         if self.manifest.segmentation:
@@ -59,9 +62,9 @@ class Topics:
         if steering:
             yield "steering", functools.partial(_steering, on_vehicle, steering)
         yield "status", status
-        if camera_info is not None:
+        if camera_info is not None and (a_map := segmentation.entropy if segmentation else novelty) is not None:
             scaled = functools.partial(standard.scaled_camera_info, header, camera_info)
-            yield "uncertainty/camera_info", functools.partial(scaled, *novelty.shape)
+            yield "uncertainty/camera_info", functools.partial(scaled, *a_map.shape)
             if segmentation:
                 yield "segmentation/camera_info", functools.partial(scaled, *segmentation.labels.shape)
         if segmentation:
@@ -70,7 +73,8 @@ class Topics:
             yield "segmentation/confidence", lambda: standard.image(header, _confidence(segmentation))
             for name in _MEASURES:
                 yield f"uncertainty/{name}", functools.partial(standard.image, header, getattr(segmentation, name))
-        yield "uncertainty/novelty", lambda: standard.image(header, novelty)
+        if novelty is not None:
+            yield "uncertainty/novelty", lambda: standard.image(header, novelty)
         if steering and self.manifest.steering:
             wheelbase = self.wheelbase or self.manifest.steering.wheelbase
             yield "markers", lambda: steering_markers(on_vehicle, steering, wheelbase=wheelbase, alarm=result.alarm)
@@ -87,7 +91,7 @@ class Topics:
         def picture(name: str, *, compressed: bool) -> Fields:
             return standard.jpeg(header, to_jpeg(draw(name))) if compressed else standard.image(header, draw(name))
 
-        if camera_info is not None:
+        if camera_info is not None and overlay_names(self.manifest):
             yield "overlay/camera_info", info
         for name in overlay_names(self.manifest):
             yield f"overlay/{name}/compressed", functools.partial(picture, name, compressed=True)
@@ -98,20 +102,20 @@ class Topics:
         types = self.types()
         return {topic: kind for topic, kind in types.items() if f"{topic}/compressed" not in types}
 
-    def _distribution(self, header: Fields, segmentation: Segmentation, novelty: NDArray[np.float32]) -> Fields:
+    def _distribution(self, header: Fields, segmentation: Segmentation, novelty: Map | None) -> Fields:
         classes = self.manifest.segmentation.classes if self.manifest.segmentation else []
         return {
             "header": header,
             "image_height": segmentation.labels.shape[0],
             "image_width": segmentation.labels.shape[1],
-            "height": novelty.shape[0],
-            "width": novelty.shape[1],
+            "height": segmentation.entropy.shape[0],
+            "width": segmentation.entropy.shape[1],
             "class_names": [entry.name for entry in classes],
             "drivable": [entry.drivable for entry in classes],
             "probabilities": segmentation.probabilities.reshape(-1),
             "entropy": segmentation.entropy.reshape(-1),
             "mutual_information": segmentation.mutual_information.reshape(-1),
-            "novelty": novelty.reshape(-1),
+            "novelty": np.zeros(0, np.float32) if novelty is None else novelty.reshape(-1),
         }
 
 

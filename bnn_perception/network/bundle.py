@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import nn
 
 from bnn_perception.errors import BundleError, one_line
 from bnn_perception.network.manifest import FORMAT_VERSION, Manifest, SegmentationSpec, SteeringSpec, TrunkSpec
+from bnn_perception.network.methods import new_sampled_layers
 from bnn_perception.network.novelty import NoveltyReference
 from bnn_perception.network.segmentation import SegmentationHead
 from bnn_perception.network.steering import SteeringHead
@@ -56,22 +58,33 @@ class Bundle:
 
 
 def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
-    return SegmentationHead(
+    head = SegmentationHead(
         channels=sum(trunk.channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
     )
+    head.classifier = new_sampled_layers(spec, head.classifier.widths, stream=head.classifier.stream)
+    return head
 
 
 def new_steering_head(spec: SteeringSpec) -> SteeringHead:
-    return SteeringHead(**spec.model_dump(exclude={"method", "wheelbase"}))
+    head = SteeringHead(**spec.model_dump(include={"channels", "skip_top", "width", "dropout", "linear_spread"}))
+    head.regressor = new_sampled_layers(spec, head.regressor.widths, stream=head.regressor.stream)
+    return head
+
+
+def is_factory(model: str | Path) -> bool:
+    """Whether it names the user's own network, as `package.module:factory`, and no folder."""
+    return isinstance(model, str) and bool(re.fullmatch(r"\w+(\.\w+)*:\w+", model)) and not Path(model).exists()
 
 
 def portable_name(model: str) -> str:
     """The same bundle, from any working directory."""
-    return model if model in _shipped() else str(Path(model).expanduser().resolve())
+    return model if model in _shipped() or is_factory(model) else str(Path(model).expanduser().resolve())
 
 
 def load_bundle(model: str | Path) -> Bundle:
     """Read a shipped bundle by name, or any other by its folder. Write `./road` for a folder of a shipped name."""
+    if is_factory(model):
+        raise BundleError(f"This needs a bundle. Only the node and replay take a network of your own, such as {model}.")
     shipped = _shipped()
     folder = SHIPPED / model if model in shipped else Path(model).expanduser()
     if folder.name == "bundle.json":

@@ -6,10 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
+from bnn_perception.posterior.networks import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
 FORMAT_VERSION = 1
 
+Method = Literal["mc_dropout", "ensemble", "variational", "hmc"]
+Noise = Literal["learned", "fixed"]
 Byte = Annotated[StrictInt, Field(ge=0, le=255)]
 Colour = tuple[Byte, Byte, Byte]
 Width = Annotated[StrictInt, Field(ge=2, le=2048)]
@@ -45,21 +48,33 @@ class SemanticClass(Schema):
 Classes = Annotated[list[SemanticClass], Field(min_length=2, max_length=128)]
 
 
-class SegmentationSpec(Schema):
-    method: Literal["mc_dropout"] = "mc_dropout"
+class SegmentationTask(Schema):
     classes: Classes
+
+
+class SteeringTask(Schema):
+    wheelbase: Annotated[float, Field(gt=0)]
+
+
+class HeadSpec(Schema):
+    method: Method = "mc_dropout"
     width: Width
     dropout: DropoutRate
+    networks: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = MAX_SAMPLES
+    """How many different ones it can give: an ensemble's members, or the stored draws of HMC."""
+    last_layer: bool = False
+    """Whether those differ in the last layer alone."""
 
 
-class SteeringSpec(Schema):
-    method: Literal["mc_dropout"] = "mc_dropout"
+class SegmentationSpec(SegmentationTask, HeadSpec):
+    pass
+
+
+class SteeringSpec(SteeringTask, HeadSpec):
     channels: Annotated[int, Field(ge=1, le=65536)]
     skip_top: SkipTop
-    width: Width
-    dropout: DropoutRate
     linear_spread: bool
-    wheelbase: Annotated[float, Field(gt=0)]
+    noise: Noise = "learned"
 
 
 class NoveltySpec(Schema):
@@ -72,11 +87,24 @@ class NoveltySpec(Schema):
     """What `bnn calibrate` refitted it to. Empty if it is still that of the training data."""
 
 
-class Manifest(Schema):
-    format_version: Literal[1] = 1
+class Description(Schema):
+    """What topics, overlays and reports need to know of a model, be it a bundle or the user's own network."""
+
     name: str
     licence: str
     trained_on: str
+    segmentation: SegmentationTask | None
+    steering: SteeringTask | None
+    novelty: NoveltySpec | None
+
+    def checksum(self) -> str:
+        """Of a whole bundle, since its manifest holds the checksums of the tensors and the trunk."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+class Manifest(Description):
+    format_version: Literal[1] = 1
     trunk: TrunkSpec
     segmentation: SegmentationSpec | None
     steering: SteeringSpec | None
@@ -85,8 +113,3 @@ class Manifest(Schema):
     """Figures from validation and cross-validation, for people to read."""
     sha256: dict[str, str] = Field(default_factory=dict)
     """The checksum of each tensor file."""
-
-    def checksum(self) -> str:
-        """Of the whole bundle, since it holds the checksums of the tensors and the trunk."""
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from bnn_perception.network.trunk import resize
 from bnn_perception.posterior.dropout import DropoutPerceptron
-from bnn_perception.posterior.networks import Networks
+from bnn_perception.posterior.networks import Networks, SampledLayers
 
 MAP_SCALE = 4
 """Map pixels along one side of a trunk cell."""
@@ -19,6 +19,20 @@ def to_map(cells: Tensor) -> Tensor:
     return functional.interpolate(cells, scale_factor=MAP_SCALE, mode="bilinear")
 
 
+def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+    """The cells that `to_map` mixes for each of N flat indices into a map, and their weights: both `N x 4`."""
+
+    def along(places: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        exact = ((places + 0.5) / MAP_SCALE - 0.5).clamp(0, size - 1)
+        first, share = exact.long(), exact.frac()
+        return torch.stack([first, (first + 1).clamp_max(size - 1)], dim=1), torch.stack([1 - share, share], dim=1)
+
+    down, down_shares = along(pixels // (MAP_SCALE * columns), rows)
+    across, across_shares = along(pixels % (MAP_SCALE * columns), columns)
+    cells = columns * down[:, :, None] + across[:, None]
+    return cells.flatten(1), (down_shares[:, :, None] * across_shares[:, None]).flatten(1)
+
+
 class SegmentationHead(nn.Module):
     """logits_t = to_map(classifier_t(shared)) + detail."""
 
@@ -26,7 +40,7 @@ class SegmentationHead(nn.Module):
         super().__init__()
         self.project = nn.Sequential(nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU())
         self.context = _block(width, width)
-        self.classifier = DropoutPerceptron([width, width // 2, classes], rate=dropout, stream=0)
+        self.classifier: SampledLayers = DropoutPerceptron([width, width // 2, classes], rate=dropout, stream=0)
         self.unfold = nn.Sequential(nn.Conv2d(width, _DETAIL_WIDTH * MAP_SCALE**2, 1), nn.PixelShuffle(MAP_SCALE))
         self.edges = nn.Sequential(
             nn.Conv2d(3, _DETAIL_WIDTH, 4, stride=2, padding=1, bias=False), nn.BatchNorm2d(_DETAIL_WIDTH), nn.ReLU()
@@ -60,8 +74,8 @@ class SegmentationHead(nn.Module):
 
     @torch.no_grad()
     def divide_logits(self, temperature: float) -> None:
-        for parameter in (*self.classifier.layers[-1].parameters(), self.detail.weight):
-            parameter /= temperature
+        self.classifier.divide_outputs(temperature)
+        self.detail.weight /= temperature
 
 
 def _block(inputs: int, outputs: int) -> nn.Module:

@@ -1,4 +1,4 @@
-"""The steering head: a dropout network, and a Bayesian linear layer whose spread grows away from the training data."""
+"""The steering head: a sampled network, and a Bayesian linear layer whose spread grows away from the training data."""
 
 import torch
 from torch import Tensor, nn
@@ -6,9 +6,10 @@ from torch.nn import functional
 
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.linear import LinearSpread
-from bnn_perception.posterior.networks import Networks, Posterior
+from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers
 
 GRID = (7, 17)
+LOG_NOISE_RANGE = (-10, 4)
 _CELL_WIDTH = 16
 _SKETCH_GRID = (2, 4)
 _SKETCH_WIDTH = 64
@@ -37,7 +38,7 @@ class SteeringHead(nn.Module):
             nn.Linear(_CELL_WIDTH * GRID[0] * GRID[1], width),
             nn.ReLU(),
         )
-        self.regressor = DropoutPerceptron([width, width // 2, 2], rate=dropout, stream=1)
+        self.regressor: SampledLayers = DropoutPerceptron([width, width // 2, 2], rate=dropout, stream=1)
         sketch_size = _SKETCH_WIDTH * _SKETCH_GRID[0] * _SKETCH_GRID[1]
         self.spread = LinearSpread(sketch_size, stream=2) if linear_spread else None
         self.register_buffer("projection", torch.randn(_SKETCH_WIDTH, channels, 1, 1) / channels**0.5)
@@ -61,7 +62,7 @@ class SteeringHead(nn.Module):
         return [posterior for posterior in (self.regressor, self.spread) if posterior is not None]
 
     def draw(self, seed: int, samples: int) -> list[Networks]:
-        return [posterior.draw(seed, samples) for posterior in self.posteriors()]
+        return [posterior.draw(seed, min(samples, self.regressor.most)) for posterior in self.posteriors()]
 
     def sample(self, pooled: Tensor, networks: list[Networks]) -> tuple[Tensor, Tensor]:
         """Every drawn network's mean and noise variance, each `T x batch`."""
@@ -71,5 +72,5 @@ class SteeringHead(nn.Module):
         return means, variances
 
     def _in_radians(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        variance = self.angle_scale**2 * outputs[:, 1].clamp(-10, 4).exp()
+        variance = self.angle_scale**2 * outputs[:, 1].clamp(*LOG_NOISE_RANGE).exp()
         return self.angle_scale * outputs[:, 0], self.noise[0] + self.noise[1] * variance

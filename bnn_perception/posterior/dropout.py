@@ -12,16 +12,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.posterior.networks import Networks, sample_generator
+from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
+from bnn_perception.posterior.problem import Descent, Problem, Rows
 
 
-class DropoutPerceptron(nn.Module):
-    """A ReLU perceptron with channel dropout before each layer. `stream` keeps the masks of two heads apart."""
+class DropoutPerceptron(SampledLayers):
+    """A ReLU perceptron with channel dropout before each layer."""
 
     def __init__(self, widths: Sequence[int], *, rate: float, stream: int) -> None:
-        super().__init__()
+        super().__init__(widths, stream=stream)
         self.rate = rate
-        self.stream = stream
         self.layers = nn.ModuleList(nn.Conv1d(inputs, outputs, 1) for inputs, outputs in itertools.pairwise(widths))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -45,3 +46,37 @@ class DropoutPerceptron(nn.Module):
         """Dropout off."""
         weights = [layer.get_parameter("weight")[None, :, :, 0] for layer in self.layers]
         return Networks(weights, [layer.get_parameter("bias")[None, :, None] for layer in self.layers])
+
+    @torch.no_grad()
+    def set_point(self, vector: Tensor) -> None:
+        for parameter, values in zip(self.parameters(), vector.split(Layout(self.widths).sizes), strict=True):
+            parameter.copy_(values.view_as(parameter))
+
+    @torch.no_grad()
+    def divide_outputs(self, divisor: float) -> None:
+        for parameter in self.layers[-1].parameters():
+            parameter.div_(divisor)
+
+
+def dropout_masks(layout: Layout, rates: Sequence[float], count: int) -> Tensor:
+    """`count x size` factors that make samples of the weights. `rates` has one for each layer's inputs."""
+    networks = layout.networks(torch.ones(count, layout.size))
+    for weight, rate in zip(networks.weights, rates, strict=True):
+        weight *= functional.dropout(torch.ones(len(weight), 1, weight.shape[2]), rate)
+    return layout.vectors(networks)
+
+
+def fit_dropout(problem: Problem, descent: Descent, *, rates: Sequence[float], draws: int = 4) -> Tensor:
+    """The weights with dropout off. Each step averages over `draws` masks.
+
+    The prior costs what it does on average over the masks: p l^2 |M|^2 / 2, where M = W / p is a weight that is kept,
+    with probability p. That is the L2 term that ties tau to lambda in the paper.
+    """
+    vector = problem.first_guess()
+
+    def objective(rows: Rows) -> Tensor:
+        sampled = vector * dropout_masks(problem.layout, rates, draws)
+        return problem.costs(sampled, rows).mean() + problem.prior_cost(sampled).mean() / len(problem)
+
+    descent.minimise(objective, [vector], rows=len(problem), label="dropout")
+    return vector

@@ -1,12 +1,13 @@
 """What every posterior hands to the rest of the code: T small networks that run as one batch."""
 
+import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 MAX_SAMPLES = 256
 
@@ -50,3 +51,28 @@ class Posterior(Protocol):
     def point(self) -> Networks:
         """The one network that an ordinary, deterministic pass would use."""
         ...
+
+
+class SampledLayers(nn.Module, abc.ABC):
+    """The last layers of a head, under one method's `Posterior`. `stream` keeps the draws of two heads apart."""
+
+    most = MAX_SAMPLES
+    """How many different networks it can give."""
+
+    def __init__(self, widths: Sequence[int], *, stream: int) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.stream = stream
+
+    def forward(self, features: Tensor) -> Tensor:
+        """`batch x inputs x N` to `batch x outputs x N`, by the one deterministic network."""
+        return torch.cat([self.point()(item) for item in features])
+
+    @abc.abstractmethod
+    def draw(self, seed: int, samples: int) -> Networks: ...
+
+    @abc.abstractmethod
+    def point(self) -> Networks: ...
+
+    @abc.abstractmethod
+    def divide_outputs(self, divisor: float) -> None: ...

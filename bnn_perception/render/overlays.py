@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.inference.prediction import Map
 from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Manifest, SemanticClass
+from bnn_perception.network.manifest import Description, SemanticClass
 from bnn_perception.render import legend
 from bnn_perception.render.legend import Picture
 
@@ -20,8 +20,8 @@ _MISTAKES = [
 ]
 
 
-def overlay_names(manifest: Manifest) -> tuple[str, ...]:
-    return ("segmentation", "uncertainty", "novelty") if manifest.segmentation else ("novelty",)
+def overlay_names(manifest: Description) -> tuple[str, ...]:
+    return ("segmentation", "uncertainty") * bool(manifest.segmentation) + ("novelty",) * bool(manifest.novelty)
 
 
 def fit_width(picture: Picture, limit: int) -> Picture:
@@ -32,11 +32,13 @@ def fit_width(picture: Picture, limit: int) -> Picture:
     return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def draw_overlay(name: str, result: Result, manifest: Manifest, *, width: int) -> Picture:
+def draw_overlay(name: str, result: Result, manifest: Description, *, width: int) -> Picture:
     """One of `overlay_names`, as RGB, at most `width` wide."""
     camera = fit_width(result.rgb, width)
     prediction = result.prediction
     if name == "novelty":
+        if prediction.novelty is None or manifest.novelty is None:
+            raise ValueError("The novelty overlay needs a feature layer.")
         picture = _heat(camera, prediction.novelty, *manifest.novelty.display_range, unit="")
         title = f"novelty   frame p = {prediction.ood.p_value:.3f}"
     elif prediction.segmentation is None or manifest.segmentation is None:

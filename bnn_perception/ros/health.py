@@ -74,4 +74,6 @@ class Health:
         if result := self.result:
             values |= {"alarm": result.alarm, "ood_p_value": f"{result.prediction.ood.p_value:.4f}"}
             values |= {"inference_time": f"{result.inference_time:.4f}"}
+        if not perception.manifest.novelty:
+            values["alarm"] = "none: the network names no feature layer"
         return values

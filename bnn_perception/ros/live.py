@@ -14,9 +14,10 @@ from rclpy.node import Node
 
 from bnn_perception.errors import FrameError, RosError
 from bnn_perception.evaluation.steps import Step
+from bnn_perception.inference.perception import Perception
 from bnn_perception.messages.published import published_result
 from bnn_perception.messages.topics import Topics
-from bnn_perception.network.bundle import load_bundle
+from bnn_perception.network.bundle import is_factory, load_bundle
 from bnn_perception.ros.context import ros_context
 from bnn_perception.ros.isolation import private_domain, stay_on_loopback
 from bnn_perception.ros.listener import Listener
@@ -39,8 +40,10 @@ class LiveEngine:
     """
 
     def __init__(self, parameters: Mapping[str, object], *, speed: float | None, domain: int | None) -> None:
-        self.manifest = load_bundle(str(parameters["model"])).manifest
+        model = str(parameters["model"])
+        self.manifest = (Perception.load(model, device="cpu") if is_factory(model) else load_bundle(model)).manifest
         self.backend = ""
+        self.fallbacks = ()  # The node logs its own.
         self._parameters = parameters
         self._speed = speed
         self._domain = domain

@@ -24,7 +24,7 @@ LIVE = frozenset({"samples", "overlay_rate", "input_timeout"})
 class Parameters(Schema):
     model_config = pydantic.ConfigDict(strict=True)
 
-    model: str = Field("road", min_length=1, description="A shipped bundle's name, or a bundle's folder.")
+    model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N. cuda needs a GPU."
     )

@@ -77,8 +77,7 @@ class Worker:
         stamp, frame_id = stamp_ns(arrival.message.header), arrival.message.header.frame_id
         counts = self.health.counts
         try:
-            if (samples := self._parameters().samples) != self.perception.samples:
-                self.perception.samples = samples
+            self.perception.samples = self._parameters().samples
             result = self._stream.process(decode_message(arrival.message), stamp_ns=stamp, frame_id=frame_id)
         except Exception as error:  # Whatever a frame does, the next one gets its turn.
             cause = str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."

@@ -10,13 +10,11 @@ from bnn_perception.sources.folder import IMAGE_SUFFIXES
 
 def read_steering_log(path: Path, *, frame_column: str, angle_column: str) -> dict[str, float]:
     """Angles, in the file's own unit, by image name without its folder or suffix."""
+    lines = read_lines(path)
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
         start, delimiter, header = _find_header(path, lines, frame_column, angle_column)
         rows = list(csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except (OSError, csv.Error) as error:
+    except csv.Error as error:
         raise InputError(f"{path} cannot be read: {one_line(error)}.") from error
 
     angles: dict[str, float] = {}
@@ -28,10 +26,7 @@ def read_steering_log(path: Path, *, frame_column: str, angle_column: str) -> di
             raise InputError(f"{where} has more fields than the header. With decimal commas, separate by semicolons.")
         cells = dict(zip(header, row, strict=False))
         name, text = _stem(cells.get(_key(frame_column), "")), cells.get(_key(angle_column), "").strip()
-        try:
-            angle = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        except ValueError:
-            angle = math.nan
+        angle = to_number(text)
         if not name or not math.isfinite(angle):
             raise InputError(f"{where} needs an image's name and a number, but has {name!r} and {text!r}.")
         if angles.setdefault(name, angle) != angle:
@@ -39,6 +34,23 @@ def read_steering_log(path: Path, *, frame_column: str, angle_column: str) -> di
     if not angles:
         raise InputError(f"{path} has a header but no rows.")
     return angles
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {one_line(error)}.") from error
+
+
+def to_number(cell: str) -> float:
+    """NaN if it is none. It may have a decimal comma."""
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
 
 
 def _find_header(path: Path, lines: list[str], *columns: str) -> tuple[int, str, list[str]]:

@@ -17,14 +17,13 @@ from bnn_perception.inference.cuda import choose_device
 from bnn_perception.inference.stream import is_blank
 from bnn_perception.network.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.network.novelty import IgnoreMask
+from bnn_perception.network.reference import check_enough_frames, fit_reference
 from bnn_perception.network.trunk import Trunk
 from bnn_perception.progress import track
 from bnn_perception.sources import Source, Topic
 from bnn_perception.staging import new_folder
-from bnn_perception.training.config import NoveltyConfig
-from bnn_perception.training.features import FeatureCache
+from bnn_perception.training.features import FeatureCache, load_features
 from bnn_perception.training.folds import time_folds
-from bnn_perception.training.novelty import check_enough_frames, fit_novelty
 
 BLOCK_SECONDS = 10.0
 _FOLDS = 5
@@ -76,9 +75,12 @@ def calibrate_bundle(
         longest = max(drive[-1] - drive[0] for drive in drives)
         block = longest + 1 if len(drives) >= _FOLDS else max(1e-3, min(BLOCK_SECONDS, longest / _FOLDS))
         folds = time_folds([[round(t * 1e9) for t in drive] for drive in drives], folds=_FOLDS, block_seconds=block)
-        config = NoveltyConfig(centres=min(bundle.manifest.novelty.centres, 16384), false_alarm_rate=false_alarm_rate)
-        spec, reference = fit_novelty(
-            features, folds, config, channels=bundle.manifest.trunk.channels[-1], ignore=ignore
+        spec, reference = fit_reference(
+            lambda index: load_features(features[index]),
+            folds,
+            centres=bundle.manifest.novelty.centres,
+            false_alarm_rate=false_alarm_rate,
+            ignore=ignore,
         )
         description = f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' * (len(drives) > 1)}"
         manifest = bundle.manifest.model_copy(

@@ -1,21 +1,34 @@
 """The configuration of `bnn train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     Discriminator,
     Field,
     StrictBool,
     StrictInt,
     Tag,
+    ValidationInfo,
     model_validator,
 )
 
-from bnn_perception.network.manifest import Classes, Colour, DropoutRate, FalseAlarmRate, SkipTop, TrunkChoice, Width
+from bnn_perception.network.manifest import (
+    Classes,
+    Colour,
+    DropoutRate,
+    FalseAlarmRate,
+    Method,
+    Noise,
+    SkipTop,
+    TrunkChoice,
+    Width,
+)
 from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema, read_yaml
+from bnn_perception.sources.datasets import CITYSCAPES, COMMA10K
 
-Steps = Annotated[StrictInt, Field(ge=10, le=10**6)]
+Steps = Annotated[StrictInt, Field(ge=0, le=10**6)]
 Batch = Annotated[StrictInt, Field(ge=2, le=1024)]
 Every = Annotated[StrictInt, Field(ge=1)]
 """Use every nth frame."""
@@ -60,38 +73,129 @@ class SteeredBags(Bags):
     ratio: Ratio = 1.0
 
 
-_KIND = Discriminator(lambda entry: "(bags)" if isinstance(entry, dict) and "bags" in entry else "(folder)")
-Labelled = Annotated[Annotated[LabelledFolder, Tag("(folder)")] | Annotated[LabelledBags, Tag("(bags)")], _KIND]
-Steered = Annotated[Annotated[SteeredFolder, Tag("(folder)")] | Annotated[SteeredBags, Tag("(bags)")], _KIND]
+class Cityscapes(Schema):
+    cityscapes: DataPath
+    subset: Literal["train", "val"] = "train"
+    every: Every = 1
 
 
-class SegmentationConfig(Schema):
+class Comma10k(Schema):
+    comma10k: DataPath
+    every: Every = 1
+
+
+class UdacityLog(Schema):
+    udacity_log: DataPath
+    every: Every = 1
+
+
+_DATASETS = {"cityscapes": CITYSCAPES, "comma10k": COMMA10K}
+
+
+def _kind(*keys: str) -> Discriminator:
+    """An entry of footage is known by its first key, and is otherwise a folder."""
+    return Discriminator(lambda entry: next((f"({k})" for k in keys if isinstance(entry, dict) and k in entry), "()"))
+
+
+Labelled = Annotated[
+    Annotated[LabelledFolder, Tag("()")]
+    | Annotated[LabelledBags, Tag("(bags)")]
+    | Annotated[Cityscapes, Tag("(cityscapes)")]
+    | Annotated[Comma10k, Tag("(comma10k)")],
+    _kind("bags", *_DATASETS),
+]
+Steered = Annotated[
+    Annotated[SteeredFolder, Tag("()")]
+    | Annotated[SteeredBags, Tag("(bags)")]
+    | Annotated[UdacityLog, Tag("(udacity_log)")],
+    _kind("bags", "udacity_log"),
+]
+
+
+class PosteriorConfig(Schema):
+    """For fitting the sampled layers by themselves."""
+
+    length_scale: Annotated[float, Field(ge=1e-3, le=1e3, strict=True)] = 3.0
+    """The prior on each weight is N(0, 1 / length_scale^2)."""
+    steps: Annotated[StrictInt, Field(ge=10, le=10**6)] = 1500
+    batch: Batch = 256
+    learning_rate: Positive = 3e-3
+    pixels: Annotated[StrictInt, Field(ge=100, le=10**6)] = 50_000
+    """How many labelled pixels count as segmentation's independent observations."""
+    members: Annotated[StrictInt, Field(ge=2, le=64)] = 8
+    chains: Annotated[StrictInt, Field(ge=2, le=16)] = 2
+    warm_up: Annotated[StrictInt, Field(ge=10, le=10**5)] = 100
+    draws: Annotated[StrictInt, Field(ge=10, le=10**4)] = 250
+    tree_depth: Annotated[StrictInt, Field(ge=1, le=12)] = 7
+    last_layer: StrictBool | None = None
+
+
+class HeadConfig(Schema):
+    method: Method = "mc_dropout"
+    posterior: PosteriorConfig = PosteriorConfig()
+    mirror: StrictBool = True
+    steps: Steps = 2000
+
+    @property
+    def refits(self) -> bool:
+        """Whether the sampled layers are fitted again once the rest of the head is frozen."""
+        return self.method != "mc_dropout" or not self.steps
+
+
+class SegmentationConfig(HeadConfig):
+    train: Annotated[list[Labelled], Field(min_length=1)]
+    val: list[Labelled] = Field(default=[])
     classes: Classes
     void: list[StrictInt | Colour] = Field(default=[255])
-    train: Annotated[list[Labelled], Field(min_length=1)]
-    val: Annotated[list[Labelled], Field(min_length=1)]
-    mirror: StrictBool = True
     width: Width = 192
     dropout: DropoutRate = 0.3
-    steps: Steps = 2000
     batch: Batch = 8
     learning_rate: Positive = 3e-3
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_data_sets_own_classes(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "classes" not in fields and isinstance(train := fields.get("train"), list):
+            for key, dataset in _DATASETS.items():
+                if all(isinstance(entry, dict) and key in entry for entry in train):
+                    return fields | {"classes": list(dataset.classes.values())}
+        return fields
 
-class SteeringConfig(Schema):
+    @model_validator(mode="after")
+    def _every_class_is_labelled(self) -> "SegmentationConfig":
+        datasets = [next((d for key, d in _DATASETS.items() if hasattr(entry, key)), None) for entry in self.train]
+        offered = [entry.name for dataset in datasets if dataset for entry in dataset.classes.values()]
+        if all(datasets) and (unknown := [entry.name for entry in self.classes if entry.name not in offered]):
+            raise ValueError(f"the data set has no class {unknown[0]!r}, only {', '.join(dict.fromkeys(offered))}")
+        return self
+
+
+class SteeringConfig(HeadConfig):
     drives: Annotated[list[Steered], Field(min_length=1)]
+    val: list[Steered] = Field(default=[])
     wheelbase: Positive
-    mirror: StrictBool = True
     linear_spread: StrictBool = True
+    noise: Noise = "learned"
+    l2: Annotated[float, Field(ge=1e-12, le=1e3, strict=True)] | None = None
+    """With fixed noise, the multiplier of the L2 term in the loss. By default it is chosen on held-out frames."""
     layers: Annotated[StrictInt, Field(ge=1)] = 1
     """How many of the trunk's chosen layers it reads, counted from the last."""
     skip_top: SkipTop = 0.4
     """The share of the frame's height that it leaves out, so that it learns the road and not the skyline."""
     width: Width = 128
     dropout: DropoutRate = 0.1
-    steps: Steps = 2000
     batch: Batch = 32
     learning_rate: Positive = 2e-3
+
+    @property
+    def refits(self) -> bool:
+        return super().refits or self.noise == "fixed"
+
+    @model_validator(mode="after")
+    def _l2_is_used(self) -> "SteeringConfig":
+        if self.l2 is not None and self.noise != "fixed":
+            raise ValueError("`l2` goes with `noise: fixed`")
+        return self
 
 
 class NoveltyConfig(Schema):
@@ -99,11 +203,18 @@ class NoveltyConfig(Schema):
     false_alarm_rate: FalseAlarmRate = 0.05
 
 
+def _bundle(model: str, info: ValidationInfo) -> str:
+    beside = Path((info.context or {}).get("data", ""), model)
+    return str(beside) if (beside / "bundle.json").is_file() else model
+
+
 class TrainingConfig(Schema):
     name: str
     licence: str = "Not stated."
     trained_on: str = "Not stated."
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
+    start_from: Annotated[str, Field(min_length=1), AfterValidator(_bundle)] | None = None
+    split: Literal["time", "drive"] = "time"
     folds: Annotated[StrictInt, Field(ge=2, le=20)] = 5
     block_seconds: Positive = 10.0
     trunk: TrunkChoice = TrunkChoice()
@@ -115,6 +226,9 @@ class TrainingConfig(Schema):
     def _has_a_task(self) -> "TrainingConfig":
         if not self.segmentation and not self.steering:
             raise ValueError("give `segmentation`, `steering` or both")
+        for head in filter(None, (self.segmentation, self.steering)):
+            if head.steps < 10 and (head.steps or not self.start_from):
+                raise ValueError("`steps` must be 10 or more, or else 0 with `start_from`")
         return self
 
 

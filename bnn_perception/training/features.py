@@ -21,6 +21,7 @@ class FeatureCache:
 
     def __init__(self, trunk: Trunk, *, identity: str, pixels: int, folder: Path) -> None:
         self._trunk = trunk
+        self.cell = trunk.cell
         self._pixels = pixels
         self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)

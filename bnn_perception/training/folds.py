@@ -27,3 +27,10 @@ def time_folds(drives: Sequence[Sequence[int]], *, folds: int, block_seconds: fl
             "Add footage, or correct `rate` or `block_seconds`."
         )
     return np.concatenate(assigned)
+
+
+def drive_folds(drives: Sequence[Sequence[int]], *, folds: int) -> NDArray[np.int64]:
+    """Likewise, with no drive in two folds."""
+    if len(drives) < 2:
+        raise InputError("`split: drive` holds out whole drives, and there is only one. Add some, or split by time.")
+    return np.repeat(np.arange(len(drives)) % folds, [len(stamps) for stamps in drives])

@@ -1,4 +1,4 @@
-"""Pairing the frames that a config names with their truths. It is quick, so mistakes show before the trunk runs."""
+"""Pairing the frames that a config names with their truths."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -14,18 +14,23 @@ from bnn_perception.errors import InputError
 from bnn_perception.sources import Frame
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.companion import Companion
-from bnn_perception.sources.folder import IMAGE_SUFFIXES, ImageFiles, list_files
+from bnn_perception.sources.datasets import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, ImageFiles, list_files, read_image
 from bnn_perception.sources.labels import Legend
 from bnn_perception.sources.signal import front_wheels, read_signal
 from bnn_perception.sources.steering_log import read_steering_log
+from bnn_perception.sources.udacity import read_driving_log
 from bnn_perception.training.config import (
     Bags,
+    Cityscapes,
+    Comma10k,
     Folder,
     Labelled,
     LabelledBags,
     SegmentationConfig,
     Steered,
     SteeredBags,
+    UdacityLog,
 )
 
 T = TypeVar("T")
@@ -45,9 +50,14 @@ class Clip(Generic[T]):
     def map(self, change: Callable[[T], U]) -> "Clip[U]":
         return Clip(self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths])
 
+    def only(self, kept: Sequence[bool]) -> "Clip[T]":
+        times, truths = list(itertools.compress(self.times_ns, kept)), list(itertools.compress(self.truths, kept))
+        return Clip(self.path, times, lambda: itertools.compress(self.frames(), kept), truths)
+
 
 def labelled_clips(entries: Sequence[Labelled], config: SegmentationConfig) -> list[Clip[LabelReader]]:
     legend = Legend.of([entry.colour for entry in config.classes], config.void)
+    names = [entry.name for entry in config.classes]
 
     def from_file(path: Path) -> LabelReader:
         return partial(legend.read, path)
@@ -60,6 +70,12 @@ def labelled_clips(entries: Sequence[Labelled], config: SegmentationConfig) -> l
     for entry in entries:
         if isinstance(entry, LabelledBags):
             clips += _bag_clips(entry, partial(from_topic, entry.labels_topic), f"{entry.labels_topic} with its stamp")
+        elif isinstance(entry, Cityscapes):
+            drives = cityscapes_drives(entry.cityscapes, entry.subset)
+            clips += _dataset_clips(entry.cityscapes, drives, CITYSCAPES.legend(names), entry.every)
+        elif isinstance(entry, Comma10k):
+            drives = comma10k_drives(entry.comma10k)
+            clips += _dataset_clips(entry.comma10k, drives, COMMA10K.legend(names), entry.every)
         else:
             files = {path.stem: path for path in _listed(entry.labels)}
             clips.append(_folder_clip(entry, files, f"{entry.labels} has no label").map(from_file))
@@ -75,6 +91,9 @@ def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> 
 
     clips = []
     for entry in entries:
+        if isinstance(entry, UdacityLog):
+            clips.append(_stills(entry.udacity_log, read_driving_log(entry.udacity_log)[:: entry.every]))
+            continue
         if isinstance(entry, SteeredBags):
             wanted = f"{entry.steering_topic} within {entry.tolerance:g} s of its stamp"
             logged = list(_bag_clips(entry, partial(from_topic, entry), wanted))
@@ -93,6 +112,20 @@ def _listed(folder: Path) -> list[Path]:
     if not folder.is_dir() or not (files := list_files(folder, IMAGE_SUFFIXES)):
         raise InputError(f"{folder} is not a folder of images.")
     return files
+
+
+def _stills(path: Path, stills: Sequence[tuple[float, Path, T]]) -> Clip[T]:
+    """From each frame's seconds, file and truth."""
+    times = [round(1e9 * seconds) for seconds, _, _ in stills]
+    frames = [Frame(t, t, partial(read_image, file), file.name) for t, (_, file, _) in zip(times, stills, strict=True)]
+    return Clip(path, times, partial(iter, frames), [truth for _, _, truth in stills])
+
+
+def _dataset_clips(root: Path, drives: Drives, legend: Legend, every: int) -> Iterator[Clip[LabelReader]]:
+    chosen = itertools.cycle([True] + [False] * (min(every, 10**6) - 1))  # Across drives, since many have one frame.
+    for name, stills in drives.items():
+        if kept := list(itertools.compress(stills, chosen)):
+            yield _stills(root / name, kept).map(lambda labels: partial(legend.read, labels))
 
 
 def _folder_clip(entry: Folder, truths: dict[str, T], complaint: str) -> Clip[T]:

@@ -1,5 +1,7 @@
 """The training loop that both heads share."""
 
+import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -7,24 +9,77 @@ from torch import Tensor, nn
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.progress import track
+from bnn_perception.training.checkpoints import Curves, Stage
 
+CHECKPOINT_SECONDS = 20.0
 _WEIGHT_DECAY = 0.05
+_POINTS = 20
 
 
-def optimise(head: nn.Module, loss: Callable[[], Tensor], *, steps: int, learning_rate: float, label: str) -> None:
-    """AdamW on one cycle of the learning rate. `loss` draws its own batch. Leaves the head frozen for evaluation."""
-    optimiser = torch.optim.AdamW(head.parameters(), learning_rate, weight_decay=_WEIGHT_DECAY)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps, pct_start=0.15)
-    head.train()
-    for _ in track(range(steps), label, unit="step"):
-        optimiser.zero_grad()
-        value = loss()
-        if not value.isfinite():
-            raise ConfigError(f"Training diverged ({label}). Lower its learning_rate.")
-        value.backward()
-        optimiser.step()
-        schedule.step()
+def optimise(
+    head: nn.Module,
+    loss: Callable[[], Tensor],
+    held_out: Callable[[], Tensor] | None,
+    *,
+    steps: int,
+    learning_rate: float,
+    stage: Stage,
+) -> None:
+    """AdamW on one cycle of the learning rate. Leaves the head frozen for evaluation.
+
+    `loss` draws its own batch. `held_out` is the same loss on other frames, and is only plotted.
+    """
+    if steps:
+        stage.seed()
+        stage.curves[stage.label] = _descend(head, loss, held_out, steps, learning_rate, stage)
     head.eval().requires_grad_(False)
     # Rounding halves the bundle. It comes before calibration, so that what is calibrated is what is stored.
     for parameter in head.parameters():
         parameter.copy_(parameter.half())
+
+
+def _descend(
+    head: nn.Module,
+    loss: Callable[[], Tensor],
+    held_out: Callable[[], Tensor] | None,
+    steps: int,
+    learning_rate: float,
+    stage: Stage,
+) -> Curves:
+    optimiser = torch.optim.AdamW(head.parameters(), learning_rate, weight_decay=_WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps, pct_start=0.15)
+    losses: list[float] = []
+    curves: Curves = {"train": [], "held out": []}
+    if state := stage.load():
+        head.load_state_dict(state["head"])
+        optimiser.load_state_dict(state["optimiser"])
+        schedule.load_state_dict(state["schedule"])
+        torch.set_rng_state(state["random"])
+        losses, curves = state["losses"], state["curves"]
+
+    def latest() -> str:
+        return ", ".join(f"{name} {points[-1][1]:.3f}" for name, points in curves.items() if points)
+
+    saved, stride = time.monotonic(), -(-steps // _POINTS)
+    label = stage.label + f", resumed at step {len(losses)}" * bool(losses)
+    for step in track(range(len(losses) + 1, steps + 1), label, unit="step", note=latest):
+        head.train()
+        optimiser.zero_grad()
+        value = loss()
+        if not value.isfinite():
+            raise ConfigError(f"Training diverged ({stage.label}). Lower its learning_rate.")
+        value.backward()
+        optimiser.step()
+        schedule.step()
+        losses.append(value.item())
+        if step % stride == 0 or step == steps:
+            curves["train"].append((step, statistics.fmean(losses[-stride:])))
+            if held_out:
+                head.eval()
+                with torch.no_grad():
+                    curves["held out"].append((step, held_out().item()))
+        if step == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
+            parts = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "schedule": schedule.state_dict()}
+            stage.save(parts | {"random": torch.get_rng_state(), "losses": losses, "curves": curves})
+            saved = time.monotonic()
+    return curves

@@ -12,14 +12,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
-from bnn_perception.network.segmentation import MAP_SCALE, SegmentationHead, to_map
+from bnn_perception.network.bundle import Bundle, new_segmentation_head
+from bnn_perception.network.manifest import SegmentationSpec, TrunkSpec
+from bnn_perception.network.segmentation import MAP_SCALE, SegmentationHead, neighbours, to_map
 from bnn_perception.network.trunk import resize
+from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.problem import Problem
+from bnn_perception.progress import track
 from bnn_perception.sources.labels import VOID
-from bnn_perception.training.config import SegmentationConfig
+from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import optimise
+from bnn_perception.training.refit import Figures, refit, storage
+from bnn_perception.training.start import start_segmentation
 
 _CROP = 16
+_WATCHED_FRAMES = 12
 _FEATURE_DROPOUT = 0.15
 _CALIBRATION_SAMPLES = 16
 _CALIBRATION_PIXELS = 200_000
@@ -42,15 +51,44 @@ class SegmentationExample:
 
 
 def fit_segmentation(
+    train: Sequence[SegmentationExample],
+    val: Sequence[SegmentationExample],
+    config: SegmentationConfig,
+    trunk: TrunkSpec,
+    stage: Stage,
+    start: Bundle | None = None,
+) -> tuple[SegmentationSpec, SegmentationHead, Figures]:
+    """The whole head is trained with dropout, its sampled layers are refitted by the method, and then calibrated."""
+    for split, examples in (("train", train), ("val", val)):
+        if all((example.labels == VOID).all() for example in examples):
+            raise InputError(f"Every label under segmentation.{split} is void.")
+    spec = SegmentationSpec(**config.model_dump(include={"classes", "width", "dropout"}))
+    stage = stage.within("segmentation")
+    stage.seed()
+    head = new_segmentation_head(spec, trunk)
+    if start and start.segmentation and start.manifest.segmentation:
+        names, known = ([entry.name for entry in task.classes] for task in (spec, start.manifest.segmentation))
+        start_segmentation(head, start.segmentation, names, known)
+    settings = config.model_dump(include={"dropout", "steps", "batch", "learning_rate"})
+    stage = stage.within("", settings, head, train, val)
+    _train(head, train, val, config, stage)
+    figures: Figures = {}
+    if config.refits:
+        spec = spec.model_copy(update={"method": config.method, **storage(config, Layout(head.classifier.widths))})
+        stage.within("pixels").seed()
+        problem = _problem(head, train, config.posterior)
+        head.classifier, figures = refit(head.classifier, problem, spec, config.posterior, stage)
+    stage.within("temperature").seed()
+    return spec, head, {f"segmentation_{name}": value for name, value in (figures | _calibrate(head, val)).items()}
+
+
+def _train(
     head: SegmentationHead,
     train: Sequence[SegmentationExample],
     val: Sequence[SegmentationExample],
     config: SegmentationConfig,
-) -> dict[str, float]:
-    """Fit `head` in place, and return its figures on `val`."""
-    for split, examples in (("train", train), ("val", val)):
-        if all((example.labels == VOID).all() for example in examples):
-            raise InputError(f"Every label under segmentation.{split} is void.")
+    stage: Stage,
+) -> None:
     rows, columns = (min(_CROP, *(example.labels.shape[axis] // MAP_SCALE for example in train)) for axis in (0, 1))
 
     def loss() -> Tensor:
@@ -59,7 +97,36 @@ def fit_segmentation(
         features = functional.dropout2d(features, _FEATURE_DROPOUT).contiguous(memory_format=torch.channels_last)
         return _loss(head(features, images.contiguous(memory_format=torch.channels_last)).contiguous(), labels.long())
 
-    optimise(head, loss, steps=config.steps, learning_rate=config.learning_rate, label="segmentation")
+    def held_out() -> Tensor:
+        some = val[:: -(-len(val) // _WATCHED_FRAMES)]
+        losses = [_loss(head(load_features(e.features)[None], e.image[None]), e.labels[None].long()) for e in some]
+        return torch.stack(losses).mean()
+
+    optimise(head, loss, held_out, steps=config.steps, learning_rate=config.learning_rate, stage=stage)
+
+
+def _problem(head: SegmentationHead, examples: Sequence[SegmentationExample], settings: PosteriorConfig) -> Problem:
+    """Randomly chosen labelled pixels, each with the four cells that its logits are interpolated from."""
+    parts = []
+    for example in track(examples[:: -(-len(examples) // settings.pixels)], "segmentation, pixels"):
+        hidden, detail = head.shared(load_features(example.features)[None], example.image[None])
+        chosen = _labelled_pixels(example, -(-settings.pixels // len(examples)))
+        cells, mix = neighbours(chosen, *hidden.shape[-2:])
+        truth = example.labels.flatten()[chosen].long()
+        parts.append((hidden[0].flatten(1).T[cells], mix, detail[0].flatten(1).T[chosen], truth))
+    inputs, mix, detail, truth = (torch.cat(part) for part in zip(*parts, strict=True))
+
+    def cost(logits: Tensor, detail: Tensor, truth: Tensor) -> Tensor:
+        return -(logits + detail.T).log_softmax(dim=1).gather(1, truth.expand(len(logits), 1, -1))[:, 0]
+
+    def predict(logits: Tensor) -> Tensor:
+        return logits.log_softmax(dim=1)
+
+    layout = Layout(head.classifier.widths)
+    return Problem(layout, inputs, [detail, truth], cost, settings.length_scale, mix, predict=predict)
+
+
+def _calibrate(head: SegmentationHead, val: Sequence[SegmentationExample]) -> Figures:
     logits, truth = _sampled_pixels(head, val)
     temperatures = torch.logspace(-0.3, 0.4, 29).tolist()
     temperature = min(temperatures, key=lambda t: functional.nll_loss(_log_mean(logits / t), truth).item())
@@ -67,7 +134,8 @@ def fit_segmentation(
     chosen, classes = _log_mean(logits / temperature).argmax(dim=1), logits.shape[2]
     confusion = torch.bincount(truth * classes + chosen, minlength=classes**2).view(classes, classes)
     iou = confusion.diagonal() / (confusion.sum(dim=0) + confusion.sum(dim=1) - confusion.diagonal())
-    return {"segmentation_val_miou": float(iou.nanmean()), "segmentation_temperature": temperature}
+    log_probability = -functional.nll_loss(_log_mean(logits / temperature), truth).item()
+    return {"val_miou": float(iou.nanmean()), "val_log_probability": log_probability, "temperature": temperature}
 
 
 def _crop(example: SegmentationExample, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -107,11 +175,15 @@ def _sampled_pixels(head: SegmentationHead, examples: Sequence[SegmentationExamp
     for example in examples:
         coarse, detail = head.sample(load_features(example.features)[None], example.image[None], networks)
         sampled = to_map(coarse) + detail
-        known = (example.labels.flatten() != VOID).nonzero()[:, 0]
-        chosen = known[torch.randperm(len(known))[: 1 + _CALIBRATION_PIXELS // len(examples)]]
+        chosen = _labelled_pixels(example, 1 + _CALIBRATION_PIXELS // len(examples))
         logits.append(sampled.flatten(2)[:, :, chosen].permute(2, 0, 1))
         truth.append(example.labels.flatten()[chosen].long())
     return torch.cat(logits), torch.cat(truth)
+
+
+def _labelled_pixels(example: SegmentationExample, count: int) -> Tensor:
+    known = (example.labels.flatten() != VOID).nonzero()[:, 0]
+    return known[torch.randperm(len(known))[:count]]
 
 
 def _log_mean(logits: Tensor) -> Tensor:

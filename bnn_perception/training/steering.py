@@ -1,5 +1,6 @@
 """Fitting the steering head, and calibrating its noise on blocks of time that it did not see."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,16 @@ from torch.nn import functional
 
 from bnn_perception.errors import InputError
 from bnn_perception.network.bundle import new_steering_head
-from bnn_perception.network.manifest import SteeringSpec
-from bnn_perception.network.steering import SteeringHead
+from bnn_perception.network.manifest import SteeringSpec, TrunkSpec
+from bnn_perception.network.steering import LOG_NOISE_RANGE, SteeringHead
+from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.problem import Problem
+from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import SteeringConfig
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import optimise
+from bnn_perception.training.refit import Figures, refit, storage
+from bnn_perception.training.start import start_steering
 from bnn_perception.uncertainty.regression import Z_90, RegressionMeasures, regression_measures
 
 _CALIBRATION_SAMPLES = 128
@@ -41,40 +47,86 @@ class SteeringData:
         return cls(pooled, torch.tensor(angles)[:, None] * torch.tensor([1.0, -1.0])[: len(views[0])])
 
 
+Frames = NDArray[np.int64]
+"""Indices into `SteeringData`."""
+
+
+def steering_spec(config: SteeringConfig, trunk: TrunkSpec) -> SteeringSpec:
+    """Of the head as it is first trained, with dropout."""
+    shape = config.model_dump(include={"skip_top", "width", "dropout", "linear_spread", "wheelbase", "noise"})
+    return SteeringSpec(channels=sum(trunk.channels[-config.layers :]), **shape)
+
+
 def fit_steering(
-    data: SteeringData, folds: NDArray[np.int64], spec: SteeringSpec, config: SteeringConfig
-) -> tuple[SteeringHead, dict[str, float]]:
-    """Returns the head fitted to every frame, and the cross-validated figures."""
-    truth = data.angles[:, 0]
-    if truth.std() < 1e-6:
+    data: SteeringData,
+    splits: Sequence[tuple[Frames, Frames]],
+    spec: SteeringSpec,
+    config: SteeringConfig,
+    stage: Stage,
+    start: SteeringHead | None = None,
+) -> tuple[SteeringSpec, SteeringHead, Figures]:
+    """Each split is the frames to fit and those to hold out.
+
+    Of one split, the head is its own. Several are a cross-validation, and the head is then fitted to every frame.
+    """
+    if data.angles[:, 0].std() < 1e-6:
         raise InputError("Every steering angle is the same, so there is nothing to learn. Check `angle_column`.")
-    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
-    heads = [
-        _fit(data, seen, spec, config, f"steering fold {n}/{len(splits)}") for n, (seen, _) in enumerate(splits, 1)
-    ]
+    stage = stage.within("steering", data)
+    runs = [(f"fold {n} of {len(splits)}", *split) for n, split in enumerate(splits, 1) if len(splits) > 1]
+    runs.append(("", np.arange(len(data.angles)), np.arange(0)) if runs else ("", *splits[0]))
+    stages = [stage.within(label, seen.tolist()) for label, seen, _ in runs]
+    heads = [_train(data, *run[1:], spec, config, own, start) for run, own in zip(runs, stages, strict=True)]
+    final, truth = heads[-1], torch.cat([data.angles[unseen, 0] for _, unseen in splits])
 
     def held_out() -> RegressionMeasures:
-        measures = torch.empty(3, len(truth))
-        for head, (_, unseen) in zip(heads, splits, strict=True):
-            measures[:, unseen] = _predict(head, data, unseen)
-        return RegressionMeasures(*measures)
+        measures = [_predict(head, data, unseen) for head, (_, unseen) in zip(heads, splits, strict=False)]
+        return RegressionMeasures(*torch.cat(measures, dim=1))
 
-    everything = np.arange(len(truth))
-    final = _fit(data, everything, spec, config, "steering")
-    error = float((held_out().mean - truth).square().mean())
-    for head, seen in [*zip(heads, (seen for seen, _ in splits), strict=True), (final, everything)]:
+    def held_out_error() -> float:
+        return max(1e-12, float((held_out().mean - truth).square().mean()))
+
+    figures: Figures = {}
+    if config.noise == "fixed":
+        examples = len(runs[-1][1]) * data.angles.shape[1]
+        figures = _fixed_noise(config, examples, float(final.angle_scale), held_out_error())
+        for head in heads:
+            head.noise.copy_(torch.tensor([final.angle_scale**2 / figures["tau"], 0]))
+    if config.refits:
+        spec = spec.model_copy(update={"method": config.method, **storage(config, Layout(final.regressor.widths))})
+        for head, (_, seen, _), own in zip(heads, runs, stages, strict=True):
+            problem = _problem(head, data, seen, config)
+            head.regressor, mixing = refit(head.regressor, problem, spec, config.posterior, own.within("", head.noise))
+        figures |= mixing
+
+    error = held_out_error()
+    for head, (_, seen, _) in zip(heads, runs, strict=True):
         if head.spread is not None:
             sketches = torch.cat([head.sketch(data.pooled[part].flatten(0, 1).float()) for part in _parts(seen)])
             head.spread.fit(sketches, data.angles[seen].flatten(), noise_variance=error)
-
-    mean, own_noise, epistemic = held_out()
-    final.noise.copy_(calibrate_noise(mean - truth, own_noise, epistemic))
-    variance = final.noise[0] + final.noise[1] * own_noise + epistemic
-    return final, {
-        "steering_cv_rmse": float((mean - truth).square().mean().sqrt()),
-        "steering_cv_rmse_straight": float(truth.square().mean().sqrt()),
-        "steering_cv_coverage_90": float(((mean - truth).abs() <= Z_90 * variance.sqrt()).float().mean()),
+    mean, noise, epistemic = held_out()
+    if config.noise == "learned":
+        final.noise.copy_(calibrate_noise(mean - truth, noise, epistemic))
+        noise = final.noise[0] + final.noise[1] * noise
+    errors, variance, how = mean - truth, noise + epistemic, "cv" if len(splits) > 1 else "val"
+    figures |= {
+        f"{how}_rmse": float(errors.square().mean().sqrt()),
+        f"{how}_rmse_straight": float(truth.square().mean().sqrt()),
+        f"{how}_coverage_90": float((errors.abs() <= Z_90 * variance.sqrt()).float().mean()),
+        f"{how}_log_probability": float(-0.5 * ((math.tau * variance).log() + errors**2 / variance).mean()),
     }
+    return spec, final, {f"steering_{name}": value for name, value in figures.items()}
+
+
+def _fixed_noise(config: SteeringConfig, examples: int, angle_scale: float, error: float) -> Figures:
+    """tau = l^2 p / (2 N lambda), for angles in units of `angle_scale`, with the values that go into it.
+
+    The refit then minimises mean((y - f)^2) / 2 + lambda |weights|^2, times tau. Unless the config gives lambda, it is
+    the one at which the noise equals the held-out squared `error`.
+    """
+    length_scale, keep = config.posterior.length_scale, 1 - config.dropout if config.method == "mc_dropout" else 1
+    l2 = config.l2 or length_scale**2 * keep * error / (2 * examples * angle_scale**2)
+    values = {"length_scale": length_scale, "keep": keep, "examples": examples, "l2": l2, "angle_scale": angle_scale}
+    return values | {"tau": length_scale**2 * keep / (2 * examples * l2)}
 
 
 def calibrate_noise(errors: Tensor, own_noise: Tensor, epistemic: Tensor) -> Tensor:
@@ -89,30 +141,62 @@ def calibrate_noise(errors: Tensor, own_noise: Tensor, epistemic: Tensor) -> Ten
     return torch.stack([shares[row], gains[column]])
 
 
-def _fit(
-    data: SteeringData, frames: NDArray[np.int64], spec: SteeringSpec, config: SteeringConfig, label: str
+def _train(
+    data: SteeringData,
+    seen: Frames,
+    unseen: Frames,
+    spec: SteeringSpec,
+    config: SteeringConfig,
+    stage: Stage,
+    start: SteeringHead | None,
 ) -> SteeringHead:
+    stage.seed()
     head = new_steering_head(spec)
-    head.angle_scale.copy_(data.angles.square().mean().sqrt())
+    head.angle_scale.copy_(data.angles[seen].square().mean().sqrt().clamp_min(1e-6))
+    if start:
+        start_steering(head, start)
 
-    def loss() -> Tensor:
-        chosen = torch.from_numpy(frames)[torch.randint(len(frames), (config.batch,))]
-        view = torch.randint(data.angles.shape[1], (config.batch,))
-        mean, variance = head(functional.dropout2d(data.pooled[chosen, view].float(), _FEATURE_DROPOUT))
-        error = (mean - data.angles[chosen, view]) / head.angle_scale
-        variance = variance / head.angle_scale**2
+    def loss(pooled: Tensor, angles: Tensor) -> Tensor:
+        mean, variance = head(pooled)
+        error, variance = (mean - angles) / head.angle_scale, variance / head.angle_scale**2
         # The noise is fitted beside the mean, not through it, so hard frames cannot be written off as noisy.
         return error.square().mean() + 0.02 * (variance.log() + error.detach().square() / variance).mean()
 
-    optimise(head, loss, steps=config.steps, learning_rate=config.learning_rate, label=label)
+    def of_a_batch() -> Tensor:
+        chosen = torch.from_numpy(seen)[torch.randint(len(seen), (config.batch,))]
+        view = torch.randint(data.angles.shape[1], (config.batch,))
+        pooled = functional.dropout2d(data.pooled[chosen, view].float(), _FEATURE_DROPOUT)
+        return loss(pooled, data.angles[chosen, view])
+
+    def held_out() -> Tensor:
+        some = unseen[:: -(-len(unseen) // _CHUNK)]
+        return loss(data.pooled[some, 0].float(), data.angles[some, 0])
+
+    settings = config.model_dump(include={"dropout", "steps", "batch", "learning_rate"})
+    stage, watch = stage.within("", settings, head, unseen.tolist()), held_out if len(unseen) else None
+    optimise(head, of_a_batch, watch, steps=config.steps, learning_rate=config.learning_rate, stage=stage)
     return head
 
 
-def _predict(head: SteeringHead, data: SteeringData, frames: NDArray[np.int64]) -> Tensor:
+def _problem(head: SteeringHead, data: SteeringData, seen: Frames, config: SteeringConfig) -> Problem:
+    inputs = torch.cat([head.encode(data.pooled[part].flatten(0, 1).float()) for part in _parts(seen)])
+    angles = data.angles[seen].flatten() / head.angle_scale
+
+    def cost(outputs: Tensor, angles: Tensor) -> Tensor:
+        if config.noise == "fixed":
+            return 0.5 * (outputs[:, 0] - angles) ** 2 * head.angle_scale**2 / head.noise[0]
+        log_noise = outputs[:, 1].clamp(*LOG_NOISE_RANGE)
+        return 0.5 * (log_noise + (outputs[:, 0] - angles) ** 2 / log_noise.exp())
+
+    layout, length_scale = Layout(head.regressor.widths), config.posterior.length_scale
+    return Problem(layout, inputs[:, None], [angles], cost, length_scale, predict=lambda outputs: outputs[:, 0])
+
+
+def _predict(head: SteeringHead, data: SteeringData, frames: Frames) -> Tensor:
     networks = head.draw(0, _CALIBRATION_SAMPLES)
     samples = (head.sample(data.pooled[part, 0].float(), networks) for part in _parts(frames))
     return torch.cat([torch.stack(regression_measures(*sample)) for sample in samples], dim=1)
 
 
-def _parts(frames: NDArray[np.int64]) -> Sequence[Tensor]:
+def _parts(frames: Frames) -> Sequence[Tensor]:
     return torch.split(torch.from_numpy(frames), _CHUNK)

@@ -1,109 +1,84 @@
 """`bnn train`: from a config to a bundle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from bnn_perception import __version__
 from bnn_perception.inference.cuda import choose_device
-from bnn_perception.network.bundle import Bundle, new_segmentation_head, write_bundle
-from bnn_perception.network.manifest import Manifest, SegmentationSpec, SteeringSpec, TrunkSpec
+from bnn_perception.network.bundle import Bundle, load_bundle, write_bundle
+from bnn_perception.network.manifest import Manifest, TrunkSpec
+from bnn_perception.network.reference import fit_reference
 from bnn_perception.network.trunk import Trunk, locate_trunk, trunk_checksum
-from bnn_perception.progress import track
-from bnn_perception.sources.images import Rgb
-from bnn_perception.sources.labels import check_cover
+from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.staging import new_folder
+from bnn_perception.training import examples
+from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import TrainingConfig
-from bnn_perception.training.features import FeatureCache, default_cache
-from bnn_perception.training.folds import time_folds
-from bnn_perception.training.footage import Clip, LabelReader, labelled_clips, steered_clips
-from bnn_perception.training.novelty import check_enough_frames, fit_novelty
-from bnn_perception.training.segmentation import SegmentationExample, fit_segmentation
-from bnn_perception.training.steering import SteeringData, fit_steering
-
-T = TypeVar("T")
+from bnn_perception.training.curves import draw_curves
+from bnn_perception.training.features import FeatureCache, default_cache, load_features
+from bnn_perception.training.plan import Plan, make_plan
+from bnn_perception.training.segmentation import fit_segmentation
+from bnn_perception.training.start import inherit
+from bnn_perception.training.steering import fit_steering, steering_spec
 
 
 def train_bundle(
     config: TrainingConfig, out: Path, *, cache: Path | None = None, msg_path: Sequence[Path] = (), device: str = "auto"
 ) -> Manifest:
     """`device` runs the trunk; the heads are small, and train on the CPU."""
+    if any(head and head.method == "hmc" for head in (config.segmentation, config.steering)):
+        require_pyro()
+    start = load_bundle(config.start_from) if config.start_from else None
+    config, cache = inherit(config, start) if start else config, cache or default_cache()
     with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config.seed)
-        bundle = _fit_bundle(config, cache or default_cache(), choose_device(device), msg_path)
-        write_bundle(bundle, folder)
+        plan = make_plan(config, msg_path)
+        trunk_folder = start.trunk_folder() if start else locate_trunk(config.trunk.name)
+        trunk = Trunk(trunk_folder, config.trunk.layers).to(choose_device(device))
+        spec = TrunkSpec(**config.trunk.model_dump(), sha256=trunk_checksum(trunk_folder), channels=trunk.channels)
+        identity = f"{spec.sha256} {spec.layers}"
+        features = FeatureCache(trunk, identity=identity, pixels=spec.pixels, folder=cache)
+        stage = Stage(cache / "checkpoints").within("", identity, config.seed, __version__, torch.__version__)
+        bundle = _fit_bundle(config, plan, spec, features, stage, start)
+        if stage.curves:
+            draw_curves(stage.curves, folder / "curves.png")
+        write_bundle(bundle, folder, packed=bundle.packed)
     return bundle.manifest
 
 
-def _fit_bundle(config: TrainingConfig, cache_folder: Path, device: torch.device, msg_path: Sequence[Path]) -> Bundle:
-    segmentation, steering = config.segmentation, config.steering
-    train = labelled_clips(segmentation.train, segmentation) if segmentation else []
-    val = labelled_clips(segmentation.val, segmentation) if segmentation else []
-    steered = steered_clips(steering.drives, msg_path) if steering else []
-    # Footage that both tasks use counts once, or one copy would vouch for the other across folds.
-    clips: list[Clip[Any]] = [*train, *val, *steered]
-    familiar = list({clip.path.resolve(): clip for clip in clips}.values())
-
-    def folds(clips: Sequence[Clip[Any]]) -> NDArray[np.int64]:
-        return time_folds([clip.times_ns for clip in clips], folds=config.folds, block_seconds=config.block_seconds)
-
-    familiar_folds, steering_folds = folds(familiar), folds(steered) if steered else None
-    check_enough_frames(len(familiar_folds), config.novelty.false_alarm_rate)
-
-    trunk_folder = locate_trunk(config.trunk.name)
-    trunk = Trunk(trunk_folder, config.trunk.layers).to(device)
-    trunk_spec = TrunkSpec(**config.trunk.model_dump(), sha256=trunk_checksum(trunk_folder), channels=trunk.channels)
-    identity = f"{trunk_spec.sha256} {trunk_spec.layers}"
-    cache = FeatureCache(trunk, identity=identity, pixels=trunk_spec.pixels, folder=cache_folder)
-
+def _fit_bundle(
+    config: TrainingConfig, plan: Plan, trunk: TrunkSpec, cache: FeatureCache, stage: Stage, start: Bundle | None
+) -> Bundle:
+    # A task that the config leaves out stays as it is in the bundle that training starts from.
+    segmentation, segmentation_head = (start.manifest.segmentation, start.segmentation) if start else (None, None)
+    steering, steering_head = (start.manifest.steering, start.steering) if start else (None, None)
     figures: dict[str, float] = {}
-    segmentation_spec = segmentation_head = steering_spec = steering_head = None
-    if segmentation:
-        segmentation_spec = SegmentationSpec(**segmentation.model_dump(include={"classes", "width", "dropout"}))
-        segmentation_head = new_segmentation_head(segmentation_spec, trunk_spec)
-        examples = _labelled(train, cache, trunk.cell, segmentation.mirror), _labelled(val, cache, trunk.cell, False)
-        figures |= fit_segmentation(segmentation_head, *examples, segmentation)
-    if steering and steering_folds is not None:
-        shape = steering.model_dump(include={"skip_top", "width", "dropout", "linear_spread", "wheelbase"})
-        steering_spec = SteeringSpec(channels=sum(trunk.channels[-steering.layers :]), **shape)
-        views = [[cache.add(view) for view in _views(rgb, steering.mirror)] for rgb, _ in _decoded(steered)]
-        data = SteeringData.load(views, [angle for clip in steered for angle in clip.truths], steering_spec)
-        steering_head, steering_figures = fit_steering(data, steering_folds, steering_spec, steering)
-        figures |= steering_figures
-    frames = [cache.add(rgb) for rgb, _ in _decoded(familiar)]
-    novelty_spec, reference = fit_novelty(frames, familiar_folds, config.novelty, channels=trunk.channels[-1])
+    if task := config.segmentation:
+        train = examples.labelled(plan.train, cache, mirror=task.mirror)
+        val = examples.labelled(plan.val, cache, mirror=False)
+        segmentation, segmentation_head, figures = fit_segmentation(train, val, task, trunk, stage, start)
+    if config.steering:
+        steering = steering_spec(config.steering, trunk)
+        data = examples.steered(plan.steered, cache, steering, mirror=config.steering.mirror)
+        steering, steering_head, more = fit_steering(
+            data, plan.steering_splits, steering, config.steering, stage, steering_head
+        )
+        figures |= more
+    frames = examples.unlabelled(plan.familiar, cache)
+    stage.within("novelty").seed()
+    novelty, reference = fit_reference(
+        lambda index: load_features(frames[index], trunk.channels[-1]),
+        plan.familiar_folds,
+        **config.novelty.model_dump(),
+    )
 
     manifest = Manifest(
         **config.model_dump(include={"name", "licence", "trained_on"}),
-        trunk=trunk_spec,
-        segmentation=segmentation_spec,
-        steering=steering_spec,
-        novelty=novelty_spec,
+        trunk=trunk,
+        segmentation=segmentation,
+        steering=steering,
+        novelty=novelty,
         training=figures,
     )
-    return Bundle(manifest, segmentation_head, steering_head, reference)
-
-
-def _labelled(
-    clips: Sequence[Clip[LabelReader]], cache: FeatureCache, cell: int, mirror: bool
-) -> list[SegmentationExample]:
-    examples = []
-    for rgb, read in _decoded(clips):
-        labels = read()
-        check_cover(labels.shape, rgb.shape)
-        for view, truth in zip(_views(rgb, mirror), _views(labels, mirror), strict=True):
-            examples.append(SegmentationExample.of(cache.add(view), cache.network_input(view), truth, cell=cell))
-    return examples
-
-
-def _views(pixels: Rgb, mirror: bool) -> list[Rgb]:
-    return [pixels, pixels[:, ::-1]] if mirror else [pixels]
-
-
-def _decoded(clips: Sequence[Clip[T]]) -> Iterator[tuple[Rgb, T]]:
-    pairs = (pair for clip in clips for pair in zip(clip.frames(), clip.truths, strict=True))
-    for frame, truth in track(pairs, "features", sum(len(clip.truths) for clip in clips)):
-        yield frame.decode(), truth
+    return Bundle(manifest, segmentation_head, steering_head, reference, start.folder if start else None)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from bnn_perception.errors import InputError
-from bnn_perception.training.config import SegmentationConfig, SteeredBags
+from bnn_perception.training.config import SegmentationConfig, SteeredBags, UdacityLog
 from bnn_perception.training.footage import labelled_clips, steered_clips
 from support.bags import PERIOD, ROS2, START, drive, header, raw, write_bag
-from support.scenes import CLASSES, road, scene
+from support.scenes import CLASSES, road, save, scene
 
 
 def angle(value, stamp):
@@ -49,3 +49,12 @@ def test_labels_come_from_a_topic(tmp_path):
     config = SegmentationConfig.model_validate(fields, context={"data": tmp_path})
     (clip,) = labelled_clips(config.train, config)
     np.testing.assert_array_equal(clip.truths[0](), labels)
+
+
+def test_the_udacity_simulators_log_gives_frames_and_angles(tmp_path):
+    for number in range(3):
+        save(tmp_path / f"IMG/{number}.png", road(number))
+    (tmp_path / "log.csv").write_text("".join(f"/old/IMG/{n}.png,,,{n / 2},0,0,9\n" for n in range(3)))
+    (clip,) = steered_clips([UdacityLog(udacity_log=tmp_path / "log.csv", every=2)])
+    assert clip.truths == pytest.approx([0, -np.radians(25)])
+    np.testing.assert_array_equal([frame.decode() for frame in clip.frames()], [road(0), road(2)])

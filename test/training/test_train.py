@@ -1,29 +1,11 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
 
 from bnn_perception import Perception
 from bnn_perception.errors import InputError
-from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.steering import calibrate_noise
-from bnn_perception.training.train import train_bundle
 from support.scenes import road, scene
-
-
-@pytest.fixture
-def train(tiny_data, tmp_path):
-    folder, config = tiny_data
-
-    def train(change):
-        fields = copy.deepcopy(config)
-        change(fields)
-        checked = TrainingConfig.model_validate(fields, context={"data": folder})
-        train_bundle(checked, tmp_path / "bundle", cache=folder / "cache", device="cpu")
-        return tmp_path / "bundle"
-
-    return train
 
 
 def test_the_calibration_holds_on_new_scenes(perception):

@@ -9,7 +9,7 @@ from bnn_perception.evaluation.drive import PICTURE_WIDTH, draw_pictures
 from bnn_perception.evaluation.suite.judge import CONFIDENT, Judgement
 from bnn_perception.evaluation.suite.shard import Exhibit
 from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_mistakes
 
@@ -36,7 +36,7 @@ SECTIONS = {
 
 
 class Gallery:
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Description) -> None:
         self._manifest = manifest
         self._kept: dict[str, list[tuple[Exhibit, dict[str, bytes]]]] = defaultdict(list)
 

@@ -28,6 +28,7 @@ def judge(prediction: Prediction, truth: Truth, *, out: bool, large_error: float
     """`out` says that the frame is out of distribution."""
     plain, segmentation, steering = prediction.deterministic, prediction.segmentation, prediction.steering
     assert plain is not None
+    assert prediction.novelty is not None
     maps: dict[str, Map] = {"novelty": prediction.novelty}
     means = {"novelty": prediction.ood.score}
     if segmentation and prediction.means:

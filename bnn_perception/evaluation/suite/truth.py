@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.suite.config import Angles, Labels, Pictures
 from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.network.manifest import Description
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.companion import Companion
@@ -35,7 +35,7 @@ class Truth:
 class Truths:
     """Ask for frames in order. A frame with no truth near it gets `None`, and is counted in `missing`."""
 
-    def __init__(self, source: Source, job: Job, manifest: Manifest, msg_path: Sequence[Path]) -> None:
+    def __init__(self, source: Source, job: Job, manifest: Description, msg_path: Sequence[Path]) -> None:
         self._source, self._job = source, job
         self.files: list[Path] = []
         """Those read so far."""
@@ -119,7 +119,7 @@ class Truths:
         return self._source
 
 
-def _label_legend(spec: Labels, manifest: Manifest) -> Legend:
+def _label_legend(spec: Labels, manifest: Description) -> Legend:
     classes = manifest.segmentation.classes if manifest.segmentation else []
     if spec.classes is None:
         return Legend.of([entry.colour for entry in classes], spec.void)

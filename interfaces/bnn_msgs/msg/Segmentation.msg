@@ -14,4 +14,4 @@ bool[] drivable               # [flag] for each class
 float32[] probabilities       # [probability] classes x height x width: the predictive mean
 float32[] entropy             # [nat] height x width: total uncertainty
 float32[] mutual_information  # [nat] height x width: the epistemic part of the entropy
-float32[] novelty             # [unitless] height x width: cosine distance from the training features
+float32[] novelty             # [unitless] height x width: cosine distance from the training features. Empty with no feature layer

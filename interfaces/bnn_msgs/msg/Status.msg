@@ -12,12 +12,13 @@ std_msgs/Header header      # the image's stamp and frame
 uint8 state                 # [one of the constants above]
 string detail               # [text] the cause, if the state is not OK
 
-# Frame means, without the ignore mask. NaN if there is no segmentation.
+# Frame means, without the ignore mask. With binned steering, its measures; with neither, NaN.
 float32 entropy             # [nat]
 float32 mutual_information  # [nat]
 float32 variation_ratio     # [share of samples]
 
 # With no results, the score and p-value are NaN, and both flags are true.
+# A network with no feature layer has no alarm: they are NaN, and both flags are false.
 float32 ood_score           # [unitless] mean novelty; higher is stranger
 float32 ood_p_value         # [probability] of a familiar frame scoring at least as high
 bool ood_flagged            # [flag] the p-value is below the bundle's false-alarm rate

@@ -1,7 +1,6 @@
 """Fitting the novelty reference, and scoring familiar frames that it was not fitted to."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from bnn_perception.network.manifest import NoveltySpec
 from bnn_perception.network.novelty import IgnoreMask, NoveltyReference, cell_novelty, frame_score
 from bnn_perception.network.segmentation import to_map
 from bnn_perception.progress import track
-from bnn_perception.training.config import NoveltyConfig
-from bnn_perception.training.features import load_features
 
 _CELLS = 120_000
 _ITERATIONS = 12
@@ -30,40 +27,40 @@ def check_enough_frames(frames: int, rate: float) -> None:
         )
 
 
-def fit_novelty(
-    frames: Sequence[Path],
+def fit_reference(
+    features: Callable[[int], Tensor],
     folds: NDArray[np.int64],
-    config: NoveltyConfig,
     *,
-    channels: int,
+    centres: int,
+    false_alarm_rate: float,
     ignore: IgnoreMask | None = None,
 ) -> tuple[NoveltySpec, NoveltyReference]:
-    """`frames` are cached features. Each is scored against centres fitted without its fold.
+    """`features` gives a frame's, `channels x rows x columns`. Each is scored against centres fitted without its fold.
 
     The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
     the calibration scores did, and the alarm errs towards quiet.
     """
     ignore = ignore or IgnoreMask()
-    share = -(-_CELLS // len(frames))
-    cells = [_some_cells(load_features(path, channels), share) for path in frames]
-    scores = np.zeros(len(frames), np.float32)
+    share = -(-_CELLS // len(folds))
+    cells = [_some_cells(features(index), share) for index in range(len(folds))]
+    scores = np.zeros(len(folds), np.float32)
     levels = []
     for fold in track(np.unique(folds).tolist(), "novelty folds", unit="fold"):
-        centres = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), config.centres)
+        fitted = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), centres)
         for index in np.flatnonzero(folds == fold).tolist():
-            novelty = cell_novelty(load_features(frames[index], channels)[None], centres)
+            novelty = cell_novelty(features(index)[None], fitted)
             published = to_map(novelty)[0, 0].numpy()
             scores[index] = frame_score(published[ignore.counted(published.shape)])
             levels.append(novelty.flatten().numpy())
-    centres = _centres(torch.cat(cells), config.centres)
-    reference = NoveltyReference(channels=channels, centres=len(centres), calibration_frames=len(frames))
-    reference.centres.copy_(centres.half())
+    fitted = _centres(torch.cat(cells), centres)
+    reference = NoveltyReference(channels=fitted.shape[1], centres=len(fitted), calibration_frames=len(folds))
+    reference.centres.copy_(fitted.half())
     reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
     usual, rare = np.quantile(np.concatenate(levels), [0.5, 0.999]).tolist()
     spec = NoveltySpec(
-        centres=len(centres),
-        calibration_frames=len(frames),
-        false_alarm_rate=config.false_alarm_rate,
+        centres=len(fitted),
+        calibration_frames=len(folds),
+        false_alarm_rate=false_alarm_rate,
         display_range=(round(usual, 2), round(max(1.2 * rare, usual + 0.05), 2)),
     )
     return spec, reference

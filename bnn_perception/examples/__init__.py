@@ -1,0 +1,1 @@
+"""Worked examples of `Network`. Their weights are random until you train them."""

@@ -1,0 +1,168 @@
+"""MC dropout for any torch module, which runs the part that no dropout reaches once."""
+
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from bnn_perception.errors import ConfigError, one_line
+from bnn_perception.posterior.split import Sampler, copies, random_state, split
+
+_TRIES = 32
+_SWITCHES: dict[Callable[..., Any], tuple[int, str]] = {
+    **{getattr(functional, f"dropout{kind}"): (2, "training") for kind in ("", "1d", "2d", "3d")},
+    **dict.fromkeys([functional.alpha_dropout, functional.feature_alpha_dropout], (2, "training")),
+    **dict.fromkeys([torch.dropout, torch.dropout_, torch.feature_dropout, torch.alpha_dropout], (2, "train")),
+}
+"""Where each function takes the argument that turns its dropout on."""
+_LAYERS = (nn.modules.dropout._DropoutNd, nn.MultiheadAttention, nn.RNNBase)
+
+
+class MonteCarlo:
+    """`MonteCarlo(module, samples=T)(x)` stacks T outputs on a new first axis, with no gradients.
+
+    The module runs in evaluation mode with all its dropout on, and is left as it was. With a `seed`, every call draws
+    the same masks and leaves torch's own random stream alone. Make a new one after changing the module's layers.
+    """
+
+    def __init__(self, module: nn.Module, samples: int = 32, *, seed: int | None = None) -> None:
+        if not isinstance(module, nn.Module):
+            raise ConfigError(f"MonteCarlo needs a torch.nn.Module, not {type(module).__name__}.")
+        self.module = module
+        self.samples = samples
+        self.seed = seed
+        self.fallback = ""
+        """Why the whole module runs for every sample, if it does. The first call settles it."""
+        self._signature: object = None
+
+    @property
+    def samples(self) -> int:
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: int) -> None:
+        if operator.index(samples) < 1:
+            raise ConfigError(f"samples must be 1 or more, not {samples}.")
+        self._samples = int(samples)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """An output that is a tuple, list or dict keeps its structure, with each tensor stacked."""
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        call = _Call(self.module, leaves, structure)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        gpus = sorted({tensor.get_device() for tensor in (*tensors, *self.module.parameters()) if tensor.is_cuda})
+        with torch.no_grad(), _sampling(self.module):
+            if (signature := (structure, [_outline(leaf) for leaf in leaves])) != self._signature:
+                with torch.random.fork_rng(gpus):
+                    self._split = self._plan(call, tensors, gpus)
+                self._signature = signature
+            with _seeded(self.seed, gpus):
+                outputs = (self._split or call.loop)(tensors, self._samples)
+        return pytree.tree_map(lambda *each: torch.stack(each) if isinstance(each[0], Tensor) else each[0], *outputs)
+
+    def _plan(self, call: "_Call", tensors: list[Tensor], gpus: list[int]) -> Sampler | None:
+        with _seeded(0, gpus):
+            before, expected, after = random_state(gpus), call.loop(tensors, 2), random_state(gpus)
+        if before == after or not (_differ(*expected) or _ever_differs(call, tensors)):
+            raise ConfigError(
+                f"The samples of {type(self.module).__name__} cannot differ: no dropout with a rate above 0 reaches "
+                "its output in evaluation mode, so every epistemic measure would be zero."
+            )
+        try:
+            if not call.traceable:
+                raise TypeError("an argument is neither a tensor nor a number, text or None")
+            sampler = split(call, tensors, gpus)
+            with _seeded(0, gpus):
+                if _differ(sampler(tensors, 2), expected, tolerance=1e-4):
+                    raise RuntimeError("its traced form gives other results, as when it changes a tensor in place")
+        except Exception as error:  # Tracing runs the user's code, which may raise anything.
+            reason = f"{type(self.module).__name__} cannot be traced, so all of it runs for every sample"
+            if self.fallback != (reason := f"{reason}: {one_line(error)}"):
+                warnings.warn(f"{reason}.", stacklevel=3)
+            self.fallback = reason
+            return None
+        self.fallback = ""
+        return sampler
+
+
+class _Call(nn.Module):
+    """The module as a function of its tensor arguments alone. Tracing leaves its constants here, not on the module."""
+
+    def __init__(self, module: nn.Module, leaves: list[Any], structure: pytree.TreeSpec) -> None:
+        super().__init__()
+        self.module = module
+        self.traceable = all(isinstance(leaf, Tensor | int | float | str | None) for leaf in leaves)
+        self._leaves, self._structure = leaves, structure
+
+    def forward(self, tensors: Sequence[Tensor]) -> Any:
+        leaves = list(self._leaves)
+        for number, place in enumerate(index for index, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)):
+            leaves[place] = tensors[number]
+        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
+        return self.module(*args, **kwargs)
+
+    def loop(self, tensors: Sequence[Tensor], samples: int) -> list[Any]:
+        return [self(copies(tensors)) for _ in range(samples)]
+
+
+class _DropoutOn(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if switch := _SWITCHES.get(func):
+            place, name = switch
+            if len(args) > place:
+                return func(*args[:place], True, *args[place + 1 :], **kwargs)
+            return func(*args, **(kwargs | {name: True}))
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def _sampling(module: nn.Module) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in module.modules()]
+    try:
+        for layer, _ in modes:
+            layer.training = isinstance(layer, _LAYERS)
+        with _DropoutOn():
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
+@contextmanager
+def _seeded(seed: int | None, gpus: list[int]) -> Iterator[None]:
+    with torch.random.fork_rng(gpus, enabled=seed is not None):
+        if seed is not None:
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                generator.manual_seed(seed % 2**64)
+        yield
+
+
+def _outline(leaf: object) -> object:
+    if isinstance(leaf, Tensor):
+        return leaf.shape, leaf.dtype, leaf.device
+    return type(leaf), leaf if isinstance(leaf, int | float | str) else None
+
+
+def _differ(first: Any, second: Any, tolerance: float = 0.0) -> bool:
+    pairs = zip(pytree.tree_leaves(first), pytree.tree_leaves(second), strict=True)
+    tensors = [(one, other) for one, other in pairs if isinstance(other, Tensor)]
+    if not tensors:
+        raise ConfigError("The module must return a tensor, or a tuple, list or dict of tensors.")
+    return not all(torch.allclose(*pair, rtol=tolerance, atol=tolerance / 100, equal_nan=True) for pair in tensors)
+
+
+def _ever_differs(call: _Call, tensors: list[Tensor]) -> bool:
+    """Two samples may be equal by chance, or because this input is all zeros."""
+    for _ in range(_TRIES):
+        nudged = [tensor + torch.rand_like(tensor) if tensor.is_floating_point() else tensor for tensor in tensors]
+        if _differ(*call.loop(nudged, 2)):
+            return True
+    return False

@@ -1,0 +1,38 @@
+"""A posterior that is a list of networks: an ensemble's members, or draws from Markov chains."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
+
+
+class StoredNetworks(SampledLayers):
+    """With `last_layer`, they differ only in that layer, and the others are stored once."""
+
+    common: Tensor
+    own: Tensor
+
+    def __init__(self, widths: Sequence[int], *, count: int, last_layer: bool, stream: int) -> None:
+        super().__init__(widths, stream=stream)
+        self.most = count
+        self._layout = Layout(widths)
+        differing = self._layout.last_layer if last_layer else self._layout.size
+        self.register_buffer("common", torch.zeros(self._layout.size - differing))
+        self.register_buffer("own", torch.zeros(count, differing))
+
+    def draw(self, seed: int, samples: int) -> Networks:
+        """The seed sets their order. None is used twice, so there may be fewer than `samples`."""
+        return self._networks(sample_generator(seed, self.stream, 0).permutation(self.most)[:samples].tolist())
+
+    def point(self) -> Networks:
+        """The first. The mean of their weights need not be a working network."""
+        return self._networks([0])
+
+    def divide_outputs(self, divisor: float) -> None:
+        self.own[:, -self._layout.last_layer :] /= divisor
+
+    def _networks(self, chosen: list[int]) -> Networks:
+        return self._layout.networks(torch.cat([self.common.expand(len(chosen), -1), self.own[chosen]], dim=1))

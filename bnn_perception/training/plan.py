@@ -1,0 +1,71 @@
+"""Which frames are fitted and which held out. Planning is quick, so mistakes show before the trunk runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.errors import InputError
+from bnn_perception.network.reference import check_enough_frames
+from bnn_perception.training.config import TrainingConfig
+from bnn_perception.training.folds import drive_folds, time_folds
+from bnn_perception.training.footage import Clip, LabelReader, labelled_clips, steered_clips
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan:
+    train: list[Clip[LabelReader]]
+    val: list[Clip[LabelReader]]
+    steered: list[Clip[float]]
+    steering_splits: list[tuple[NDArray[np.int64], NDArray[np.int64]]]
+    """The frames of `steered` to fit and to hold out: once with `val`, and else for each fold."""
+    familiar: list[Clip[Any]]
+    familiar_folds: NDArray[np.int64]
+
+
+def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
+    def folds(clips: Sequence[Clip[Any]]) -> NDArray[np.int64]:
+        stamps = [clip.times_ns for clip in clips]
+        if config.split == "drive":
+            return drive_folds(stamps, folds=config.folds)
+        return time_folds(stamps, folds=config.folds, block_seconds=config.block_seconds)
+
+    segmentation, steering = config.segmentation, config.steering
+    train = labelled_clips(segmentation.train, segmentation) if segmentation else []
+    val = labelled_clips(segmentation.val, segmentation) if segmentation else []
+    steered = steered_clips(steering.drives, msg_path) if steering else []
+    steered_val = steered_clips(steering.val, msg_path) if steering else []
+    _check_apart(train, val)
+    _check_apart(steered, steered_val)
+    # Footage that both tasks use counts once, or one copy would vouch for the other across folds.
+    clips: list[Clip[Any]] = [*train, *val, *steered, *steered_val]
+    familiar = list({clip.path.resolve(): clip for clip in clips}.values())
+    familiar_folds = folds(familiar)
+    check_enough_frames(len(familiar_folds), config.novelty.false_alarm_rate)
+
+    if train and not val:
+        last = (fold := folds(train)) == fold.max()
+        train, val = _only(train, ~last), _only(train, last)
+    held_out = []
+    if steered_val:
+        held_out = [np.repeat([False, True], [sum(len(c.truths) for c in part) for part in (steered, steered_val)])]
+    elif steered:
+        fold = folds(steered)
+        held_out = [fold == number for number in np.unique(fold)]
+    splits = [(np.flatnonzero(~unseen), np.flatnonzero(unseen)) for unseen in held_out]
+    return Plan(train, val, steered + steered_val, splits, familiar, familiar_folds)
+
+
+def _check_apart(fitted: Sequence[Clip[T]], held_out: Sequence[Clip[T]]) -> None:
+    if both := {clip.path.resolve() for clip in fitted} & {clip.path.resolve() for clip in held_out}:
+        raise InputError(f"{min(both)} is both trained on and under `val`. Leave `val` out to have it split.")
+
+
+def _only(clips: Sequence[Clip[T]], kept: NDArray[np.bool_]) -> list[Clip[T]]:
+    parts = np.split(kept, np.cumsum([len(clip.truths) for clip in clips])[:-1])
+    return [clip.only(part.tolist()) for clip, part in zip(clips, parts, strict=True) if part.any()]

@@ -1,0 +1,70 @@
+"""Starting from an existing bundle."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from bnn_perception.errors import ConfigError
+from bnn_perception.network.bundle import Bundle
+from bnn_perception.network.manifest import TrunkChoice
+from bnn_perception.network.segmentation import SegmentationHead
+from bnn_perception.network.steering import SteeringHead
+from bnn_perception.posterior.dropout import DropoutPerceptron
+from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.networks import SampledLayers
+from bnn_perception.training.config import TrainingConfig
+
+
+def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
+    """The config with the shapes of `start`, and its terms. A key that says otherwise is refused."""
+    old = start.manifest
+
+    def adopt(name: str, own: Any, fixed: Mapping[str, object]) -> dict[str, Any]:
+        for key, value in fixed.items():
+            if key in own.model_fields_set and getattr(own, key) != value:
+                raise ConfigError(f"{name}.{key} is {value} in the bundle under start_from. Leave it out.")
+        return {name: own.model_copy(update=fixed)}
+
+    changes = adopt("trunk", config.trunk, old.trunk.model_dump(include=set(TrunkChoice.model_fields)))
+    if config.segmentation and old.segmentation:
+        changes |= adopt("segmentation", config.segmentation, {"width": old.segmentation.width})
+    if config.steering and old.steering:
+        channels = old.trunk.channels
+        layers = next(n for n in range(1, len(channels) + 1) if sum(channels[-n:]) == old.steering.channels)
+        shape = old.steering.model_dump(include={"width", "skip_top"})
+        changes |= adopt("steering", config.steering, shape | {"layers": layers})
+    for task in ("segmentation", "steering"):
+        if (own := getattr(config, task)) and not own.steps and not getattr(old, task):
+            raise ConfigError(f"{task}.steps is 0, but the bundle under start_from has no {task} to keep.")
+    changes["licence"] = f"{config.licence} It started from {old.name}: {old.licence}"
+    changes["trained_on"] = f"{config.trained_on} It started from {old.name}: {old.trained_on}"
+    return config.model_copy(update=changes)
+
+
+@torch.no_grad()
+def start_segmentation(head: SegmentationHead, old: SegmentationHead, classes: list[str], known: list[str]) -> None:
+    """A class that `old` knows by name keeps its weights, and the others keep their random ones."""
+    _copy(head, old, but=("classifier.", "detail."))
+    own_rows = [index for index, name in enumerate(classes) if name in known]
+    old_rows = [known.index(classes[index]) for index in own_rows]
+    own, before = head.classifier.point(), old.classifier.point()  # The first are views of the head's weights.
+    for mine, theirs in ((own.weights, before.weights), (own.biases, before.biases)):
+        mine[0].copy_(theirs[0])
+        mine[1][:, own_rows] = theirs[1][:, old_rows]
+    head.detail.weight[own_rows] = old.detail.weight[old_rows]
+
+
+def start_steering(head: SteeringHead, old: SteeringHead) -> None:
+    _copy(head, old, but=("regressor.", "spread.", "noise"))
+    _set_point(head.regressor, old.regressor)
+
+
+def _set_point(layers: SampledLayers, old: SampledLayers) -> None:
+    assert isinstance(layers, DropoutPerceptron)
+    layers.set_point(Layout(old.widths).vectors(old.point())[0])
+
+
+def _copy(head: nn.Module, old: nn.Module, *, but: tuple[str, ...]) -> None:
+    head.load_state_dict({name: t for name, t in old.state_dict().items() if not name.startswith(but)}, strict=False)
