@@ -11,7 +11,7 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-gpu lint sim sim-bundle demo-drive picture
+.PHONY: setup demo test test-gpu lint sim calibration-check sim-bundle demo-drive picture
 .DELETE_ON_ERROR:
 
 setup: .venv/messages.done
@@ -34,6 +34,13 @@ lint: .venv/dev.done
 	$(BIN)/lint-imports --no-logo
 
 sim: setup .venv-sim/done
+
+calibration-check: sim
+	rm -rf out/calibration
+	$(BIN)/python -m sim.record out/calibration/ordinary --seeds 200 223 --plan highway:10
+	$(BIN)/python -m sim.record out/calibration/unseen --seeds 300 311 --plan highway:8 dirt:4
+	$(BIN)/bnn calibrate out/calibration/ordinary/* --frames 240 --out out/calibration/bundle
+	$(BIN)/bnn evaluate config/suites/calibrated.yaml --data out/calibration --model out/calibration/bundle --out out/calibration/report
 
 # The next three make what is shipped, under out/. Copy a result over the shipped one to replace it.
 sim-bundle: sim
