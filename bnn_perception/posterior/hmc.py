@@ -7,7 +7,7 @@ import importlib.util
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,11 +59,7 @@ class Nuts:
             return energy(torch.addmv(mode, root, position))
 
         potential = _compiled(whitened, torch.zeros_like(mode)) if self.compile else whitened
-        kernel = pyro.infer.NUTS(
-            potential_fn=lambda site: potential(site["w"]),
-            max_tree_depth=self.tree_depth,
-            adapt_mass_matrix=self.warm_up >= _LONG_WARM_UP,
-        )
+        kernel = self._kernel(potential)
         steps = track(range(self.warm_up + self.draws), label, unit="step")
         mcmc = pyro.infer.MCMC(
             kernel,
@@ -79,6 +75,34 @@ class Nuts:
             warnings.simplefilter("ignore")  # It also takes the weights' own R-hat, which means little for a network.
             divergences = len(mcmc.diagnostics()["divergences"]["chain 0"])
         return Chain(mode + mcmc.get_samples()["w"] @ root.T, divergences)
+
+    def _kernel(self, potential: Callable[[Tensor], Tensor]) -> Any:
+        import pyro
+
+        unjittered = iter(range(self.warm_up))
+
+        class Jittered(pyro.infer.NUTS):  # type: ignore[misc]
+            """After warm-up, each move takes a random share of the tuned step.
+
+            With one fixed step, a chain that wanders into a narrower part of the posterior stays stuck there.
+            """
+
+            share = 1.0
+
+            @property
+            def step_size(self) -> float:
+                return self.share * super().step_size
+
+            def sample(self, params: Any) -> Any:
+                if next(unjittered, None) is None:
+                    self.share = float(torch.rand(()).sqrt())
+                return super().sample(params)
+
+        return Jittered(
+            potential_fn=lambda site: potential(site["w"]),
+            max_tree_depth=self.tree_depth,
+            adapt_mass_matrix=self.warm_up >= _LONG_WARM_UP,
+        )
 
 
 def require_pyro() -> None:
