@@ -28,6 +28,13 @@ setup(
     ],
     install_requires=re.findall(r"(?m)^[a-z].*", (HERE / "requirements/runtime.txt").read_text(encoding="utf-8")),
     extras_require={"triton": ["triton>=3"], "ray": ["ray>=2.30"], "hmc": ["pyro-ppl>=1.9"]},
-    entry_points={"console_scripts": [f"bnn = {NAME}.cli.main:main", f"perception_node = {NAME}.ros.main:main"]},
+    entry_points={
+        "console_scripts": [
+            f"bnn = {NAME}.cli.main:main",
+            f"perception_node = {NAME}.ros.main:main",
+            f"fusion_node = {NAME}.ros.main:fusion",
+            f"planner_node = {NAME}.ros.main:planner",
+        ]
+    },
     zip_safe=False,
 )

@@ -27,3 +27,4 @@
     overlay_width: 640        # the most pixels across an overlay
     overlay_rate: 10.0        # the most overlays a second; can change while running
     diagnostic_name: ""       # in /diagnostics; empty takes the node's full name
+    label_info: false         # true publishes the class names as a latched vision_msgs/LabelInfo

@@ -1,1 +1,1 @@
-"""Vehicle geometry for consumers of the predictions."""
+"""From predictions to a decision: the maths of fusion and planning. It needs neither ROS nor torch."""

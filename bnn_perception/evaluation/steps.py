@@ -8,9 +8,9 @@ from bnn_perception.errors import FrameError, InferenceError
 from bnn_perception.evaluation.cdr import serialize
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.stream import Result, State, Stream
-from bnn_perception.messages.standard import Fields, header
+from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import NODE_NAME, Message, Topics
+from bnn_perception.messages.topics import NODE_NAME, Topics
 from bnn_perception.network.manifest import Description
 from bnn_perception.sources import Frame
 

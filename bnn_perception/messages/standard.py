@@ -1,11 +1,17 @@
 """Fields of ROS's own message types. A field that is left out keeps its zero value."""
 
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.decision.lens import window
+
 Fields = dict[str, Any]
+Message = tuple[str, Callable[[], Fields]]
+"""A topic below the node's name, and a way to build its message if anyone wants it."""
 
 _ENCODINGS = {("uint8", 2): "mono8", ("uint8", 3): "rgb8", ("float32", 2): "32FC1"}
 
@@ -55,16 +61,17 @@ def camera_info(header: Fields, source: Any) -> Fields:
 def scaled_camera_info(header: Fields, source: Any, height: int, width: int) -> Fields:
     """The calibration of the camera's image once resized, with any binning and region of interest folded in."""
     fields = camera_info(header, source)
-    roi = fields.pop("roi")
-    across = width / (roi["width"] or source.width or width)
-    down = height / (roi["height"] or source.height or height)
-    # Pixel centres lie at whole coordinates, so the image's edge, which resizing keeps in place, is at -0.5.
-    to_output = np.array(
-        [
-            [across, 0, (0.5 - roi["x_offset"]) * across - 0.5],
-            [0, down, (0.5 - roi["y_offset"]) * down - 0.5],
-            [0, 0, 1],
-        ]
+    info = SimpleNamespace(
+        **fields | {"roi": source.roi, "width": source.width or width, "height": source.height or height}
     )
-    scaled = {name: (to_output @ fields[name].reshape(3, -1)).reshape(-1) for name in "kp"}
+    del fields["roi"]
+
+    def resized(name: str) -> NDArray[np.float64]:
+        left, top, *size = window(info, rectified=name == "p")
+        across, down = width / size[0], height / size[1]
+        # Pixel centres lie at whole coordinates, so the image's edge, which resizing keeps in place, is at -0.5.
+        to_output = np.array([[across, 0, (0.5 - left) * across - 0.5], [0, down, (0.5 - top) * down - 0.5], [0, 0, 1]])
+        return (to_output @ fields[name].reshape(3, -1)).reshape(-1)
+
+    scaled = {name: resized(name) for name in "kp"}
     return fields | scaled | {"height": height, "width": width, "binning_x": 0, "binning_y": 0}

@@ -13,7 +13,7 @@ from bnn_perception.inference.prediction import Map, Segmentation, Steering
 from bnn_perception.inference.stream import Result
 from bnn_perception.messages import standard
 from bnn_perception.messages.markers import steering_markers
-from bnn_perception.messages.standard import Fields
+from bnn_perception.messages.standard import Fields, Message
 from bnn_perception.network.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
@@ -23,9 +23,6 @@ NODE_NAME = "bnn_perception"
 BASE_FRAME = "base_link"
 OVERLAY_WIDTH = 640
 _MEASURES = ("entropy", "mutual_information", "variation_ratio")
-
-Message = tuple[str, Callable[[], Fields]]
-"""A topic below the node's name, and a way to build its message if anyone wants it."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +99,11 @@ class Topics:
         types = self.types()
         return {topic: kind for topic, kind in types.items() if f"{topic}/compressed" not in types}
 
+    def label_info(self) -> Fields:
+        """`vision_msgs/LabelInfo`, for the mask."""
+        classes = self.manifest.segmentation.classes if self.manifest.segmentation else []
+        return {"class_map": [{"class_id": index, "class_name": entry.name} for index, entry in enumerate(classes)]}
+
     def _distribution(self, header: Fields, segmentation: Segmentation, novelty: Map | None) -> Fields:
         classes = self.manifest.segmentation.classes if self.manifest.segmentation else []
         return {
@@ -116,6 +118,7 @@ class Topics:
             "entropy": segmentation.entropy.reshape(-1),
             "mutual_information": segmentation.mutual_information.reshape(-1),
             "novelty": np.zeros(0, np.float32) if novelty is None else novelty.reshape(-1),
+            "novelty_limit": self.manifest.novelty.limit if self.manifest.novelty else 0.0,
         }
 
 

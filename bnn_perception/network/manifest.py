@@ -86,6 +86,11 @@ class NoveltySpec(Schema):
     calibrated_on: str = ""
     """What `bnn calibrate` refitted it to. Empty if it is still that of the training data."""
 
+    @property
+    def limit(self) -> float:
+        """Familiar footage hardly ever reaches this novelty."""
+        return self.display_range[1]
+
 
 class Description(Schema):
     """What topics, overlays and reports need to know of a model, be it a bundle or the user's own network."""

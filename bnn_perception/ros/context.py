@@ -11,10 +11,8 @@ from bnn_perception.errors import RosError, one_line
 def require_ros(*packages: str) -> None:
     for package in ("rclpy", *packages):
         if importlib.util.find_spec(package) is None:
-            raise RosError(
-                f"This needs ROS 2, but {package} is not installed. "
-                "Source your workspace, or use the environment that `make setup` builds."
-            )
+            remedy = "use the environment that `make setup` builds" if package == "rclpy" else "install it first"
+            raise RosError(f"This needs ROS 2, but {package} is not installed. Source your workspace, or {remedy}.")
 
 
 @contextmanager

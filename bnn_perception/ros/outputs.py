@@ -1,26 +1,33 @@
-"""The node's publishers."""
+"""A node's publishers."""
 
 from collections.abc import Iterable
 
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from bnn_perception.errors import one_line
-from bnn_perception.messages.topics import Message
+from bnn_perception.messages.standard import Fields, Message
 from bnn_perception.ros.convert import message_class, to_message
 
 _DEPTH = 5
 
 
 class Outputs:
-    """Reliable publishers below the node's name. A message is built only if its topic has a subscriber."""
+    """Publishers below the node's name, reliable by default. A message is built only if its topic has a subscriber."""
 
-    def __init__(self, node: Node, types: dict[str, str]) -> None:
+    def __init__(self, node: Node, types: dict[str, str], qos: QoSProfile | int = _DEPTH) -> None:
         self.failures = 0
         self._node = node
         self._types = types
         self._publishers = {
-            topic: node.create_publisher(message_class(kind), f"~/{topic}", _DEPTH) for topic, kind in types.items()
+            topic: node.create_publisher(message_class(kind), f"~/{topic}", qos) for topic, kind in types.items()
         }
+
+    def latch(self, topic: str, kind: str, fields: Fields) -> None:
+        """Publish once, for every subscriber that comes later too."""
+        qos = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._publishers[topic] = self._node.create_publisher(message_class(kind), f"~/{topic}", qos)
+        self._publishers[topic].publish(to_message(kind, fields))
 
     def subscribed(self) -> list[str]:
         return [topic for topic, publisher in self._publishers.items() if publisher.get_subscription_count()]

@@ -1,20 +1,13 @@
-"""The perception node's parameters: their meanings, their limits, and their declaration to ROS."""
+"""The perception node's parameters: their meanings and their limits."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Literal
 
-import pydantic
 from pydantic import Field
-from rcl_interfaces.msg import ParameterDescriptor
-from rclpy.node import Node
-from rclpy.parameter import Parameter
 
-from bnn_perception.errors import ConfigError
 from bnn_perception.inference.perception import MIN_SAMPLES
 from bnn_perception.messages.topics import BASE_FRAME, OVERLAY_WIDTH
 from bnn_perception.posterior.networks import MAX_SAMPLES
-from bnn_perception.schema import Schema, explain
+from bnn_perception.schema import Schema
 from bnn_perception.uncertainty.alarm import CLEAR_AFTER, RAISE_AFTER
 
 LIVE = frozenset({"samples", "overlay_rate", "input_timeout"})
@@ -22,8 +15,6 @@ LIVE = frozenset({"samples", "overlay_rate", "input_timeout"})
 
 
 class Parameters(Schema):
-    model_config = pydantic.ConfigDict(strict=True)
-
     model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N. cuda needs a GPU."
@@ -49,35 +40,4 @@ class Parameters(Schema):
     warm_up_height: int = Field(480, ge=1, le=8000, description="The camera's height, likewise.")
     cpu_threads: int = Field(0, ge=0, le=256, description="Threads for inference on the CPU. 0 leaves it to torch.")
     diagnostic_name: str = Field("", description="Name in /diagnostics. Empty takes the node's full name.")
-
-    def updated(self, changes: Iterable[Parameter]) -> "Parameters":
-        """A validated copy. Parameters that ROS itself owns, such as `use_sim_time`, are passed over."""
-        values = {change.name: change.value for change in changes if change.name in Parameters.model_fields}
-        try:
-            return Parameters.model_validate(self.model_dump() | values)
-        except pydantic.ValidationError as error:
-            raise ConfigError(f"Parameter {explain(error)}.") from error
-
-
-def declare_parameters(node: Node) -> Parameters:
-    schema = Parameters.model_json_schema()["properties"]
-    declared = []
-    for name, field in Parameters.model_fields.items():
-        limits = [f"{key} {schema[name][key]}" for key in _LIMITS if key in schema[name]]
-        limits.append("can change while running" if name in LIVE else "fixed once configured")
-        descriptor = ParameterDescriptor(
-            description=field.description or "",
-            additional_constraints="; ".join(limits),
-            dynamic_typing=True,  # Types are checked here, where `5` passes for `5.0`.
-        )
-        declared.append(node.declare_parameter(name, field.default, descriptor))
-    # A `/**` section may rightly hold other nodes' parameters, so only a near miss is an error.
-    for name in node._parameter_overrides:
-        if not node.has_parameter(name):
-            if meant := difflib.get_close_matches(name, Parameters.model_fields, n=1, cutoff=0.8):
-                raise ConfigError(f"There is no parameter {name}. Did you mean {meant[0]}?")
-            node.get_logger().warning(f"There is no parameter {name}; it is ignored.")
-    return Parameters().updated(declared)
-
-
-_LIMITS = ("minimum", "exclusiveMinimum", "maximum", "enum")
+    label_info: bool = Field(False, description="Publish the class names as a latched vision_msgs/LabelInfo.")

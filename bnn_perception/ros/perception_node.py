@@ -15,8 +15,9 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from bnn_perception.errors import BnnError, ConfigError, one_line
 from bnn_perception.messages.topics import NODE_NAME
 from bnn_perception.ros.camera import camera_topics
+from bnn_perception.ros.declaring import declare_parameters, updated
 from bnn_perception.ros.health import Finding
-from bnn_perception.ros.parameters import LIVE, Parameters, declare_parameters
+from bnn_perception.ros.parameters import LIVE, Parameters
 from bnn_perception.ros.worker import Worker
 
 _CHECK_PERIOD = 0.2
@@ -26,7 +27,7 @@ _DIAGNOSTIC_PERIOD = 1.0
 class PerceptionNode(LifecycleNode):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(NODE_NAME, **options)
-        self._settings = declare_parameters(self)
+        self._settings = declare_parameters(self, Parameters, live=LIVE)
         self._worker: Worker | None = None
         self._inputs: list[Any] = []
         self._configure_error: BnnError | None = None
@@ -95,7 +96,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
 
     def _change_parameters(self, changes: list[Parameter]) -> SetParametersResult:
         try:
-            settings = self._settings.updated(changes)
+            settings = updated(self._settings, changes)
             for name in Parameters.model_fields.keys() - LIVE:
                 if self._worker and getattr(settings, name) != getattr(self._settings, name):
                     raise ConfigError(f"Parameter {name} is fixed once configured. Deactivate and clean up first.")

@@ -14,6 +14,7 @@ from bnn_perception.inference.stream import Result, State, Stream
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import failure_status, result_status
 from bnn_perception.messages.topics import Topics
+from bnn_perception.ros.context import require_ros
 from bnn_perception.ros.health import Health
 from bnn_perception.ros.mailbox import Mailbox
 from bnn_perception.ros.outputs import Outputs
@@ -34,6 +35,8 @@ class Worker:
 
     def __init__(self, node: Node, parameters: Callable[[], Parameters]) -> None:
         settings = parameters()
+        if settings.label_info:
+            require_ros("vision_msgs")
         if settings.cpu_threads:
             torch.set_num_threads(settings.cpu_threads)
         self.perception = Perception.load(
@@ -51,6 +54,8 @@ class Worker:
         self._parameters = parameters
         self._topics = Topics(self.perception.manifest, settings.base_frame, settings.wheelbase, settings.overlay_width)
         self.outputs = Outputs(node, self._topics.types())
+        if settings.label_info:
+            self.outputs.latch("segmentation/label_info", "vision_msgs/msg/LabelInfo", self._topics.label_info())
 
     def start(self) -> None:
         settings = self._parameters()

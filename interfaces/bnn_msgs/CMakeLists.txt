@@ -16,6 +16,7 @@ foreach(target IN LISTS imported)
 endforeach()
 
 rosidl_generate_interfaces(${PROJECT_NAME}
+  msg/Decision.msg
   msg/Segmentation.msg
   msg/Status.msg
   msg/Steering.msg

@@ -18,7 +18,8 @@ def launch_commands(path, **arguments):
     declared = root.findall("arg")
     assert scope.keys() <= {arg.get("name") for arg in declared}
     for arg in declared:
-        scope.setdefault(arg.get("name"), expand(arg.get("default")))
+        if arg.get("name") not in scope:
+            scope[arg.get("name")] = expand(arg.get("default"))
     for include in root.iter("include"):
         passed = {arg.get("name"): expand(arg.get("value")) for arg in include}
         commands += launch_commands(expand(include.get("file")), **passed)

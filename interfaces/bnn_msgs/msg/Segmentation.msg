@@ -15,3 +15,4 @@ float32[] probabilities       # [probability] classes x height x width: the pred
 float32[] entropy             # [nat] height x width: total uncertainty
 float32[] mutual_information  # [nat] height x width: the epistemic part of the entropy
 float32[] novelty             # [unitless] height x width: cosine distance from the training features. Empty with no feature layer
+float32 novelty_limit         # [unitless] familiar footage hardly ever reaches this novelty. 0 with no feature layer

@@ -1,0 +1,46 @@
+"""The ground as cells: what fusion publishes and the planner reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.decision.poses import Pose
+from bnn_perception.errors import InputError
+
+UNKNOWN, FREE_UP_TO, BLOCKED_FROM, NOVEL = -1, 25, 65, 100
+"""Values of a cell. Between free and blocked it is doubtful."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    cells: NDArray[np.int8]
+    """`rows x columns`, along y and x: per cent, or `UNKNOWN`."""
+    origin: Pose
+    """The outer corner of the first cell."""
+    resolution: float
+    """Metres across a cell."""
+
+    @classmethod
+    def of(cls, message: Any) -> "Grid":
+        """From a `nav_msgs/OccupancyGrid`."""
+        info = message.info
+        if not 0 < len(message.data) == info.height * info.width or not 0 < info.resolution < np.inf:
+            raise InputError("The grid has no cells or no resolution, or its data do not match its size.")
+        cells = np.array(message.data, np.int8).reshape(info.height, info.width)
+        return cls(cells, Pose.of(info.origin), info.resolution)
+
+    def at(self, points: NDArray[np.float64], pose: Pose) -> NDArray[np.int8]:
+        """The cells under `... x 2` points, given in metres from a vehicle at `pose`."""
+        to_cells = (np.linalg.inv(self.origin.matrix) @ pose.matrix)[:2] / self.resolution
+        column, row = (np.floor(a * points[..., 0] + b * points[..., 1] + c) for a, b, c in to_cells)
+        inside = (row >= 0) & (row < self.cells.shape[0]) & (column >= 0) & (column < self.cells.shape[1])
+        found = np.full(inside.shape, UNKNOWN, np.int8)
+        found[inside] = self.cells[row[inside].astype(int), column[inside].astype(int)]
+        return found
+
+    def centres(self, chosen: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """`N x 2`, in the odometry's frame."""
+        matrix = self.origin.matrix
+        return (np.argwhere(chosen)[:, ::-1] + 0.5) * self.resolution @ matrix[:2, :2].T + matrix[:2, 2]

@@ -1,0 +1,97 @@
+"""A `sensor_msgs/CameraInfo` as a function from directions to places in the image."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.errors import InputError
+
+Floats = NDArray[np.float64]
+_COEFFICIENTS = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
+_PINHOLE_LIMIT, _FISHEYE_LIMIT = np.radians(85), np.radians(120)
+
+
+@dataclass(frozen=True)
+class Lens:
+    """Lenses of the same calibration are equal."""
+
+    matrix: tuple[float, ...]
+    """From the optical frame, once distorted, to unbinned pixels."""
+    model: str
+    coefficients: tuple[float, ...]
+    """Empty if there is no distortion."""
+    window: tuple[float, float, float, float]
+    """The left, top, width and height of the unbinned pixels that the image shows."""
+
+    @classmethod
+    def of(cls, info: Any, *, rectified: bool = False) -> "Lens":
+        """`rectified` says that the image is the rectified one, which a `CameraInfo` cannot tell."""
+        k, d = np.array(info.k, float).reshape(3, 3), np.array(info.d, float)
+        if not (np.isfinite(k).all() and k[0, 0] > 0 and k[1, 1] > 0 and info.width and info.height):
+            raise InputError("The camera is not calibrated: its CameraInfo has no focal length in K, or no size.")
+        if rectified:
+            matrix = np.array(info.p, float).reshape(3, 4)[:, :3] @ _rectification(info)
+            if not np.isfinite(matrix).all() or not np.linalg.det(matrix) > 0:
+                raise InputError("The image is said to be rectified, but its CameraInfo has no P.")
+            return cls(tuple(matrix.ravel()), "", (), window(info, rectified=True))
+        distorts = info.distortion_model == "equidistant" or d.any()
+        if distorts and (len(d) not in _COEFFICIENTS.get(info.distortion_model, ()) or not np.isfinite(d).all()):
+            raise InputError(
+                f"The distortion model {info.distortion_model!r} with {len(d)} coefficients cannot be used. "
+                "Give plumb_bob with 5, rational_polynomial with 8 or equidistant with 4, or rectify the image."
+            )
+        return cls(tuple(k.ravel()), info.distortion_model, tuple(d) if distorts else (), window(info, rectified=False))
+
+    def project(self, points: Floats) -> Floats:
+        """`N x 3` points in the optical frame to `N x 2` shares of the image's width and height; NaN if unseen."""
+        seen = _off_axis(points) < self._widest()
+        pixels = np.pad(self._distort(points[seen]), ((0, 0), (0, 1)), constant_values=1)
+        pixels = pixels @ np.reshape(self.matrix, (3, 3)).T
+        # Pixel centres lie at whole coordinates, so the image's edge is at -0.5.
+        shares = np.full((len(points), 2), np.nan)
+        shares[seen] = (pixels[:, :2] / pixels[:, 2:] + 0.5 - self.window[:2]) / self.window[2:]
+        shares[((shares < 0) | (shares > 1)).any(axis=1)] = np.nan
+        return shares
+
+    def _distort(self, points: Floats) -> Floats:
+        if not self.coefficients or not len(points):
+            return points[:, :2] / points[:, 2:]
+        if self.model == "equidistant":  # OpenCV's own stops at 90 degrees.
+            angle = _off_axis(points)
+            radius = angle * np.polyval([*self.coefficients[::-1], 1], angle**2)
+            return points[:, :2] * (radius / np.hypot(*points.T[:2]).clip(1e-12))[:, None]
+        still = np.zeros(3)
+        return np.array(cv2.projectPoints(points, still, still, np.eye(3), np.array(self.coefficients))[0][:, 0], float)
+
+    def _widest(self) -> float:
+        """Past some angle a distortion polynomial turns back, and would put ground beside the car in the image."""
+        angles = np.linspace(0, _FISHEYE_LIMIT if self.model == "equidistant" else _PINHOLE_LIMIT, 500)
+        radii = self._distort(np.stack([np.sin(angles), 0 * angles, np.cos(angles)], axis=1))[:, 0]
+        return float(angles[np.argmax(np.append(np.diff(radii) <= 0, True))])
+
+
+def window(info: Any, *, rectified: bool) -> tuple[float, float, float, float]:
+    """The region of interest. With `do_rectify`, a rectified image shows the box round its rectified corners."""
+    roi = info.roi
+    left, top, width, height = roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height
+    distorts = len(info.d) in _COEFFICIENTS.get(info.distortion_model, ()) and np.any(info.d)
+    if not (rectified and roi.do_rectify and roi.width and distorts and np.any(info.k) and np.any(info.p)):
+        return left, top, width, height
+    corners = np.array([[[left + width * across, top + height * down]] for across in (0, 1) for down in (0, 1)], float)
+    undistort = cv2.fisheye.undistortPoints if info.distortion_model == "equidistant" else cv2.undistortPoints
+    k, p = np.reshape(info.k, (3, 3)), np.reshape(info.p, (3, 4))[:, :3].copy()
+    moved = undistort(corners, k, np.array(info.d, float), R=_rectification(info), P=p).reshape(2, 2, 2)
+    left, top = np.ceil(moved[0, :, 0].min()), np.ceil(moved[:, 0, 1].min())
+    return left, top, np.floor(moved[1, :, 0].max()) - left, np.floor(moved[:, 1, 1].max()) - top
+
+
+def _rectification(info: Any) -> Floats:
+    """Drivers of single cameras often leave it zero."""
+    return np.array(info.r, float).reshape(3, 3) if np.any(info.r) else np.eye(3)
+
+
+def _off_axis(points: Floats) -> Floats:
+    return np.arctan2(np.hypot(points[:, 0], points[:, 1]), points[:, 2])

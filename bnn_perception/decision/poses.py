@@ -1,0 +1,111 @@
+"""Where the vehicle is, and where a camera is on it. Frames follow REP 103, and the ground is flat."""
+
+import bisect
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.errors import ConfigError, InputError
+
+_HISTORY = 2000
+_LONGEST_GAP_NS = 5 * 10**8
+_OPTICAL_AXES = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], float)
+"""Right, down and ahead, as columns in a frame whose x is ahead and whose z is up."""
+
+
+class Pose(NamedTuple):
+    """The rear axle in the odometry's frame: metres and radians."""
+
+    x: float
+    y: float
+    yaw: float
+
+    @classmethod
+    def of(cls, message: Any) -> "Pose":
+        """From a `geometry_msgs/Pose`."""
+        ahead = _rotation(message.orientation)[:, 0]
+        if not math.isfinite(message.position.x + message.position.y):
+            raise InputError("A position is not finite.")
+        return cls(message.position.x, message.position.y, math.atan2(ahead[1], ahead[0]))
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """`3 x 3`: from the vehicle's x, y and 1 to the odometry's."""
+        cos, sin = math.cos(self.yaw), math.sin(self.yaw)
+        return np.array([[cos, -sin, self.x], [sin, cos, self.y], [0, 0, 1]])
+
+
+class Track:
+    """Recent odometry, to be read at an image's stamp."""
+
+    def __init__(self) -> None:
+        self._stamps: deque[int] = deque(maxlen=_HISTORY)
+        self._poses: deque[Pose] = deque(maxlen=_HISTORY)
+
+    def add(self, stamp_ns: int, pose: Pose) -> bool:
+        """Returns whether time went back, as in a looping bag. The history is then forgotten."""
+        if restarted := bool(self._stamps) and stamp_ns < self._stamps[-1]:
+            self._stamps.clear()
+            self._poses.clear()
+        self._stamps.append(stamp_ns)
+        self._poses.append(pose)
+        return restarted
+
+    def at(self, stamp_ns: int) -> Pose | None:
+        """Interpolated, never extrapolated. `None` outside the history, or in a gap of over half a second."""
+        after = bisect.bisect_left(self._stamps, stamp_ns)
+        if after == len(self._stamps):
+            return None
+        if self._stamps[after] == stamp_ns:
+            return self._poses[after]
+        if not after or (gap := self._stamps[after] - self._stamps[after - 1]) > _LONGEST_GAP_NS:
+            return None
+        first, last, share = self._poses[after - 1], self._poses[after], (stamp_ns - self._stamps[after - 1]) / gap
+        turn = math.remainder(last.yaw - first.yaw, math.tau)
+        return Pose(
+            first.x + share * (last.x - first.x), first.y + share * (last.y - first.y), first.yaw + share * turn
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Mounting:
+    """A camera in the vehicle's frame, whose origin is on the ground under the rear axle."""
+
+    position: NDArray[np.float64]
+    axes: NDArray[np.float64]
+    """`3 x 3`: the optical frame's right, down and ahead, as columns."""
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.position).all() or not 0 < self.position[2] < 20:
+            raise ConfigError(f"A camera must be 0 to 20 m above the ground, but is at {self.position.tolist()}.")
+
+    @classmethod
+    def of_angles(cls, values: Sequence[float]) -> "Mounting":
+        """x, y, z, roll, pitch and yaw, as in a URDF. With no rotation it looks ahead, and a positive pitch is down."""
+        if len(values) != 6 or not all(abs(angle) <= math.tau for angle in values[3:]):
+            raise ConfigError("A mounting is six numbers: x y z in metres, then roll pitch yaw in radians.")
+        (cr, cp, cy), (sr, sp, sy) = np.cos(values[3:]), np.sin(values[3:])
+        roll = np.array([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
+        pitch = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
+        yaw = np.array([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]])
+        return cls(np.array(values[:3], float), yaw @ pitch @ roll @ _OPTICAL_AXES)
+
+    @classmethod
+    def of_transform(cls, message: Any) -> "Mounting":
+        """From the `geometry_msgs/Transform` of the optical frame."""
+        shift = message.translation
+        return cls(np.array([shift.x, shift.y, shift.z]), _rotation(message.rotation))
+
+
+def _rotation(quaternion: Any) -> NDArray[np.float64]:
+    values = np.array([quaternion.x, quaternion.y, quaternion.z, quaternion.w], float)
+    if not 0.5 < (norm := np.linalg.norm(values)) < 2:
+        raise InputError(f"An orientation is {values.tolist()}, which is no unit quaternion.")
+    x, y, z, w = values / norm
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 * w * cross + 2 * cross @ cross

@@ -1,0 +1,77 @@
+"""A decision, as our own messages and as other stacks' commands."""
+
+import math
+
+import numpy as np
+
+from bnn_perception.decision.planner import Action, Decision
+from bnn_perception.messages.standard import Fields, time
+
+_LINE_LIST, _TEXT = 5, 9
+_ADD, _DELETE = 0, 2
+_COLOURS = {Action.DRIVE: (0.25, 0.8, 0.4), Action.SLOW: (1.0, 0.75, 0.2), Action.STOP: (0.9, 0.2, 0.15)}
+_EVERY = 4
+_PATHS_SHOWN = 32
+
+
+def decision_fields(header: Fields, decision: Decision) -> Fields:
+    names = "speed", "angle", "confidence", "confidence_bound", "free_distance"
+    numbers = {name: float(getattr(decision, name)) for name in names}
+    return {"header": header, "action": int(decision.action), "reason": decision.reason, **numbers}
+
+
+def twist(decision: Decision, wheelbase: float) -> Fields:
+    speed = float(decision.speed)
+    return {"linear": {"x": speed}, "angular": {"z": speed * math.tan(decision.angle) / wheelbase}}
+
+
+def ackermann(header: Fields, decision: Decision) -> Fields:
+    """`ackermann_msgs/AckermannDriveStamped`. Its zero rates mean "as fast as possible"."""
+    return {"header": header, "drive": {"steering_angle": decision.angle, "speed": float(decision.speed)}}
+
+
+def autoware_control(header: Fields, decision: Decision, *, speed: float, deceleration: float) -> Fields:
+    """`autoware_control_msgs/Control`. Many vehicle interfaces follow the acceleration alone, so it is filled in.
+
+    It closes the gap from the present `speed` in one second, and is full braking for a stop.
+    """
+    change = -deceleration if decision.action == Action.STOP else decision.speed - speed
+    stamp = {"stamp": header["stamp"]}
+    return stamp | {
+        "lateral": stamp | {"steering_tire_angle": decision.angle},
+        "longitudinal": stamp
+        | {
+            "velocity": float(decision.speed),
+            "acceleration": float(np.clip(change, -deceleration, deceleration / 2)),
+            "is_defined_acceleration": True,
+        },
+    }
+
+
+def fan_markers(header: Fields, decision: Decision) -> Fields:
+    """The paths in the decision's colour as far as they are free and grey beyond, and the reason as text."""
+    parts: dict[str, list[Fields]] = {"free": [], "beyond": []}
+    for path, free in zip(decision.paths[:_PATHS_SHOWN], decision.free_points, strict=False):
+        for name, points in (("free", path[:free]), ("beyond", path[max(0, free - 1) :])):
+            corners = np.concatenate([points[:-1:_EVERY], points[-1:]])
+            parts[name] += [{"x": x, "y": y, "z": 0.1} for x, y in corners.repeat(2, axis=0)[1:-1].tolist()]
+
+    def marker(name: str, kind: int, colour: tuple[float, ...], size: float, **more: object) -> Fields:
+        return {
+            "header": header,
+            "ns": name,
+            "type": kind,
+            "pose": {"position": {"z": 2.5 * (kind == _TEXT)}, "orientation": {"w": 1.0}},
+            "scale": {"z" if kind == _TEXT else "x": size},
+            "color": dict(zip("rgba", (*colour, 0.9), strict=True)),
+            "lifetime": time(10**9),
+            **more,
+        }
+
+    colours = {"free": _COLOURS[decision.action], "beyond": (0.5, 0.5, 0.5)}
+    lines = [
+        marker(name, _LINE_LIST, colours[name], 0.04, points=points, action=_ADD if points else _DELETE)
+        for name, points in parts.items()
+    ]
+    text = f"{decision.action.name}: {decision.reason}"
+    return {"markers": [*lines, marker("decision", _TEXT, colours["free"], 0.7, text=text)]}

@@ -1,0 +1,113 @@
+"""`fusion_node`: segmentations and odometry in, grids out."""
+
+import functools
+import time
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import BeforeValidator, Field
+from rclpy.node import Node
+from rclpy.qos import qos_profile_sensor_data
+
+from bnn_perception.decision.evidence import Evidence
+from bnn_perception.decision.fusion import Fusion, FusionSettings
+from bnn_perception.decision.lens import Lens
+from bnn_perception.decision.poses import Pose, Track
+from bnn_perception.errors import BnnError, InputError
+from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
+from bnn_perception.messages.standard import header
+from bnn_perception.ros.convert import message_class
+from bnn_perception.ros.declaring import declare_parameters
+from bnn_perception.ros.feed import Feed
+from bnn_perception.ros.mountings import TF, Transforms, parse_mounting
+from bnn_perception.ros.odometry import odometry_pose
+from bnn_perception.ros.outputs import Outputs
+from bnn_perception.ros.reporting import report_problems
+from bnn_perception.sources.source import stamp_ns
+
+_GRID = "nav_msgs/msg/OccupancyGrid"
+_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class FusionParameters(FusionSettings):
+    cameras: Annotated[list[str], _OneOrMore] = Field(
+        ["bnn_perception"], min_length=1, max_length=16, description="The names of the perception nodes."
+    )
+    mountings: Annotated[list[str], _OneOrMore] = Field(
+        [""], description='For each camera, "x y z roll pitch yaw" in base_frame, or "tf".'
+    )
+    rectified: Annotated[list[bool], _OneOrMore] = Field(
+        [False], description="Whether the images are rectified: one flag, or one for each camera."
+    )
+    base_frame: str = Field("base_link", min_length=1, description="On the ground, under the rear axle.")
+    odom_frame: str = Field("odom", min_length=1, description="The odometry's frame, and the grids'.")
+    novelty_limit: float = Field(0.0, ge=0, le=2, description="From this novelty, never free. 0 takes the bundle's.")
+    input_timeout: float = Field(1.5, gt=0, le=3600, description="Seconds with no frame before a diagnostic error.")
+    nav2: bool = Field(False, description="Publish blocked and novel cells on ~/obstacles.")
+
+    @pydantic.model_validator(mode="after")
+    def _one_each(self) -> "FusionParameters":
+        if len(self.mountings) != len(self.cameras) or len(self.rectified) not in (1, len(self.cameras)):
+            raise ValueError(f"mountings and rectified need an entry for each of the {len(self.cameras)} cameras")
+        return self
+
+
+class FusionNode(Node):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__("bnn_fusion", **options)
+        self._settings = own = declare_parameters(self, FusionParameters)
+        self._fusion, self._track = Fusion(own), Track()
+        self._odometry_problem = ""
+        self._transforms = Transforms(self, own.base_frame) if TF in own.mountings else None
+        self._feeds = [
+            Feed(self, name, None if text == TF else parse_mounting(text), rectified=rectified, wake=self._fuse)
+            for name, text, rectified in zip(own.cameras, own.mountings, own.rectified * len(own.cameras), strict=False)
+        ]
+        cloud = {"obstacles": "sensor_msgs/msg/PointCloud2"} if own.nav2 else {}
+        self._outputs = Outputs(self, {"grid": _GRID, "uncertainty": _GRID} | cloud)
+        self.create_subscription(message_class("nav_msgs/Odometry"), "odom", self._move, qos_profile_sensor_data)
+        report_problems(self, self._problems)
+
+    def _move(self, message: Any) -> None:
+        try:
+            pose = odometry_pose(message, odom_frame=self._settings.odom_frame, base_frame=self._settings.base_frame)
+        except InputError as error:
+            self._odometry_problem = str(error)
+            return
+        self._odometry_problem = ""
+        if self._track.add(stamp_ns(message.header), pose):
+            self._fusion.reset()
+        self._fuse()
+
+    def _fuse(self) -> None:
+        for feed in self._feeds:
+            if ready := feed.take(self._track):
+                try:
+                    self._add(feed, *ready)
+                except BnnError as error:
+                    feed.problem = f"{feed.name}: {error}"
+                else:
+                    feed.note_fused()
+                    self._publish(*ready)
+
+    def _add(self, feed: Feed, frame: Any, pose: Pose) -> None:
+        if feed.mounting is None:
+            assert self._transforms
+            feed.mounting = self._transforms.mounting(frame.header.frame_id)
+        lens = Lens.of(feed.camera_info, rectified=feed.rectified)
+        evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit)
+        self._fusion.add(evidence, lens, feed.mounting, pose=pose, stamp_ns=stamp_ns(frame.header))
+
+    def _publish(self, frame: Any, pose: Pose) -> None:
+        own, grid = self._settings, functools.cache(self._fusion.occupancy)
+        on_ground = header(self._fusion.stamp_ns or 0, own.odom_frame)
+        self._outputs.publish([("grid", lambda: occupancy_grid(on_ground, grid()))])
+        self._outputs.publish([("uncertainty", lambda: occupancy_grid(on_ground, self._fusion.uncertainty()))])
+        if own.nav2:
+            on_vehicle = header(stamp_ns(frame.header), own.base_frame)
+            self._outputs.publish([("obstacles", lambda: obstacle_cloud(on_vehicle, grid(), pose))])
+
+    def _problems(self) -> str:
+        late = [feed for feed in self._feeds if time.monotonic() - feed.fused_at > self._settings.input_timeout]
+        problems = [self._odometry_problem, *(feed.problem or f"{feed.name} has gone silent." for feed in late)]
+        return " ".join(filter(None, problems))

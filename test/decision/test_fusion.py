@@ -1,0 +1,88 @@
+import numpy as np
+import pydantic
+import pytest
+
+from bnn_perception.decision.fusion import Fusion, FusionSettings
+from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, UNKNOWN
+from bnn_perception.decision.lens import Lens
+from bnn_perception.decision.poses import Mounting, Pose
+from bnn_perception.errors import FrameError
+from support.ground import MOUNTING, evidence, ground_of_pixels, info
+
+LENS, FRONT, HOME = Lens.of(info()), Mounting.of_angles(MOUNTING), Pose(0, 0, 0)
+
+
+def look(fusion, seen, seconds=0.0, pose=HOME, mounting=FRONT):
+    fusion.add(seen, LENS, mounting, pose=pose, stamp_ns=round(seconds * 1e9))
+    return fusion
+
+
+def cell(grid, x=10.0, y=0.0):
+    return int(grid.at(np.array([[x, y]], float), HOME)[0])
+
+
+@pytest.mark.parametrize("home", [HOME, Pose(500_000.1, -4_000_000.2, 2.0)], ids=["origin", "UTM"])
+def test_a_patch_stays_where_it_is_as_the_vehicle_moves(home):
+    fusion, patch = Fusion(), (home.matrix @ [11, 2, 1])[:2]
+    for step in range(6):
+        pose = Pose(*(home.matrix @ [0.7 * step, 0.1 * step, 1])[:2], home.yaw + 0.05 * step)
+        x, y = ground_of_pixels(pose)
+        grid = look(fusion, evidence(np.hypot(x - patch[0], y - patch[1]) > 1), 0.1 * step, pose).occupancy()
+    near = grid.centres(grid.cells >= BLOCKED_FROM)
+    assert np.abs(near.mean(axis=0) - patch).max() < 0.12
+    assert len(near) * grid.resolution**2 == pytest.approx(np.pi, rel=0.25)
+
+
+def test_unknown_differs_from_free_and_returns_with_time():
+    fusion = look(Fusion(), evidence())
+    assert 0 <= cell(fusion.occupancy()) <= FREE_UP_TO
+    assert [cell(fusion.occupancy(), x) for x in (-5, 2, 100)] == [UNKNOWN] * 3
+    assert cell(fusion.uncertainty(), -5) == UNKNOWN
+    assert cell(look(fusion, evidence(), 1, Pose(9, 0, 0)).occupancy()) in range(FREE_UP_TO + 1)
+    assert cell(look(fusion, evidence(), 10, Pose(9, 0, 0)).occupancy()) == UNKNOWN
+
+
+@pytest.mark.parametrize("weak", [{"drivable": 0.7}, {"information": 0.4}, {"novelty": 0.45}], ids=str)
+def test_weak_evidence_stays_weak_however_often_it_is_repeated(weak):
+    fusion = look(Fusion(), evidence(**weak))
+    once = cell(fusion.occupancy()), cell(fusion.uncertainty())
+    for step in range(1, 100):
+        look(fusion, evidence(**weak), step / 30)
+    assert (cell(fusion.occupancy()), cell(fusion.uncertainty())) == once
+    assert FREE_UP_TO < once[0] < 50
+    assert once[1] > cell(look(Fusion(), evidence()).uncertainty()) + 40
+
+
+def test_a_trusted_look_outweighs_a_doubtful_one():
+    fusion = look(look(Fusion(), evidence(0.0)), evidence(1.0, information=0.6), 0.1)
+    assert cell(fusion.occupancy()) >= BLOCKED_FROM
+
+
+def test_a_novel_object_is_never_free_whatever_the_classes_or_other_looks_say():
+    fusion = Fusion()
+    for step in range(20):
+        look(fusion, evidence(), step / 10)
+    assert cell(look(fusion, evidence(novelty=0.5), 2).occupancy()) == NOVEL
+    assert cell(look(fusion, evidence(), 2.5).occupancy()) == NOVEL
+    assert cell(look(fusion, evidence(), 8, Pose(9, 0, 0)).occupancy()) == NOVEL, "out of sight, it is kept"
+    assert 0 <= cell(look(fusion, evidence(), 9).occupancy()) <= FREE_UP_TO, "seen to be gone"
+
+
+def test_several_cameras_share_a_grid_even_out_of_order():
+    rear = Mounting.of_angles([*MOUNTING[:5], np.pi])
+    _, y = ground_of_pixels(yaw=np.pi)
+    grid = look(look(Fusion(), evidence(), 5.0), evidence(y > 0), 4.9, mounting=rear).occupancy()
+    assert [cell(grid, *place) <= FREE_UP_TO for place in ((10, -2), (-8, 2), (-8, -2))] == [True, True, False]
+    assert min(cell(grid, 10, -2), cell(grid, -8, 2)) >= 0
+
+
+def test_time_going_back_starts_afresh():
+    fusion = look(look(Fusion(), evidence(novelty=1), 60), evidence(), 0)
+    assert (fusion.stamp_ns, 0 <= cell(fusion.occupancy()) <= FREE_UP_TO) == (0, True)
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(FrameError, match="not finite"):
+        evidence(novelty=np.nan)
+    with pytest.raises(pydantic.ValidationError, match="the limit"):
+        FusionSettings(resolution=0.02)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from bnn_perception.decision.grid import NOVEL, UNKNOWN, Grid
+from bnn_perception.decision.planner import Action, Planner, PlannerSettings, chernoff_bound
+from bnn_perception.decision.poses import Pose
+
+OWN = PlannerSettings()
+X, Y = np.meshgrid(*2 * [np.arange(-30, 30, 0.25) + 0.125])
+STRAIGHT, QUIET = np.zeros(32), np.full(32, 1e-6)
+
+
+def decide(cells=0, samples=STRAIGHT, variances=QUIET, *, pose=(0, 0, 0), alarm=False, **settings):
+    grid = Grid(np.broadcast_to(cells, X.shape).astype(np.int8), Pose(-30, -30, 0), 0.25)
+    return Planner(PlannerSettings(**settings)).decide(samples, variances, grid, pose=Pose(*pose), alarm=alarm)
+
+
+def test_a_free_road_is_driven_at_the_mean_angle():
+    decision = decide(samples=np.linspace(0.04, 0.06, 32))
+    assert (decision.action, decision.speed, decision.confidence) == (Action.DRIVE, OWN.cruise_speed, 1)
+    assert decision.angle == pytest.approx(0.05)
+    assert (decision.paths[:, -1, 1] > 1).all()
+
+
+@pytest.mark.parametrize(("value", "name"), [(90, "Blocked"), (NOVEL, "novel"), (UNKNOWN, "Unknown"), (45, "Unknown")])
+def test_it_keeps_a_speed_from_which_it_can_stop(value, name):
+    far, near, close = (decide(np.where(gap + OWN.vehicle_front < X, value, 0)) for gap in (20, 8, 2.5))
+    assert [far.action, near.action, close.action, close.speed] == [Action.DRIVE, Action.SLOW, Action.STOP, 0]
+    braking = near.speed * OWN.reaction_time + near.speed**2 / (2 * OWN.deceleration)
+    assert braking + OWN.margin == pytest.approx(8, abs=0.25)
+    assert name in near.reason
+
+
+def test_the_grid_is_read_from_the_vehicles_pose_across_its_width():
+    post = np.where((abs(X - 5.8) < 0.13) & (abs(Y - 5) < 0.13), NOVEL, 0)
+    assert decide(post, pose=(5, 0, np.pi / 2)).action == Action.STOP
+    assert decide(post, pose=(4.5, 0, np.pi / 2)).action == Action.DRIVE
+
+
+def test_only_unknown_ground_is_passed_where_the_camera_cannot_see():
+    assert decide(np.where(X < 5.5, UNKNOWN, 0)).action == Action.DRIVE
+    assert decide(np.where(X < 5.5, NOVEL, 0)).action == Action.STOP
+    assert decide(UNKNOWN).action == Action.STOP
+
+
+def test_noise_and_disagreement_both_widen_the_fan():
+    lane = np.where(abs(Y) > 1.75, 95, 0)
+    assert decide(lane).action == Action.DRIVE
+    noisy, split = decide(lane, variances=np.full(32, 0.04**2)), decide(lane, np.repeat([-0.029, 0.029], 16))
+    assert [(d.action, d.confidence, d.reason[:7]) for d in (noisy, split)] == [(Action.SLOW, 1, "Blocked")] * 2
+
+
+@pytest.mark.parametrize(("agree", "action"), [(24, Action.DRIVE), (16, Action.SLOW), (8, Action.STOP)])
+def test_confidence_is_the_share_of_samples_near_the_angle(agree, action):
+    decision = decide(samples=np.concatenate([np.zeros(agree), np.tile([-0.1, 0.1], (32 - agree) // 2)]))
+    assert (decision.action, decision.confidence) == (action, agree / 32)
+    assert decision.confidence_bound == pytest.approx(0.24, abs=0.001)
+
+
+def test_the_chernoff_bound_needs_738_samples_for_five_per_cent():
+    assert chernoff_bound(738) < 0.05 < chernoff_bound(737)
+
+
+def test_the_alarm_slows_or_stops():
+    assert (decide(alarm=True).action, decide(alarm=True).speed) == (Action.SLOW, OWN.slow_speed)
+    assert decide(alarm=True, on_alarm="stop").action == Action.STOP
+
+
+@pytest.mark.parametrize(
+    ("samples", "variances"), [([], []), ([np.nan], [0]), ([0], [np.inf]), ([0], [-1]), ([0, 0], [0])]
+)
+def test_unusable_steering_is_a_stop(samples, variances):
+    decision = decide(0, samples, variances)
+    assert (decision.action, decision.speed, decision.angle) == (Action.STOP, 0, 0)

@@ -1,0 +1,47 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from bnn_perception.decision.poses import Mounting, Pose, Track
+from bnn_perception.errors import ConfigError, InputError
+
+
+def fields(values):
+    return SimpleNamespace(**dict(zip("xyzw", values, strict=False)))
+
+
+def test_odometry_is_interpolated_the_short_way_round_and_never_extrapolated():
+    track = Track()
+    for stamp, pose in ((100, Pose(0, 0, 3.1)), (200, Pose(4, 2, -3.1)), (10**9, Pose(9, 9, 0))):
+        assert not track.add(stamp, pose)
+    assert track.at(150) == pytest.approx((2, 1, math.pi))
+    assert track.at(10**9) == (9, 9, 0)
+    assert [track.at(stamp) for stamp in (99, 300, 10**9 + 1)] == [None] * 3
+    assert (track.add(50, Pose(0, 0, 0)), track.at(100)) == (True, None)
+
+
+def test_angles_and_a_transform_give_the_same_mounting():
+    optical = Rotation.from_euler("xyz", [0.1, 0.2, 2.5]) * Rotation.from_euler("xyz", [-math.pi / 2, 0, -math.pi / 2])
+    by_tf = Mounting.of_transform(SimpleNamespace(translation=fields([1, 0, 2]), rotation=fields(optical.as_quat())))
+    for mounting in (by_tf, Mounting.of_angles([1, 0, 2, 0.1, 0.2, 2.5])):
+        np.testing.assert_allclose(mounting.axes, optical.as_matrix(), atol=1e-12)
+        assert mounting.position.tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("values", [[1, 0, 1.5], [1, 0, 0, 0, 0, 0], [1, 0, 1.5, 0, 10, 0], [math.nan, 0, 1, 0, 0, 0]])
+def test_an_impossible_mounting_is_refused(values):
+    with pytest.raises(ConfigError):
+        Mounting.of_angles(values)
+
+
+def test_a_pose_on_a_slope_keeps_its_heading_and_a_broken_one_is_refused():
+    def pose(position, quaternion):
+        return Pose.of(SimpleNamespace(position=fields(position), orientation=fields(quaternion)))
+
+    assert pose([1, 2], Rotation.from_euler("xyz", [0.1, 0.2, -2]).as_quat()) == pytest.approx((1, 2, -2))
+    for position, quaternion in (([0, 0], [0] * 4), ([0, 0], [math.nan] * 4), ([math.inf, 0], [0, 0, 0, 1])):
+        with pytest.raises(InputError):
+            pose(position, quaternion)
