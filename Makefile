@@ -11,7 +11,7 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-gpu lint sim calibration-check sim-bundle demo-drive picture
+.PHONY: setup demo test test-gpu lint sim closed-loop calibration-check sim-bundle demo-drive picture
 .DELETE_ON_ERROR:
 
 setup: .venv/messages.done
@@ -34,6 +34,9 @@ lint: .venv/dev.done
 	$(BIN)/lint-imports --no-logo
 
 sim: setup .venv-sim/done
+
+closed-loop: sim
+	$(BIN)/python -m sim.closed_loop.run $(ARGS)
 
 calibration-check: sim
 	rm -rf out/calibration

@@ -10,6 +10,7 @@
     odom_frame: odom           # the odometry's frame, and the grids'
     resolution: 0.25           # metres across a cell
     max_range: 30.0            # metres from the rear axle that the grid reaches
+    min_range: 0.0             # metres from a camera within which a bonnet hides the ground
     memory: 3.0                # seconds in which a look loses half its weight
     novelty_limit: 0.0         # from this novelty a cell is never free; 0 takes the bundle's
     input_timeout: 1.5         # seconds with no frame before a diagnostic error
@@ -30,7 +31,7 @@
     blind_range: 6.0           # from the rear axle to where the camera sees the ground; unknown cells nearer are passed
     max_angle: 0.6             # the front wheels' limit, in radians
 
-    cruise_speed: 8.0          # m/s, when the decision is drive
+    cruise_speed: 8.0          # the most, in m/s
     slow_speed: 3.0            # the most while the samples disagree or the alarm is up
     deceleration: 4.0          # the braking to plan with, in m/s^2
     reaction_time: 0.4         # seconds from an image to the brakes biting

@@ -28,14 +28,14 @@ def write_drive(folder: Path, observations: Iterable[Observation]) -> None:
         with open_recording(scratch / "drive") as recording:
             for observation in observations:
                 stamp = _START_NS + round(observation.time * 1000) * 10**6
-                messages = _messages(observation, stamp)
+                messages = drive_messages(observation, stamp)
                 recording.write(stamp, (Serialized(topic, kind, serialize(kind, m)) for topic, kind, m in messages))
         for file in list((scratch / "drive").iterdir()):
             file.rename(scratch / file.name)
         (scratch / "drive").rmdir()
 
 
-def _messages(observation: Observation, stamp: int) -> Iterator[tuple[str, str, Fields]]:
+def drive_messages(observation: Observation, stamp: int) -> Iterator[tuple[str, str, Fields]]:
     """The image comes last, so that a player has sent what goes with it first."""
     camera, car, odom = (standard.header(stamp, frame) for frame in (_CAMERA_FRAME, "base_link", "odom"))
     x, y, yaw = observation.pose

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 PERIOD = 0.1
 """Seconds for each step."""
-WHEELBASE = 2.469
+WHEELBASE, VEHICLE_WIDTH, VEHICLE_FRONT = 2.469, 1.852, 3.68
+"""Metres. The front bumper is measured from the rear axle."""
 WIDTH, HEIGHT = 384, 216
 FIELD_OF_VIEW = math.radians(70)
 FOCAL_LENGTH = WIDTH / 2 / math.tan(FIELD_OF_VIEW / 2)
@@ -38,7 +39,7 @@ class Shift:
 
     condition: str
     severity: float = 1.0
-    """From 0 to 1, for night and fog."""
+    """From 0 to 1, for night, fog and dirt. Below 1, dirt lies on the highway; at 1, a track replaces it."""
     obstacle: str = "barrier"
     distance: float = 30.0
     """Metres along the road to the obstacle."""

@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs=2, metavar=("FIRST", "LAST"), required=True)
     parser.add_argument("--plan", type=_stage, nargs="+", default=[("highway", 10)], metavar="CONDITION:SECONDS")
     parser.add_argument("--obstacle", choices=OBSTACLES, default=OBSTACLES[0])
-    parser.add_argument("--severity", type=float, default=1.0, help="of night and fog, from 0 to 1")
+    parser.add_argument("--severity", type=float, default=1.0, help="of night, fog and dirt, from 0 to 1")
     parser.add_argument("--off-centre", action="store_true", help="odd seeds start out of line and are pushed about")
     arguments = parser.parse_args()
     first, last = arguments.seeds

@@ -52,8 +52,8 @@ class World:
         self._scenery.clear()
         distance, left = self._route.locate(*self._pose()[:2])
         lane = self._route.lane_centre(left)
-        self._shift, self._track = shift, lane if shift.condition == "dirt" else None
-        if shift.condition == "dirt":
+        self._shift, self._track = shift, lane if (shift.condition, shift.severity) == ("dirt", 1) else None
+        if self._track is not None:
             self._scenery.lay_track(lane)
         elif shift.condition == "obstacle":
             beside = lane + LANE_WIDTH if lane else -LANE_WIDTH
@@ -77,8 +77,7 @@ class World:
 
     def _observe(self) -> Observation:
         pose, shift = self._pose(), self._shift
-        strengths = [float(shift.condition == "dirt")]
-        strengths += [shift.severity * (shift.condition == name) for name in ("night", "fog")]
+        strengths = [shift.severity * (shift.condition == name) for name in ("dirt", "night", "fog")]
         rgb, labels = self._camera.draw(pose, variety=self._variety, shift=tuple(strengths))
         distance, left = self._route.locate(*pose[:2])
         centre = self._route.lane_centre(left) if self._track is None else self._track

@@ -33,6 +33,9 @@ _OUT_OF_ORDER = 2.0
 class FusionSettings(Schema):
     resolution: float = Field(0.25, ge=0.02, le=2, description="Metres across a cell.")
     max_range: float = Field(30.0, ge=2, le=100, description="Metres from the rear axle that the grid reaches.")
+    min_range: float = Field(
+        0.0, ge=0, le=30, description="Metres from a camera within which a bonnet hides the ground."
+    )
     memory: float = Field(3.0, gt=0, le=600, description="Seconds in which a look loses half its weight.")
 
     @pydantic.model_validator(mode="after")
@@ -112,7 +115,8 @@ class Fusion:
         places = lens.project((ground - mounting.position) @ mounting.axes)
         distance = np.hypot(*ground.T[:2]) / self.settings.max_range
         view = np.column_stack([places, _NEAR_TRUST + (_FAR_TRUST - _NEAR_TRUST) * distance**2, np.ones(len(ground))])
-        view[np.isnan(places[:, 0]) | (distance > 1)] = 0
+        hidden = np.hypot(*(ground - mounting.position).T[:2]) < self.settings.min_range
+        view[np.isnan(places[:, 0]) | hidden | (distance > 1)] = 0
         return view.reshape(len(along), len(along), 4).astype(np.float32)
 
     def _look(self, evidence: Evidence, view: Map, pose: Pose) -> tuple[NDArray[Any], ...]:

@@ -22,7 +22,9 @@ GAMMA = 0.05
 """The chance that a share is further from its probability than its Chernoff bound."""
 _CREEP = 0.5
 """Metres a second. Below it, a stop is ordered."""
-_LEAST_PATHS = 32
+_NEARLY_CRUISING = 0.85
+"""Above this share of the cruise speed, easing off for a bend still counts as driving."""
+_LEAST_PATHS, _LONGEST_PATH = 32, 150.0
 
 
 class PlannerSettings(Schema):
@@ -31,7 +33,7 @@ class PlannerSettings(Schema):
     vehicle_front: float = Field(3.6, ge=0, le=25, description="Metres from the rear axle to the front bumper.")
     blind_range: float = Field(6.0, ge=0, le=30, description="Metres from the rear axle in which unknown is passed.")
     max_angle: float = Field(0.6, gt=0, le=1.4, description="The front wheels' limit, in radians.")
-    cruise_speed: float = Field(8.0, ge=_CREEP, le=40, description="Metres a second, when the decision is drive.")
+    cruise_speed: float = Field(8.0, ge=_CREEP, le=40, description="The most metres a second.")
     slow_speed: float = Field(3.0, ge=_CREEP, le=40, description="The most metres a second while in doubt.")
     deceleration: float = Field(4.0, ge=0.5, le=12, description="The braking to plan with, in m/s^2.")
     reaction_time: float = Field(0.4, ge=0, le=5, description="Seconds from an image to the brakes biting.")
@@ -100,7 +102,8 @@ class Planner:
         if alarm:
             limits.append((own.slow_speed * (own.on_alarm == "slow"), "The scene is unlike the training data."))
         speed, reason = min(limits, key=lambda limit: limit[0])
-        action = Action.STOP if speed < _CREEP else Action.SLOW if speed < own.cruise_speed else Action.DRIVE
+        slow = alarm or confidence < own.slow_confidence or speed < _NEARLY_CRUISING * own.cruise_speed
+        action = Action.STOP if speed < _CREEP else Action.SLOW if slow else Action.DRIVE
         speed = 0.0 if action == Action.STOP else speed
         return Decision(action, reason, speed, angle, confidence, chernoff_bound(means.size), free, paths, free_points)
 
@@ -108,11 +111,11 @@ class Planner:
         self, means: NDArray[np.float64], noises: NDArray[np.float64], grid: Grid, pose: Pose
     ) -> tuple[NDArray[np.float64], NDArray[np.int64], float, str]:
         """The paths and their free points; then how far the one that counts runs free, and what ends it."""
-        own, step = self.settings, max(grid.resolution, self._horizon / 200)
+        own, step = self.settings, min(max(grid.resolution, 0.05), 0.25)
         # The same draws of noise every time, so that a decision does not flicker.
         draws = np.random.default_rng(0).standard_normal((math.ceil(_LEAST_PATHS / means.size), means.size))
         angles = (means + np.sqrt(noises) * draws).ravel().clip(-own.max_angle, own.max_angle)
-        distances = np.arange(0, self._horizon + step, step, dtype=np.float64)
+        distances = np.arange(0, min(self._horizon, _LONGEST_PATH) + step, step, dtype=np.float64)
         x, y, yaw = np.moveaxis(arc_poses(angles, wheelbase=own.wheelbase, distances=distances), -1, 0)[..., None]
         sides = np.linspace(-0.5, 0.5, 2 * math.ceil(own.vehicle_width / step / 2) + 1) * own.vehicle_width
         cos, sin = np.cos(yaw), np.sin(yaw)

@@ -60,6 +60,9 @@ void main() {
     float lit = 0.75 + 0.25 * dot(normalize(normal), normalize(vec3(-forward, 1.0)));
     vec3 colour = pow(texture2D(p3d_Texture0, uv).rgb * p3d_Material.baseColor.rgb, vec3(1.0 / 2.2)) * lit;
 #endif
+#if SURFACE == ROAD || SURFACE == LINE
+    colour = mix(colour, vec3(0.50, 0.37, 0.25), shift.x * smoothstep(0.3, 0.7, grain(position.xy, 2.5).b));
+#endif
 #if SURFACE != SKY
     colour = mix(HAZE, colour, exp(-range / 900.0));
 #endif

@@ -76,6 +76,13 @@ def test_several_cameras_share_a_grid_even_out_of_order():
     assert min(cell(grid, 10, -2), cell(grid, -8, 2)) >= 0
 
 
+def test_a_bonnet_is_no_obstacle_within_min_range():
+    bonnet = evidence(novelty=ground_of_pixels()[0] < 6)
+    assert cell(look(Fusion(), bonnet).occupancy(), 5) == NOVEL
+    grid = look(Fusion(FusionSettings(min_range=4.5)), bonnet).occupancy()
+    assert (cell(grid, 5), 0 <= cell(grid, 7) <= FREE_UP_TO) == (UNKNOWN, True)
+
+
 def test_time_going_back_starts_afresh():
     fusion = look(look(Fusion(), evidence(novelty=1), 60), evidence(), 0)
     assert (fusion.stamp_ns, 0 <= cell(fusion.occupancy()) <= FREE_UP_TO) == (0, True)

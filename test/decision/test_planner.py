@@ -31,6 +31,12 @@ def test_it_keeps_a_speed_from_which_it_can_stop(value, name):
     assert name in near.reason
 
 
+def test_a_long_stopping_distance_steps_over_no_cell():
+    for wall in (10.125, 10.375, 10.625):
+        decision = decide(np.where(wall == X, NOVEL, 0), cruise_speed=40, deceleration=0.5)
+        assert decision.free_distance == pytest.approx(wall - OWN.vehicle_front, abs=0.25)
+
+
 def test_the_grid_is_read_from_the_vehicles_pose_across_its_width():
     post = np.where((abs(X - 5.8) < 0.13) & (abs(Y - 5) < 0.13), NOVEL, 0)
     assert decide(post, pose=(5, 0, np.pi / 2)).action == Action.STOP

@@ -7,21 +7,12 @@ from scipy.spatial.transform import Rotation
 from bnn_perception import Perception
 from bnn_perception.sources import open_source
 from sim.bag import write_drive
-from sim.bridge import PYTHON, Simulator
 from sim.picture import to_pixels
 from sim.protocol import CLASSES, OBSTACLES, PERIOD, Command, Shift, Start
 from sim.record import drive
 from support.bags import read_recording
 
 OBSTACLE, LINE = CLASSES.index("obstacle"), CLASSES.index("line")
-
-
-@pytest.fixture(scope="module")
-def simulator():
-    if not PYTHON.exists():
-        pytest.skip("needs the simulator: run `make sim`")
-    with Simulator() as simulator:
-        yield simulator
 
 
 def test_a_seed_repeats_whatever_ran_between(simulator):
@@ -55,6 +46,8 @@ def test_night_and_fog_change_the_picture_but_not_the_labels(simulator):
         np.testing.assert_array_equal(seen.labels, day.labels)
         assert seen.steering_label == day.steering_label
     assert LINE in day.labels
+    dusty = simulator.shift(Shift("dirt", 0.3))
+    assert (np.array_equal(dusty.labels, day.labels), np.array_equal(dusty.rgb, day.rgb)) == (True, False)
     assert LINE not in simulator.shift(Shift("dirt")).labels
     np.testing.assert_array_equal(simulator.shift(Shift("highway")).rgb, day.rgb)
 

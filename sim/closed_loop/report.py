@@ -1,0 +1,98 @@
+"""A summary as tables and plots."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sim.closed_loop.episodes import SAFETY_SECONDS
+from sim.closed_loop.scores import HORIZONS
+
+_ENDS = {"finished": "#4c9f70", "stops": "#e9c46a", "departures": "#e76f51", "collisions": "#9b2226"}
+
+
+def tables(summary: dict[str, Any]) -> str:
+    """Markdown."""
+    heads = "collisions", "departures", "stops", "finished", "distance"
+    parts = [
+        "Mean alone → with uncertainty. Distance is in metres.",
+        _table(
+            ["", "episodes", *heads, "crashes prevented", "needless stops"],
+            (
+                [
+                    name,
+                    row["episodes"],
+                    *(f"{row['mean'][key]:.0f} → {row['uncertainty'][key]:.0f}" for key in heads),
+                    row["prevented"],
+                    row["needless_stops"],
+                ]
+                for name, row in summary["outcomes"].items()
+            ),
+        ),
+    ]
+    if warnings := summary["warnings"]:
+        parts += [
+            "A crash 1 to 5 s ahead: AUROC, and the median lead time.",
+            _table(
+                ["", *warnings],
+                ([name, *(_warning(group[name]) for group in warnings.values())] for name in warnings["pooled"]),
+            ),
+        ]
+    if safety := summary["safety"]:
+        rows = (
+            [name, f"{row['stayed']} of {row['episodes']}", f"{row['probability']:.2f} ± {row['error']:.2f}"]
+            for name, row in safety.items()
+        )
+        parts += [
+            f"One posterior sample steers for {SAFETY_SECONDS:g} s.",
+            _table(["", "stayed on the road", "probability, with 95% confidence"], rows),
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _warning(scores: dict[str, Any]) -> str:
+    auroc = "no safe frames" if scores["auroc"] is None else f"{scores['auroc']:.2f}"
+    return f"{auroc}, {statistics.median(scores['lead_times']):.1f} s"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (heads, ["---"] * len(heads), *rows))
+
+
+def plot(summary: dict[str, Any], target: Path) -> None:
+    figure = Figure(figsize=(13, 8.5), layout="constrained")
+    axes = figure.subplot_mosaic("aabbcc;ddeeff")
+    rows = {name: row for name, row in summary["outcomes"].items() if not name.startswith("all ")}
+    for key, planner, title in (("a", "mean", "On the mean alone"), ("b", "uncertainty", "With uncertainty")):
+        start = np.zeros(len(rows))
+        for end, colour in _ENDS.items():
+            counts = [row[planner][end] for row in rows.values()]
+            axes[key].barh(list(rows), counts, left=start, color=colour, label=end)
+            start += counts
+        axes[key].set(title=title, xlabel="episodes", ylim=(len(rows) - 0.5, -0.5))
+    axes["b"].legend(frameon=False, loc="lower right")
+    axes["b"].tick_params(labelleft=False)
+    safety = summary["safety"].values()
+    chances, errors = ([row[key] for row in safety] for key in ("probability", "error"))
+    axes["c"].errorbar(list(summary["safety"]), chances, errors, fmt="o", capsize=4)
+    axes["c"].set(title=f"One sample stays on the road for {SAFETY_SECONDS:g} s", ylim=(0, 1.02), xmargin=0.25)
+    _plot_warnings(summary["warnings"].get("pooled", {}), axes["d"], axes["e"], axes["f"])
+    figure.savefig(target, dpi=80)
+
+
+def _plot_warnings(measures: dict[str, Any], roc: Axes, horizon: Axes, lead: Axes) -> None:
+    for row, (name, scores) in enumerate(measures.items()):
+        if scores["roc"]:
+            roc.plot(scores["roc"]["x"], scores["roc"]["y"], color=f"C{row}")
+        horizon.plot(HORIZONS, np.array(scores["auroc_by_horizon"], float), "o-", color=f"C{row}")
+        lead.scatter(scores["lead_times"], [name] * len(scores["lead_times"]), color=f"C{row}", alpha=0.5)
+    roc.plot([0, 1], [0, 1], "k:")
+    horizon.axhline(0.5, color="k", linestyle=":")
+    roc.set(title="A crash in 1 to 5 s, pooled", xlabel="false-positive rate", ylabel="true-positive rate")
+    horizon.set(title="AUROC by horizon", xlabel="seconds before the crash", ylim=(0, 1), xticks=HORIZONS)
+    lead.set(title="Warning before each crash", xlabel="seconds")
+    lead.invert_yaxis()
