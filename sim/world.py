@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim.camera import Camera
 from sim.headless import MAPS, start_metadrive
@@ -16,6 +18,11 @@ _SETTLING_STEPS = 8
 _LATEST_START = 120.0
 _FINISH_MARGIN = 15.0
 _SPEED_GAIN = 0.6
+_STANDING = 0.2
+"""Metres a second. A braked car that is slower is held, since MetaDrive's would creep for ever."""
+_SAME_POSE = (1e-3, 1e-3, 1e-4)
+"""Metres, metres and radians: under a tenth of a pixel on the nearest ground."""
+_Picture = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 
 
 class World:
@@ -24,10 +31,15 @@ class World:
         self._camera = Camera(self._environment.engine)
         self._scenery: Scenery | None = None
         self._track: float | None = None
+        self._start: Start | None = None
+        self._drawn: deque[tuple[Shift, NDArray[np.float64], _Picture]] = deque(maxlen=256)
 
     def reset(self, start: Start) -> Observation:
         if self._scenery:
             self._scenery.clear()
+        if start != self._start:
+            self._start = start
+            self._drawn.clear()
         np.random.seed(start.seed)  # MetaDrive draws the height of each piece of road from the global generator.
         self._environment.reset(force_seed=start.seed % MAPS)
         self._car = self._environment.vehicle
@@ -44,13 +56,15 @@ class World:
             self._environment.step([0, 0])
         self._car.body.setLinearVelocity((start.speed * math.cos(heading), start.speed * math.sin(heading), 0))
         self._shift, self._track, self._steps, self._crashed = Shift("highway"), None, 0, False
+        self._shifted_at = self._pose()
         return self._observe()
 
     def shift(self, shift: Shift) -> Observation:
         """The same moment, seen under the new condition."""
         assert self._scenery is not None
         self._scenery.clear()
-        distance, left = self._route.locate(*self._pose()[:2])
+        self._shifted_at = self._pose()
+        distance, left = self._route.locate(*self._shifted_at[:2])
         lane = self._route.lane_centre(left)
         self._shift, self._track = shift, lane if (shift.condition, shift.severity) == ("dirt", 1) else None
         if self._track is not None:
@@ -61,10 +75,14 @@ class World:
         return self._observe()
 
     def step(self, command: Command) -> Observation:
+        self._steps += 1
+        if command.speed <= 0 and abs(self._speed()) < _STANDING:
+            self._car.body.setLinearVelocity((0, 0, 0))
+            self._car.body.setAngularVelocity((0, 0, 0))
+            return self._observe()
         steer = math.degrees(command.angle) / self._car.max_steering
         pedal = _SPEED_GAIN * (command.speed - self._speed()) if command.speed > 0 else -1
         *_, info = self._environment.step(np.clip([steer, pedal], -1, 1))
-        self._steps += 1
         self._crashed |= bool(info["crash_object"] or info["crash_vehicle"])
         return self._observe()
 
@@ -75,10 +93,23 @@ class World:
     def _speed(self) -> float:
         return float(self._car.body.getLinearVelocity().dot(self._car.origin.getQuat().getForward()))
 
+    def _picture(self, pose: tuple[float, float, float]) -> _Picture:
+        """A view that was drawn since this start is given again, since the physics repeats only up to rounding.
+
+        So two drives from one start see the very same frames until they really differ, and so does a standing car.
+        """
+        view = np.array([self._shifted_at, pose])
+        for shift, earlier, picture in self._drawn:
+            if shift == self._shift and (np.abs(view - earlier) < _SAME_POSE).all():
+                return picture
+        strengths = tuple(self._shift.severity * (self._shift.condition == name) for name in ("dirt", "night", "fog"))
+        picture = self._camera.draw(pose, variety=self._variety, shift=strengths)
+        self._drawn.append((self._shift, view, picture))
+        return picture
+
     def _observe(self) -> Observation:
         pose, shift = self._pose(), self._shift
-        strengths = [shift.severity * (shift.condition == name) for name in ("dirt", "night", "fog")]
-        rgb, labels = self._camera.draw(pose, variety=self._variety, shift=tuple(strengths))
+        rgb, labels = self._picture(pose)
         distance, left = self._route.locate(*pose[:2])
         centre = self._route.lane_centre(left) if self._track is None else self._track
         return Observation(

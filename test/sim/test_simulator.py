@@ -18,9 +18,27 @@ OBSTACLE, LINE = CLASSES.index("obstacle"), CLASSES.index("line")
 def test_a_seed_repeats_whatever_ran_between(simulator):
     plan = [(Shift("highway"), 0.5), (Shift("obstacle"), 0.3), (Shift("dirt"), 0.3)]
     first, other, again = (list(drive(simulator, seed, plan, off_centre=True)) for seed in (2001, 2002, 2001))
-    np.testing.assert_allclose([seen.pose for seen in first], [seen.pose for seen in again], rtol=0, atol=1e-5)
+    np.testing.assert_allclose([seen.pose for seen in first], [seen.pose for seen in again], rtol=0, atol=1e-3)
     assert first[0].pose != pytest.approx(other[0].pose, abs=0.1)
-    np.testing.assert_array_equal([seen.rgb for seen in first], [seen.rgb for seen in again])
+    for before, after, elsewhere in zip(first, again, other, strict=True):
+        assert np.abs(before.rgb - after.rgb.astype(int)).mean() < 0.05
+        assert np.abs(before.rgb - elsewhere.rgb.astype(int)).mean() > 1
+
+
+def test_two_drives_from_one_start_see_the_same_frames_until_they_differ(simulator):
+    def frames(angles):
+        simulator.reset(Start(2001))
+        return [simulator.step(Command(angle, 8)).rgb for angle in angles]
+
+    straight, turning = frames([0] * 6), frames([0] * 3 + [0.1] * 3)
+    assert [np.array_equal(*pair) for pair in zip(straight, turning, strict=True)] == [True] * 3 + [False] * 3
+
+
+def test_a_braked_car_stands_still_and_can_drive_on(simulator):
+    simulator.reset(Start(2001))
+    *_, before, after = (simulator.step(Command(0, 0)) for _ in range(15))
+    assert (after.pose, after.speed, after.time) == (before.pose, 0, pytest.approx(15 * PERIOD))
+    assert [simulator.step(Command(0, 8)).speed for _ in range(10)][-1] > 1
 
 
 def test_the_expert_recovers_from_off_centre(simulator):
