@@ -27,6 +27,7 @@ _OPTIONAL = {
     "autoware": ("control_cmd", "autoware_control_msgs/msg/Control"),
 }
 _MARKER_RATE = 5.0
+_LAST_COMMANDS, _LAST_PERIOD = 10, 0.05
 
 
 class PlannerParameters(PlannerSettings):
@@ -92,8 +93,10 @@ class PlannerNode(Node):  # type: ignore[misc]
         report_problems(self, lambda: self._problem)
 
     def halt(self) -> None:
-        """A last, zero command, for a consumer that would hold the one before."""
-        self._publish(Decision(Action.STOP, "The planner has ended."), 0, 0)
+        """Zero commands, for a consumer that would hold the last. DDS can lose one sent just as its publisher goes."""
+        for _ in range(_LAST_COMMANDS):
+            self._publish(Decision(Action.STOP, "The planner has ended."), 0, 0)
+            time.sleep(_LAST_PERIOD)
 
     def _tick(self) -> None:
         try:
