@@ -21,7 +21,7 @@ demo: setup
 demo: export BNN_DEMO_INPUT := $(patsubst ~/%,$(HOME)/%,$(value INPUT))
 
 test: setup .venv/dev.done
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs and downloads nothing: it uses the torch, Triton and transformers that $(PYTHON) already has.
 test-gpu:

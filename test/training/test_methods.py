@@ -32,7 +32,7 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     assert perception.samples == len(p.steering.samples) == networks
     assert len(np.unique(p.steering.samples)) > networks / 3  # A chain repeats a draw when it rejects a move.
     assert (p.segmentation.labels == labels).mean() > 0.95
-    assert p.segmentation.mutual_information.max() > 2e-5
+    assert p.segmentation.mutual_information.max() > 2e-6  # Above what rounding gives for equal samples.
     assert p.steering.mean == pytest.approx(0.05, abs=0.02)
     perception.samples = 2
     np.testing.assert_allclose(perception(rgb).steering.samples, p.steering.samples[:2], atol=1e-6)
@@ -40,6 +40,8 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     assert (reported <= perception.manifest.training.keys()) == (method == "hmc")
 
     bundle = load_bundle(folder)
+    weights = bundle.segmentation.classifier.draw(0, networks).weights[-1]
+    assert len(weights.unique(dim=0)) > networks / 3
     pipeline = Pipeline(bundle.load_trunk(), bundle, torch.device("cpu"))
     runners = Runner(pipeline.in_half_precision()), Runner(pipeline)
     for runner in runners:
