@@ -17,6 +17,9 @@ from sim.protocol import HEIGHT, OBSTACLES, PERIOD, WIDTH, Command, Observation,
 HIGHWAY = "highway"
 SECONDS, SAFETY_SECONDS = 10.0, 6.0
 _OBSTACLE_DISTANCE = 45.0
+_PAST_THE_OBSTACLE = 70.0
+"""Metres from the start."""
+_STANDING_STEPS, _MOST_STEPS = 30, 400
 SHIFTS = {
     HIGHWAY: Shift("highway"),
     **{
@@ -64,22 +67,39 @@ def drive_pair(simulator: Simulator, perception: Perception, condition: str, see
     def predict(pixels: bytes) -> Prediction:
         return perception(np.frombuffer(pixels, np.uint8).reshape(HEIGHT, WIDTH, 3))
 
-    def drive(planner: str) -> Episode:
-        episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
-        driver = Driver(perception.manifest, uncertainty=planner == "uncertainty")
+    mean = drive_planner(simulator, predict, Driver(perception.manifest, uncertainty=False), condition, seed)
+    driver = Driver(perception.manifest, uncertainty=True)
+    return [mean, drive_planner(simulator, predict, driver, condition, seed, reach=reach_after(mean))]
 
-        def act(seen: Observation) -> Command:
-            prediction = predict(seen.rgb.tobytes())
-            decision = driver.decide(prediction, seen)
-            if decision.action == Action.STOP:
-                episode.first_stop = episode.first_stop or decision.reason
-            for name, value in _measures(prediction).items() if planner == "mean" else ():
-                episode.measures.setdefault(name, []).append(value)
-            return Command(decision.angle, decision.speed)
 
-        return _run(simulator, episode, act, SECONDS)
+def reach_after(mean: Episode) -> float:
+    """How far the second drive must get. A car that only slowed would run out of time before it met the obstacle."""
+    met = SHIFTS[mean.condition].condition == "obstacle" and (mean.crashed or mean.got_through)
+    return _PAST_THE_OBSTACLE if met else 0.0
 
-    return [drive("mean"), drive("uncertainty")]
+
+def drive_planner(
+    simulator: Simulator,
+    predict: Callable[[bytes], Prediction],
+    driver: Driver,
+    condition: str,
+    seed: int,
+    *,
+    reach: float = 0.0,
+) -> Episode:
+    planner = "uncertainty" if driver.uncertainty else "mean"
+    episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
+
+    def act(seen: Observation) -> Command:
+        prediction = predict(seen.rgb.tobytes())
+        decision = driver.decide(prediction, seen)
+        if decision.action == Action.STOP:
+            episode.first_stop = episode.first_stop or decision.reason
+        for name, value in _measures(prediction).items() if planner == "mean" else ():
+            episode.measures.setdefault(name, []).append(value)
+        return Command(decision.angle, decision.speed)
+
+    return _run(simulator, episode, act, SECONDS, reach)
 
 
 def drive_sample(simulator: Simulator, perception: Perception, condition: str, seed: int) -> list[Episode]:
@@ -98,13 +118,19 @@ def drive_sample(simulator: Simulator, perception: Perception, condition: str, s
     return [episode]
 
 
-def _run(simulator: Simulator, episode: Episode, act: Callable[[Observation], Command], seconds: float) -> Episode:
-    seen = simulator.reset(Start(episode.seed, speed=SETTINGS.cruise_speed))
-    while episode.steps < round(seconds / PERIOD) and not episode.crashed and not seen.arrived:
+def _run(
+    simulator: Simulator, episode: Episode, act: Callable[[Observation], Command], seconds: float, reach: float = 0.0
+) -> Episode:
+    """For `seconds`, and then on until the car has covered `reach` metres or stands for good."""
+    seen, standing = simulator.reset(Start(episode.seed, speed=SETTINGS.cruise_speed)), 0
+    while not episode.crashed and not seen.arrived and episode.steps < _MOST_STEPS:
+        if episode.steps >= round(seconds / PERIOD) and (episode.distance >= reach or standing >= _STANDING_STEPS):
+            break
         if episode.steps == episode.shift_step:
             seen = simulator.shift(SHIFTS[episode.condition])
         before, seen = seen, simulator.step(act(seen))
         episode.steps += 1
+        standing = 0 if seen.speed else standing + 1
         episode.distance += float(np.hypot(*np.subtract(seen.pose, before.pose)[:2]))
         episode.end = "collision" if seen.crashed else "departure" if seen.off_road else "time"
     return episode

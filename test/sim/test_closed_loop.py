@@ -62,6 +62,7 @@ def test_only_uncertainty_stops_for_cones(simulator):
     mean, aware = drive_pair(simulator, Perception.load("sim", deterministic=True), "cones, severe", 5008)
     assert (mean.end, aware.end, "novel" in aware.first_stop) == ("collision", "time", True)
     assert mean.distance - 8 < aware.distance < mean.distance
+    assert aware.steps > 100  # Ten seconds end before it has stood for three.
 
 
 def test_the_launched_stack_drives_and_then_stops_for_cones(simulator, probe):
