@@ -74,7 +74,7 @@ def plot(summary: dict[str, Any], target: Path) -> None:
             axes[key].barh(list(rows), counts, left=start, color=colour, label=end)
             start += counts
         axes[key].set(title=title, xlabel="episodes", ylim=(len(rows) - 0.5, -0.5))
-    axes["b"].legend(frameon=False, loc="lower right")
+    axes["b"].legend(frameon=False, loc="lower right", fontsize=9, handlelength=1, borderaxespad=0)
     axes["b"].tick_params(labelleft=False)
     safety = summary["safety"].values()
     chances, errors = ([row[key] for row in safety] for key in ("probability", "error"))
