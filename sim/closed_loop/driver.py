@@ -27,7 +27,7 @@ class Driver:
         assert manifest.segmentation and manifest.novelty
         self._drivable = [entry.drivable for entry in manifest.segmentation.classes]
         self._novelty_limit = manifest.novelty.limit
-        self.uncertainty = uncertainty
+        self._uncertainty = uncertainty
         self._mounting = Mounting.of_angles(MOUNTING)
         self.fusion, self._planner, self._alarm = Fusion(), Planner(SETTINGS), Alarm()
 
@@ -35,7 +35,7 @@ class Driver:
         segmentation, steering = prediction.segmentation, prediction.steering
         assert segmentation and steering
         pose, stamp_ns = Pose(*seen.pose), round(seen.time * 1e9)
-        if self.uncertainty:
+        if self._uncertainty:
             evidence = Evidence.of(
                 segmentation.probabilities,
                 self._drivable,
@@ -47,6 +47,6 @@ class Driver:
         else:
             evidence = Evidence.of(segmentation.probabilities, self._drivable)
             samples, variances = np.array([steering.mean]), np.zeros(1, np.float32)
-        alarm = self.uncertainty and self._alarm.update(stamp_ns, prediction.ood.flagged)
+        alarm = self._uncertainty and self._alarm.update(stamp_ns, prediction.ood.flagged)
         self.fusion.add(evidence, LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
         return self._planner.decide(samples, variances, self.fusion.occupancy(), pose=pose, alarm=alarm)

@@ -18,7 +18,7 @@ OBSTACLE, LINE = CLASSES.index("obstacle"), CLASSES.index("line")
 def test_a_seed_repeats_whatever_ran_between(simulator):
     plan = [(Shift("highway"), 0.5), (Shift("obstacle"), 0.3), (Shift("dirt"), 0.3)]
     first, other, again = (list(drive(simulator, seed, plan, off_centre=True)) for seed in (2001, 2002, 2001))
-    np.testing.assert_allclose([seen.pose for seen in first], [seen.pose for seen in again], rtol=0, atol=1e-3)
+    np.testing.assert_allclose([seen.pose for seen in first], [seen.pose for seen in again], rtol=0, atol=1e-5)
     assert first[0].pose != pytest.approx(other[0].pose, abs=0.1)
     for before, after, elsewhere in zip(first, again, other, strict=True):
         assert np.abs(before.rgb - after.rgb.astype(int)).mean() < 0.05
