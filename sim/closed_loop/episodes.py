@@ -67,39 +67,25 @@ def drive_pair(simulator: Simulator, perception: Perception, condition: str, see
     def predict(pixels: bytes) -> Prediction:
         return perception(np.frombuffer(pixels, np.uint8).reshape(HEIGHT, WIDTH, 3))
 
-    mean = drive_planner(simulator, predict, Driver(perception.manifest, uncertainty=False), condition, seed)
-    driver = Driver(perception.manifest, uncertainty=True)
-    return [mean, drive_planner(simulator, predict, driver, condition, seed, reach=reach_after(mean))]
+    def drive(planner: str, reach: float = 0.0) -> Episode:
+        episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
+        driver = Driver(perception.manifest, uncertainty=planner == "uncertainty")
 
+        def act(seen: Observation) -> Command:
+            prediction = predict(seen.rgb.tobytes())
+            decision = driver.decide(prediction, seen)
+            if decision.action == Action.STOP:
+                episode.first_stop = episode.first_stop or decision.reason
+            for name, value in _measures(prediction).items() if planner == "mean" else ():
+                episode.measures.setdefault(name, []).append(value)
+            return Command(decision.angle, decision.speed)
 
-def reach_after(mean: Episode) -> float:
-    """How far the second drive must get. A car that only slowed would run out of time before it met the obstacle."""
-    met = SHIFTS[mean.condition].condition == "obstacle" and (mean.crashed or mean.got_through)
-    return _PAST_THE_OBSTACLE if met else 0.0
+        return _run(simulator, episode, act, SECONDS, reach)
 
-
-def drive_planner(
-    simulator: Simulator,
-    predict: Callable[[bytes], Prediction],
-    driver: Driver,
-    condition: str,
-    seed: int,
-    *,
-    reach: float = 0.0,
-) -> Episode:
-    planner = "uncertainty" if driver.uncertainty else "mean"
-    episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
-
-    def act(seen: Observation) -> Command:
-        prediction = predict(seen.rgb.tobytes())
-        decision = driver.decide(prediction, seen)
-        if decision.action == Action.STOP:
-            episode.first_stop = episode.first_stop or decision.reason
-        for name, value in _measures(prediction).items() if planner == "mean" else ():
-            episode.measures.setdefault(name, []).append(value)
-        return Command(decision.angle, decision.speed)
-
-    return _run(simulator, episode, act, SECONDS, reach)
+    mean = drive("mean")
+    # A car that only slowed would run out of time before it met the obstacle.
+    met = SHIFTS[condition].condition == "obstacle" and (mean.crashed or mean.got_through)
+    return [mean, drive("uncertainty", _PAST_THE_OBSTACLE if met else 0.0)]
 
 
 def drive_sample(simulator: Simulator, perception: Perception, condition: str, seed: int) -> list[Episode]:
