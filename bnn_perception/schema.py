@@ -2,6 +2,7 @@
 
 import glob
 import os
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +10,9 @@ import pydantic
 from natsort import natsorted
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from bnn_perception.errors import ConfigError, one_line
 
@@ -25,8 +28,8 @@ S = TypeVar("S", bound=Schema)
 
 
 def _existing(path: Path, info: ValidationInfo) -> Path:
-    path = Path((info.context or {}).get("data", ""), path.expanduser())
-    if not path.exists():
+    path = Path((info.context or {}).get("data", ""), os.path.expanduser(path))
+    if not os.path.exists(path):
         raise ValueError(f"{path} does not exist; paths start at --data, or else at the config's folder")
     return path
 
@@ -35,7 +38,9 @@ def _matches(pattern: object, info: ValidationInfo) -> list[Path]:
     if not isinstance(pattern, str) or not pattern:
         raise ValueError("give one path or pattern, such as drives/*")
     root, pattern = Path((info.context or {}).get("data", "")), os.path.expanduser(pattern)
-    found = [root / pattern] if (root / pattern).exists() else [root / p for p in glob.glob(pattern, root_dir=root)]
+    found = (
+        [root / pattern] if os.path.exists(root / pattern) else [root / p for p in glob.glob(pattern, root_dir=root)]
+    )
     if not found:
         raise ValueError(f"nothing matches {root / pattern}; paths start at --data, or else at the config's folder")
     return natsorted(found)
@@ -65,12 +70,54 @@ def explain(error: pydantic.ValidationError) -> str:
 
 
 def read_yaml(path: Path, schema: type[S], context: dict[str, Any] | None = None) -> S:
-    """Read a YAML 1.2 file, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
+    """Read a configuration file. `context` goes to the schema's validators."""
     try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise ConfigError(f"{path} is larger than {MAX_CONFIG_BYTES // 1024} KiB, the limit for a configuration.")
-        return schema.model_validate(YAML(typ="safe", pure=True).load(path.read_bytes()), context=context)
+        return schema.model_validate(load_yaml(path, MAX_CONFIG_BYTES), context=context)
     except pydantic.ValidationError as error:
         raise ConfigError(f"{path}: {explain(error)}.") from error
-    except (OSError, YAMLError, RecursionError) as error:
-        raise ConfigError(f"{path} cannot be read as YAML: {one_line(error)}.") from error
+
+
+def load_yaml(path: Path, max_bytes: int) -> Any:
+    """Read a YAML 1.2 file, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", YAMLWarning)  # An anchor may be defined again.
+            data = file.read(max_bytes + 1)
+            if len(data) <= max_bytes:
+                root = yaml.compose(data)
+                if root is None:
+                    return None
+                if _has_at_most(root, max_bytes):
+                    return yaml.constructor.construct_document(root)
+    except Exception as error:  # ruamel lets through whatever int(), float() and date() raise.
+        raise ConfigError(f"{path} cannot be read as YAML: {_cause(error)}.") from error
+    once = " once its aliases are expanded" if len(data) <= max_bytes else ""
+    raise ConfigError(f"{path} is larger than the limit of {max_bytes // 1024} KiB{once}. Shorten or split it.")
+
+
+def _has_at_most(root: Node, values: int) -> bool:
+    """An alias counts as all that it stands for, so a few lines cannot grow into millions of values."""
+    waiting = [root]
+    while waiting and len(waiting) <= values:
+        node, values = waiting.pop(), values - 1
+        if isinstance(node, SequenceNode):
+            waiting += node.value
+        elif isinstance(node, MappingNode):
+            waiting += [part for pair in node.value for part in pair]
+    return not waiting
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, ReaderError):
+        return f"it is not UTF-8 text at position {error.position}. Save it as UTF-8"
+    if isinstance(error, MarkedYAMLError) and error.problem and error.problem_mark:
+        cause = f"line {error.problem_mark.line + 1}: {one_line(Exception(error.problem))}"
+        if error.context_mark and error.context:
+            cause += f", {error.context} from line {error.context_mark.line + 1}"
+        if "'\\t'" in error.problem:
+            return f"{cause}. Indent with spaces, not tabs"
+        return cause + ". Put a path with backslashes in single quotes" * ("escape" in error.problem)
+    return one_line(error)
