@@ -16,13 +16,13 @@ from typing import Any, NoReturn
 import zstandard
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
-from bnn_perception.errors import FrameError, InputError, one_line
+from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
+from bnn_perception.schema import load_yaml
 from bnn_perception.sources.folder import list_files
 from bnn_perception.sources.images import decode_message
 from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic, camera_info_topic, stamp_ns
+from bnn_perception.sources.storage.compression import unpack
 from bnn_perception.sources.storage.mcap import McapStorage
 from bnn_perception.sources.storage.record import Channel, Record, Storage
 from bnn_perception.sources.storage.ros1 import Ros1Storage
@@ -31,7 +31,7 @@ from bnn_perception.sources.storage.sqlite import SqliteStorage
 _FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorage, ".bag": Ros1Storage}
 ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 ROS1_SUFFIXES = (".bag", ".bag.active")
-_MAX_MESSAGE_BYTES = 1 << 30
+_MAX_METADATA_BYTES = 1 << 22
 _typestore = functools.cache(get_typestore)
 
 
@@ -89,15 +89,15 @@ class Bag(Source):
         metadata = self.path / "metadata.yaml" if self.path.is_dir() else self.path
         if metadata.exists():
             try:
-                listed = YAML(typ="safe").load(metadata.read_bytes())["rosbag2_bagfile_information"]
+                listed = load_yaml(metadata, _MAX_METADATA_BYTES)["rosbag2_bagfile_information"]
                 # Old versions put the bag's folder before each name. PureWindowsPath splits at either slash.
                 files = [metadata.parent / PureWindowsPath(name).name for name in listed["relative_file_paths"]]
-            except (YAMLError, KeyError, TypeError) as error:
+            except (ConfigError, KeyError, TypeError) as error:
                 if metadata.name != "metadata.yaml":
                     raise InputError(f"{metadata} is not a bag's metadata. Give the bag's folder.") from error
                 self._warn(f"{metadata} is damaged; reading every storage file beside it.")
             else:
-                if present := [file for file in files if file.exists()]:
+                if present := [file for file in dict.fromkeys(files) if file.is_file()]:
                     for file in sorted(set(files) - set(present)):
                         self._warn(f"{file} is listed in {metadata.name} but missing; its messages are left out.")
                     return present
@@ -114,8 +114,14 @@ class Bag(Source):
         journals = [path for end in ("-wal", "-journal") if (path := file.with_name(file.name + end)).exists()]
         if file.suffix.lower() == ".zstd":
             copy = self._scratch() / file.stem
-            with file.open("rb") as packed, copy.open("wb") as unpacked, suppress(zstandard.ZstdError):
-                zstandard.ZstdDecompressor().copy_stream(packed, unpacked)
+            with file.open("rb") as packed:
+                try:
+                    with copy.open("wb") as unpacked, suppress(zstandard.ZstdError):
+                        zstandard.ZstdDecompressor().copy_stream(packed, unpacked)
+                except OSError as error:
+                    raise InputError(
+                        f"{file} cannot be unpacked: {one_line(error)}. Set TMPDIR to a folder with more room."
+                    ) from error
             file = copy
         elif journals:
             # A recorder that lost power leaves its last messages in the journal. Merging them writes, so use a copy.
@@ -148,15 +154,10 @@ def deserialize(record: Record, types: Typestore | None = None) -> Any:
         if serialization == "ros1":
             return types.deserialize_ros1(data, type_name)
         if data.startswith(zstandard.FRAME_HEADER):
-            data = zstandard.ZstdDecompressor().stream_reader(data).read(min(_unpacked_size(data), _MAX_MESSAGE_BYTES))
+            data = unpack(data, "zstd")
         return types.deserialize_cdr(data, type_name)
     except Exception as error:  # rosbags reports bad bytes through asserts, struct and NumPy.
         raise FrameError(f"The bytes are not a valid {type_name}: {one_line(error)}.") from error
-
-
-def _unpacked_size(data: bytes) -> int:
-    size = zstandard.frame_content_size(data)
-    return size if size >= 0 else _MAX_MESSAGE_BYTES
 
 
 def _fail(error: FrameError) -> NoReturn:

@@ -1,8 +1,11 @@
+import random
 import shutil
 import sqlite3
 
 import numpy as np
 import pytest
+from mcap.reader import make_reader
+from mcap.writer import CompressionType, IndexType, Writer
 
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.sources import open_source
@@ -65,7 +68,7 @@ def test_messages_left_in_a_write_ahead_log_are_read(tmp_path):
     assert read(crashed) == (4, [])
 
 
-@pytest.mark.parametrize("text", ["", "{", "rosbag2_bagfile_information: 3"])
+@pytest.mark.parametrize("text", ["", "{", "rosbag2_bagfile_information: 3", "day: 2024-13-45", "[" * 400], ids=len)
 def test_damaged_metadata_is_passed_over(tmp_path, text):
     bag, _ = write(tmp_path, "mcap")
     (bag / "metadata.yaml").write_text(text)
@@ -81,15 +84,57 @@ def test_a_file_that_is_no_bag_is_refused(tmp_path, name, content):
         open_source(tmp_path / name)
 
 
-def test_a_broken_message_costs_only_its_own_frame(tmp_path):
+@pytest.mark.parametrize("data", ["substr(data, 1, 30)", "'text'", "7"])
+def test_a_broken_message_costs_only_its_own_frame(tmp_path, data):
     bag, file = write(tmp_path, "sqlite3", count=3)
     with sqlite3.connect(file) as database:
-        database.execute("UPDATE messages SET data = substr(data, 1, 30) WHERE id = 2")
+        database.execute(f"UPDATE messages SET data = {data} WHERE id = 2")
     with open_source(bag) as source:
         _, broken, last = source.frames(source.camera())
     with pytest.raises(FrameError, match="not a valid sensor_msgs/msg/Image"):
         broken.decode()
     np.testing.assert_array_equal(last.decode(), road(2))
+
+
+def test_a_database_with_values_of_the_wrong_type_gives_what_is_sound(tmp_path):
+    bag, file = write(tmp_path, "sqlite3", count=3)
+    with sqlite3.connect(file) as database:
+        database.execute("UPDATE messages SET timestamp = 'x' WHERE id = 3")
+        database.execute("INSERT INTO topics SELECT 2, x'ff', 'a/msg/B', 'cdr', '', ''")
+    count, (warning,) = read(bag)
+    assert (count, "damaged" in warning) == (2, True)
+
+
+@pytest.mark.parametrize("compression", CompressionType)
+@pytest.mark.parametrize("index", [IndexType.ALL, IndexType.CHUNK])
+def test_chunks_that_overlap_in_time_are_merged_as_the_mcap_package_does(tmp_path, compression, index):
+    draw = random.Random(0)
+    with (tmp_path / "x.mcap").open("w+b") as file:
+        writer = Writer(file, chunk_size=200, compression=compression, index_types=index)
+        writer.start()
+        channels = [writer.register_channel(topic, "cdr", 0) for topic in "abc"]
+        for number in range(300):
+            writer.add_message(draw.choice(channels), number // 4 + draw.randrange(9), draw.randbytes(9), 0)
+        writer.finish()
+        file.seek(0)
+        expected = [(c.topic, m.log_time, m.data) for _, c, m in make_reader(file).iter_messages(["a", "c"])]
+    with open_source(tmp_path / "x.mcap") as source:
+        assert [(channel.topic, time, data) for channel, time, data in source.records({"a", "c"})] == expected
+        assert not source.warnings
+
+
+def test_a_chunk_that_fails_its_checksum_is_not_used(tmp_path):
+    with (path := tmp_path / "x.mcap").open("wb") as file:
+        writer = Writer(file, chunk_size=1, compression=CompressionType.NONE)
+        writer.start()
+        channel = writer.register_channel("a", "cdr", 0)
+        for time, data in enumerate([b"first", b"second"]):
+            writer.add_message(channel, time, data, 0)
+        writer.finish()
+    path.write_bytes(path.read_bytes().replace(b"second", b"sec0nd"))
+    with open_source(path) as source:
+        assert [record.data for record in source.records({"a"})] == [b"first"]
+        assert "damaged" in source.warnings[0]
 
 
 def test_several_cameras_are_listed_and_chosen_by_name(tmp_path):

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from bnn_perception.errors import InputError
+
 
 class Channel(NamedTuple):
     topic: str
@@ -38,28 +40,26 @@ class Storage(ABC):
         except PermissionError:
             raise
         except Exception:  # A damaged index fails in the libraries in any number of ways.
-            self.counts = Counter(record.channel for record in self._salvage())
+            self.counts = Counter(record.channel for record in self._until_damage(self._scan()))
             self._indexed = False
         else:
             self._indexed = True
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         """Messages on `topics`, in the order recorded. If they end early, `damaged` is set."""
-        if not self._indexed:
-            yield from (record for record in self._salvage() if record.channel.topic in topics)
-            return
-        try:
-            yield from self._indexed_records(topics)
-        except Exception:
-            self.damaged = True
+        if self._indexed:
+            return self._until_damage(self._indexed_records(topics))
+        return (record for record in self._until_damage(self._scan()) if record.channel.topic in topics)
 
     def _defined(self, channel: Channel, definition: str) -> Channel:
         self.definitions[channel.type] = definition
         return channel
 
-    def _salvage(self) -> Iterator[Record]:
+    def _until_damage(self, records: Iterator[Record]) -> Iterator[Record]:
         try:
-            yield from self._scan()
+            yield from records
+        except InputError as error:
+            raise InputError(f"{self.path} has too large a chunk. {error} Rewrite it with smaller chunks.") from error
         except Exception:
             self.damaged = True
 

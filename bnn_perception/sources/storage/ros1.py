@@ -1,15 +1,26 @@
 """ROS 1 bags, format 2.0."""
 
-import bz2
 import io
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import BinaryIO
 
-import lz4.frame
-from rosbags.rosbag1.reader import Header, Reader, RecordType, normalize, read_uint32
+from rosbags.rosbag1.reader import Chunk, Header, Reader, RecordType, normalize, read_uint32
 
+from bnn_perception.sources.storage.compression import unpack
 from bnn_perception.sources.storage.record import Channel, Record, Storage
+
+
+class _BoundedReader(Reader):
+    """rosbags would unpack a chunk of any size."""
+
+    def read_chunk(self) -> Chunk:
+        assert self.bio
+        start = self.bio.tell()
+        compression = Header.read(self.bio).get_string("compression")
+        self.bio.seek(start)
+        return super().read_chunk()._replace(decompressor=partial(unpack, compression=compression))
 
 
 class Ros1Storage(Storage):
@@ -22,7 +33,7 @@ class Ros1Storage(Storage):
         return counts
 
     def _indexed_records(self, topics: Collection[str]) -> Iterator[Record]:
-        with Reader(self.path) as reader:
+        with _BoundedReader(self.path) as reader:
             if wanted := [connection for connection in reader.connections if connection.topic in topics]:
                 for connection, time_ns, data in reader.messages(wanted):
                     yield Record(Channel.of(connection.topic, connection.msgtype, "ros1"), time_ns, data)
@@ -50,12 +61,9 @@ def _walk(file: BinaryIO, size: int) -> Iterator[tuple[int, Header, bytes]]:
     while file.tell() < size:
         header = Header.read(file)
         kind, length = header.get_uint8("op"), read_uint32(file)
-        body = data = file.read(min(length, size))
+        body = file.read(min(length, size))
         if kind == RecordType.CHUNK:
-            if header.get_string("compression") == "bz2":
-                data = bz2.BZ2Decompressor().decompress(body)
-            elif header.get_string("compression") == "lz4":
-                data = lz4.frame.LZ4FrameDecompressor().decompress(body)
+            data = unpack(body, header.get_string("compression"))
             yield from _walk(io.BytesIO(data), len(data))
         if len(body) < length:
             raise EOFError

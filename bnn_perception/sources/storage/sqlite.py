@@ -29,7 +29,7 @@ class SqliteStorage(Storage):
                 f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({','.join('?' * len(channels))})"
             )
             for key, time_ns, data in database.execute(f"{query} ORDER BY timestamp", list(channels)):
-                yield Record(channels[key], time_ns, data)
+                yield _record(channels[key], time_ns, data)
 
     def _scan(self) -> Iterator[Record]:
         self.damaged = True
@@ -41,16 +41,25 @@ class SqliteStorage(Storage):
             # One row a query: a cursor reads ahead, and would lose the last whole message to the broken one.
             query, row_id = "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? ORDER BY id LIMIT 1", -1
             while row := database.execute(query, (row_id,)).fetchone():
+                if row[0] <= row_id:
+                    raise ValueError("a damaged table leads back to an earlier row")
                 row_id, key, time_ns, data = row
-                yield Record(channels[key], time_ns, data)
+                yield _record(channels[key], time_ns, data)
 
     def _read_definitions(self, database: sqlite3.Connection) -> None:
         with suppress(sqlite3.DatabaseError):  # Humble and older have no such table.
             self.definitions |= database.execute(
-                "SELECT topic_type, encoded_message_definition FROM message_definitions"
+                "SELECT topic_type, ifnull(CAST(encoded_message_definition AS TEXT), '') FROM message_definitions"
             )
 
 
 def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
     rows = database.execute("SELECT id, name, type, serialization_format FROM topics")
-    return {key: Channel.of(*fields) for key, *fields in rows}
+    return {key: Channel.of(*map(str, fields)) for key, *fields in rows}
+
+
+def _record(channel: Channel, time_ns: object, data: object) -> Record:
+    """SQLite lets any column hold any type, and a damaged row does."""
+    if not isinstance(time_ns, int):
+        raise ValueError("a damaged row has no time")
+    return Record(channel, time_ns, data if isinstance(data, bytes) else b"")
