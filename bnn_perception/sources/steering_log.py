@@ -13,12 +13,16 @@ def read_steering_log(path: Path, *, frame_column: str, angle_column: str) -> di
     lines = read_lines(path)
     try:
         start, delimiter, header = _find_header(path, lines, frame_column, angle_column)
-        rows = list(csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True))
+        reader = csv.reader([*lines[start:], ""], delimiter=delimiter, skipinitialspace=True)
+        rows = [(start + reader.line_num, row) for row in reader]
     except csv.Error as error:
-        raise InputError(f"{path} cannot be read: {one_line(error)}.") from error
+        raise InputError(f"{path} cannot be read as CSV: {one_line(error)}. Is a quote left open?") from error
+    if rows[-1][1]:  # The empty line that was added has become part of a cell, as have all the rows before it.
+        number = (rows[-2][0] if len(rows) > 1 else start) + 1
+        raise InputError(f"{path}, line {number} opens a quote that is never closed. Close or remove it.")
 
     angles: dict[str, float] = {}
-    for number, row in enumerate(rows, start + 1):
+    for number, row in rows:
         if not any(cell.strip() for cell in row) or [_key(cell) for cell in row] == header:
             continue
         where = f"{path}, line {number}"
@@ -38,7 +42,7 @@ def read_steering_log(path: Path, *, frame_column: str, angle_column: str) -> di
 
 def read_lines(path: Path) -> list[str]:
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        return path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except OSError as error:
@@ -47,6 +51,8 @@ def read_lines(path: Path) -> list[str]:
 
 def to_number(cell: str) -> float:
     """NaN if it is none. It may have a decimal comma."""
+    if "_" in cell:  # Python would read 0_5 as 5.
+        return math.nan
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import re
 from datetime import datetime, timezone
 from pathlib import Path
@@ -37,7 +38,7 @@ def read_driving_log(path: Path) -> list[Logged]:
         name, steering = images[0][0], _steering(line[images[-1].end() :].lstrip("\"' "), where)
         if name.lower().startswith(("left", "right")):
             raise InputError(f"{where} starts with {name}, but the centre camera's image must come first.")
-        if not (image := path.parent / "IMG" / name).is_file():
+        if not os.path.isfile(image := path.parent / "IMG" / name):  # Unlike pathlib, it takes any name.
             raise InputError(f"{where} names {name}, which is not in {image.parent}.")
         row = Logged(_seconds(name, default=_PERIOD * len(rows)), image, -_FULL_LOCK * steering)
         if rows.setdefault(name, row).angle != row.angle:
@@ -61,7 +62,10 @@ def _steering(numbers: str, where: str) -> float:
     if numbers.startswith(", ") and '"' not in numbers:
         cells = numbers.split(", ")  # Decimal commas have no space after them.
     else:
-        cells = next(csv.reader([numbers], delimiter=numbers[0], skipinitialspace=True))
+        try:
+            cells = next(csv.reader([numbers], delimiter=numbers[0], skipinitialspace=True))
+        except csv.Error:
+            cells = []
     values = [to_number(cell) for cell in "\n".join(cells).strip().split("\n")]
     if len(values) != 4 or not all(map(math.isfinite, values)):
         cause = f"{where} must end in four numbers, from steering to speed, but has {numbers[1:80].strip()!r}."

@@ -47,6 +47,8 @@ def test_a_log_as_people_have_it(tmp_path, numbers, form):
         (",12,0,0,0", {}, "from -1 to 1"),
         (",0,0,0,0\nIMG/center_2016_1", {}, "line 3 is cut short"),
         (",0,0,0,0\nIMG/gone.jpg,,,0,0,0,0", {}, r"gone\.jpg, which is not in"),
+        pytest.param(f",0,0,0,0\n{'x' * 300}.jpg,,,0,0,0,0", {}, "which is not in", id="long name"),
+        pytest.param(",0,0,0," + "x" * 140_000, {}, "four numbers", id="long cell"),
         (",0,0,0,0", {"before": "center,left,right,throttle,steering,brake,speed\n"}, "not the fourth"),
     ],
 )
