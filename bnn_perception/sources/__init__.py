@@ -19,9 +19,11 @@ def open_source(path: str | Path) -> Source:
     name = path.name.lower()
     try:
         if path.is_dir():
-            if (path / "metadata.yaml").exists() or list_files(path, ROS2_SUFFIXES):
+            images = list_files(path, IMAGE_SUFFIXES)
+            # A set of images may have a metadata.yaml of its own.
+            if list_files(path, ROS2_SUFFIXES) or ((path / "metadata.yaml").exists() and not images):
                 return Bag(path)
-            if images := list_files(path, IMAGE_SUFFIXES):
+            if images:
                 return ImageFiles(path, images)
             inside = list_files(path, ROS1_SUFFIXES + VIDEO_SUFFIXES) or sorted(path.glob("[!.]*/"))
             hint = f" Name what is inside it, such as {inside[0]}." if inside else ""

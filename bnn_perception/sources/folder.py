@@ -16,17 +16,26 @@ from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 DEFAULT_RATE = 10.0
 _STAMP = re.compile(r"1[0-9]{18}")
+_FRACTION = re.compile(r"(?<![0-9])(1[0-9]{9}\.)([0-9]+)")
+_MAX_FILE_BYTES = 1 << 30
 
 
 def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """Visible files that end in one of `suffixes`, in any letter case, in natural order."""
     found = (path for path in folder.iterdir() if path.name.lower().endswith(suffixes))
     visible = (path for path in found if not path.name.startswith(".") and not path.is_dir())
-    return natsorted(visible, key=lambda path: (path.stem, path.name), alg=ns.IGNORECASE)
+    return natsorted(visible, key=lambda path: (_padded(path.stem), path.name), alg=ns.IGNORECASE)
+
+
+def _padded(name: str) -> str:
+    """What follows the point of a Unix time in seconds is a fraction: .25 comes before .5."""
+    return _FRACTION.sub(lambda time: time[1] + time[2].ljust(9, "0"), name)
 
 
 def read_image(path: Path) -> Rgb:
     try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise FrameError(f"The file is over the limit of {_MAX_FILE_BYTES >> 30} GiB.")
         return decode_file(path.read_bytes())
     except (OSError, FrameError) as error:
         raise FrameError(f"{path.name}: {one_line(error)}.") from error

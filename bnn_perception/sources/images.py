@@ -6,8 +6,10 @@ Messages are read by attribute, so those of rclpy and of rosbags serve alike.
 import io
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import cv2
 import numpy as np
@@ -20,6 +22,7 @@ Rgb = NDArray[np.uint8]
 """`height x width x 3`."""
 
 MAX_PIXELS = 64_000_000
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ def _layouts() -> dict[str, _Layout]:
 
 
 _LAYOUTS = _layouts()
+_MOSAICS = {layout.to_rgb for name, layout in _LAYOUTS.items() if name.startswith("bayer")}
 _DEPTH = re.compile(r"16uc1|32fc1|64fc1|compresseddepth", re.IGNORECASE)
 _VIDEO = re.compile(r"h\.?26[45]|hevc|av1|vp[89]|theora|ffmpeg", re.IGNORECASE)
 
@@ -76,7 +80,23 @@ def check_size(height: int, width: int) -> None:
     if height <= 0 or width <= 0:
         raise FrameError(f"The image is empty ({width}x{height}).")
     if height * width > MAX_PIXELS:
-        raise FrameError(f"The image is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels.")
+        raise FrameError(f"The image is {width}x{height}, {_TOO_LARGE}")
+
+
+@contextmanager
+def opened(file: BinaryIO) -> Iterator[PIL.Image.Image]:
+    """An image of which only the header has been read, and whose size is within the limit."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # About sizes, which are checked here, and damaged tags.
+        try:
+            image = PIL.Image.open(file)
+        except PIL.Image.DecompressionBombError as error:
+            raise FrameError(f"The image is {_TOO_LARGE}") from error
+        except Exception as error:  # Each of Pillow's formats fails in its own way.
+            raise FrameError("The data is not a JPEG, PNG or other known image, or its header is broken.") from error
+        with image:
+            check_size(image.height, image.width)
+            yield image
 
 
 def _decode_raw(message: Any) -> Rgb:
@@ -120,15 +140,8 @@ def _refuse_other_kinds(encoding: str) -> None:
 
 
 def _decompress(data: NDArray[np.uint8], flags: int) -> NDArray[Any]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
-            width, height = PIL.Image.open(io.BytesIO(data.data)).size  # Reads the header alone.
-    except PIL.Image.DecompressionBombError as error:
-        raise FrameError(f"The image is over the limit of {MAX_PIXELS // 10**6} megapixels.") from error
-    except (OSError, ValueError) as error:
-        raise FrameError("The data is not a JPEG, PNG or other known image, or its header is broken.") from error
-    check_size(height, width)
+    with opened(io.BytesIO(data.data)):
+        pass
     try:
         pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | flags)
     except cv2.error:
@@ -145,6 +158,8 @@ def _colour(pixels: NDArray[Any]) -> Rgb:
 
 
 def _convert(pixels: NDArray[Any], code: int | None) -> Rgb:
+    if code in _MOSAICS and min(pixels.shape[:2]) < 3:  # OpenCV would make it black.
+        raise FrameError(f"A Bayer image of {pixels.shape[1]}x{pixels.shape[0]} is too small: it needs 3x3 pixels.")
     if pixels.itemsize == 2:
-        pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        pixels = cv2.convertScaleAbs(np.require(pixels, np.uint16, "A"), alpha=1 / 257)
     return cast(Rgb, pixels if code is None else cv2.cvtColor(pixels, code))

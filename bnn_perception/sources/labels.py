@@ -3,13 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 from numpy.typing import NDArray
 
 from bnn_perception.errors import FrameError, InputError, one_line
-from bnn_perception.sources.images import check_size, is_compressed
+from bnn_perception.sources.images import is_compressed, opened
 from bnn_perception.sources.source import Frame
 
 VOID = 255
@@ -34,17 +36,9 @@ class Legend:
 
     def read(self, path: Path) -> NDArray[np.uint8]:
         try:
-            with PIL.Image.open(path) as image:
-                check_size(image.height, image.width)
-                # A palette's indices mean nothing to a legend that knows its classes only by colour.
-                by_colour = image.mode == "P" and all(
-                    isinstance(k, tuple) for k, v in self.meaning.items() if v != VOID
-                )
-                if by_colour or (len(image.getbands()) > 1 and image.mode != "LA"):
-                    values = np.asarray(image.convert("RGB"))
-                else:
-                    values = np.asarray(image.getchannel(0) if image.mode == "LA" else image)
-        except (OSError, FrameError, PIL.Image.DecompressionBombError) as error:
+            with path.open("rb") as file, opened(file) as image:
+                values = self._values(PIL.ImageOps.exif_transpose(image))  # Upright, as its frame is.
+        except Exception as error:  # Pillow reports damaged pixels in many ways.
             raise InputError(f"{path} cannot be read as a label image: {one_line(error)}.") from error
         return self._indices(values, str(path))
 
@@ -57,6 +51,28 @@ class Legend:
             return self._indices(frame.decode(), origin)
         except FrameError as error:
             raise InputError(f"A label image on {origin} cannot be read. {error}") from error
+
+    def _values(self, image: PIL.Image.Image) -> NDArray[np.integer]:
+        if image.mode == "LA":
+            return np.asarray(image.getchannel(0))
+        if len(image.getbands()) > 1 or (image.mode == "P" and self._palette_names_classes(image)):
+            return np.asarray(image.convert("RGB"))
+        values = np.asarray(image)
+        if image.mode == "F" and not np.array_equal(values, values.clip(0, 65535).round()):
+            raise FrameError("Its values are not whole numbers.")
+        return values
+
+    def _palette_names_classes(self, image: PIL.Image.Image) -> bool:
+        """Editors and PNG optimisers number a palette as they please, so colours that we know outrank the indices."""
+        classes = [key for key, index in self.meaning.items() if index != VOID]
+        if all(isinstance(key, tuple) for key in classes):
+            return True
+        colours = cast(list[Colour], [colour for _, colour in image.convert("RGB").getcolors() or []])
+        if all(colour in self.meaning for colour in colours) and any(colour in classes for colour in colours):
+            return True
+        # Indices that were saved as greys. Black and white alone are more likely a mask's colours.
+        greys = [red for red, green, blue in colours if red == green == blue and red in self.meaning]
+        return len(greys) == len(colours) and any(0 < grey < 255 for grey in greys)
 
     def _indices(self, values: NDArray[np.integer], origin: str) -> NDArray[np.uint8]:
         """`values` is `H x W` numbers or `H x W x 3` colours."""

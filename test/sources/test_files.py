@@ -24,6 +24,19 @@ def test_a_folder_gives_its_images_in_natural_order(tmp_path):
     np.testing.assert_array_equal(found[0].decode(), road())
 
 
+def test_times_in_seconds_are_ordered_as_numbers(tmp_path):
+    names = ["1700000000.05.png", "1700000000.25.png", "1700000000.5.png", "1700000001.0.png"]
+    for name in names:
+        save(tmp_path / name, road())
+    assert [frame.name for frame in frames(tmp_path)] == names
+
+
+def test_images_with_metadata_of_their_own_are_no_bag(tmp_path):
+    save(tmp_path / "1.png", road())
+    (tmp_path / "metadata.yaml").write_text("camera: front")
+    assert [frame.name for frame in frames(tmp_path)] == ["1.png"]
+
+
 def test_names_that_are_stamps_are_kept(tmp_path):
     save(tmp_path / "1479425481189582228.jpg", road())
     assert frames(tmp_path)[0].stamp_ns == 1479425481189582228

@@ -43,6 +43,17 @@ def test_every_plain_encoding_gives_the_same_picture(order, bits, big, padding):
     np.testing.assert_array_equal(decode_message(image(pixels, f"{order}{bits}", padding=padding, big=big)), expected)
 
 
+@pytest.mark.parametrize(("big", "data"), [(True, b"\x01\x02"), (False, b"\x02\x01")])
+def test_the_value_258_is_read_in_either_byte_order(big, data):
+    decoded = decode_message(image(np.zeros((1, 1), np.uint16), "mono16", big=big, data=data))
+    assert decoded.tolist() == [[[1, 1, 1]]]  # Read the other way it is 513, which scales to 2.
+
+
+def test_every_16_bit_value_is_scaled_to_the_nearest():
+    values = np.arange(65536, dtype=np.uint16).reshape(256, 256)
+    np.testing.assert_array_equal(decode_message(image(values, "mono16"))[:, :, 0], np.rint(values / 257))
+
+
 def test_opencv_type_names():
     np.testing.assert_array_equal(decode_message(image(PICTURE[:, :, ::-1], "8UC3")), PICTURE)
     np.testing.assert_array_equal(decode_message(image(PICTURE[:, :, 0], "8UC1"))[:, :, 2], PICTURE[:, :, 0])
@@ -103,6 +114,7 @@ JPEG = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (64, 64, 3
         (image(RED, "rgb8", data=b"short"), "5 bytes"),
         (image(RED, "rgb8", height=0), "empty"),
         (image(RED[:, :3, :2], "yuyv"), "pairs of pixels"),
+        (image(RED[:2, :, 0], "bayer_rggb8"), "8x2 is too small"),
         (image(RED, "rgb8", height=9000, width=9000), "64 megapixels"),
         (png_claiming(9000), "64 megapixels"),
         (png_claiming(60000), "64 megapixels"),
@@ -114,6 +126,13 @@ JPEG = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (64, 64, 3
 def test_an_unusable_image_is_refused_with_its_cause(message, cause):
     with pytest.raises(FrameError, match=cause):
         decode_message(message)
+
+
+@pytest.mark.filterwarnings("error")
+def test_damaged_tags_cost_neither_the_picture_nor_a_warning():
+    file = io.BytesIO()
+    PIL.Image.fromarray(RED).save(file, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0\x05\0cut")
+    np.testing.assert_allclose(decode_file(file.getvalue()).astype(int), RED, atol=2)
 
 
 def test_a_photograph_is_turned_upright_but_a_message_is_not():
