@@ -9,6 +9,15 @@ def test_p_value_counts_ties(score, expected):
     assert p_value(score, np.array([1, 2, 3, 4], np.float32)) == expected
 
 
+def test_any_p_value_is_above_zero_at_most_one_and_falls_as_the_score_rises():
+    draw = np.random.default_rng(0)
+    for count in draw.integers(0, 200, 50):
+        calibration = draw.gamma(2, size=count).round(1).astype(np.float32)
+        values = [p_value(score, calibration) for score in [0, *np.sort(draw.gamma(2, size=20).round(1)), 1e30]]
+        assert values == sorted(values, reverse=True)
+        assert (values[0], values[-1]) == (1, 1 / (count + 1))
+
+
 def follow(flags, period=0.1):
     alarm = Alarm(raise_after=0.3, clear_after=0.5)
     return "".join(str(int(alarm.update(round(i * period * 1e9), flag == "1"))) for i, flag in enumerate(flags))

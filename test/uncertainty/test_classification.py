@@ -33,6 +33,21 @@ def test_confident_disagreement_is_epistemic(size, dtype):
     assert [float(value) for value in measures[1:]] == pytest.approx([math.log(2), math.log(2), 0.5])
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_any_logits_give_measures_within_their_bounds(dtype):
+    draw = np.random.default_rng(0)
+    for _ in range(150):
+        samples, classes = draw.choice([1, 2, 7, 256]), draw.choice([2, 3, 19, 128])
+        logits = draw.normal(0, 10 ** draw.uniform(-4, 5), (1, classes, 3))
+        logits = logits + draw.normal(0, 10 ** draw.uniform(-4, 5), (samples, classes, 3))
+        shares, entropy, information, ratio = class_measures(torch.tensor(logits.clip(-60000, 60000), dtype=dtype))
+        np.testing.assert_allclose(shares.sum(dim=0), 1, atol=1e-5)
+        assert ((shares >= 0) & (shares <= 1)).all()
+        assert ((information >= 0) & (information <= entropy) & (entropy <= math.log(classes) + 1e-5)).all()
+        assert (information <= math.log(samples) + 1e-5).all()
+        assert ((ratio >= 0) & (ratio <= 1 - 1 / min(samples, classes) + 1e-6)).all()
+
+
 def test_the_input_is_left_alone():
     logits = torch.randn(3, 4, 5)
     before = logits.clone()
