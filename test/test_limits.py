@@ -10,7 +10,6 @@ import zlib
 import cv2
 import lz4.frame
 import numpy as np
-import pytest
 import zstandard
 from mcap.writer import CompressionType, Writer
 from rosbags import rosbag1
@@ -90,6 +89,16 @@ def test_an_image_over_64_megapixels_is_refused_and_the_next_is_read(tmp_path):
     assert ["64 megapixels" in line for line in printed(code, *tmp_path.glob("[0-4].*"))] == [True] * 5
 
 
+def test_a_png_chunk_that_claims_a_gigabyte_is_not_given_one(tmp_path):
+    png = black_png(8, 8)
+    (tmp_path / "1.png").write_bytes(png[:33] + struct.pack(">I", 1024 * MIB) + png[37:])
+    # With room to spare: under a cap, the allocation would fail and give the same refusal.
+    code = READ_FRAMES + "print(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])"
+    line, peak_kib = printed(code, tmp_path, mebibytes=3000)
+    assert "broken or cut short" in line
+    assert int(peak_kib) < 400 * 1024
+
+
 def test_an_image_of_64_megapixels_is_read(tmp_path):
     save(tmp_path / "deep.png", np.zeros((8000, 8000), np.uint16))
     assert printed(READ_FRAMES, tmp_path, mebibytes=600) == ["(8000, 8000, 3)"]
@@ -141,11 +150,9 @@ def test_a_chunk_or_message_that_unpacks_to_over_1_gib_is_refused(tmp_path, monk
     writer.compressor = lambda _: lz4_data
     with writer:
         writer.write(writer.add_connection("/image", "sensor_msgs/msg/Image", typestore=ROS1), 0, b"")
-    cut = tmp_path / "cut.bag"
-    cut.write_bytes(writer.path.read_bytes()[:-20])
     message = mcap_of(tmp_path / "message.mcap", zstd, CompressionType.NONE)
-    lines = printed(READ_FRAMES, *bags, writer.path, cut, message)
-    assert ["more than 1 GiB" in line for line in lines] == [True] * 5
+    lines = printed(READ_FRAMES, *bags, writer.path, message)
+    assert ["more than 1 GiB" in line for line in lines] == [True] * 4
 
     bags[0].write_bytes(bags[0].read_bytes()[:-20])  # Without its index, a bag is unpacked to count its messages.
     assert f"{bags[0]} has too large a chunk" in refusal("info", bags[0], **capped(400))

@@ -22,6 +22,7 @@ Rgb = NDArray[np.uint8]
 """`height x width x 3`."""
 
 MAX_PIXELS = 64_000_000
+_BROKEN = "The compressed image is broken or cut short."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
 
 
@@ -140,17 +141,27 @@ def _refuse_other_kinds(encoding: str) -> None:
 
 
 def _decompress(data: NDArray[np.uint8], flags: int) -> NDArray[Any]:
-    with opened(io.BytesIO(data.data)):
-        pass
+    with opened(io.BytesIO(data.data)) as image:
+        if image.format == "PNG":
+            _check_chunks(data.data)
     try:
         pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | flags)
     except cv2.error:
         pixels = None
     if pixels is None:
-        raise FrameError("The compressed image is broken or cut short.")
+        raise FrameError(_BROKEN)
     if pixels.dtype not in (np.uint8, np.uint16):
         raise FrameError(f"The image holds {pixels.dtype} values, not 8 or 16-bit pixels.")
     return pixels
+
+
+def _check_chunks(png: memoryview) -> None:
+    """OpenCV fills as much memory as a chunk claims, so one bad byte would cost seconds and gigabytes."""
+    at = 8
+    while at < len(png) and bytes(png[at + 4 : at + 8]) != b"IEND":
+        at += 12 + int.from_bytes(png[at : at + 4], "big")
+    if at > len(png):
+        raise FrameError(_BROKEN)
 
 
 def _colour(pixels: NDArray[Any]) -> Rgb:

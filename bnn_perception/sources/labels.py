@@ -58,7 +58,7 @@ class Legend:
         if len(image.getbands()) > 1 or (image.mode == "P" and self._palette_names_classes(image)):
             return np.asarray(image.convert("RGB"))
         values = np.asarray(image)
-        if image.mode == "F" and not np.array_equal(values, values.clip(0, 65535).round()):
+        if image.mode == "F" and not (np.isfinite(values).all() and np.array_equal(values, values.round())):
             raise FrameError("Its values are not whole numbers.")
         return values
 

@@ -1,6 +1,7 @@
 import random
 import shutil
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -94,6 +95,20 @@ def test_a_broken_message_costs_only_its_own_frame(tmp_path, data):
     with pytest.raises(FrameError, match="not a valid sensor_msgs/msg/Image"):
         broken.decode()
     np.testing.assert_array_equal(last.decode(), road(2))
+
+
+def test_a_table_whose_rows_lead_back_is_not_read_for_ever(tmp_path):
+    bag, file = write(tmp_path, "sqlite3", count=5)
+    with closing(sqlite3.connect(file)) as database:  # So that the rows share a page, and the file has more to lose.
+        database.executescript("UPDATE messages SET data = substr(data, 1, 20) WHERE id < 5; VACUUM")
+    data = bytearray(file.read_bytes())
+    row_id = data.index((START + PERIOD).to_bytes(8, "big") + b"\0\1\0\0") - 6  # Just before the row's header.
+    assert data[row_id] == 2
+    data[row_id] = 0
+    file.write_bytes(data[:-4096])
+    with open_source(bag) as source:
+        assert source.camera().count == 1
+        assert "damaged" in source.warnings[0]
 
 
 def test_a_database_with_values_of_the_wrong_type_gives_what_is_sound(tmp_path):
