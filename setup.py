@@ -27,7 +27,12 @@ setup(
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
     install_requires=re.findall(r"(?m)^[a-z].*", (HERE / "requirements/runtime.txt").read_text(encoding="utf-8")),
-    extras_require={"triton": ["triton>=3"], "ray": ["ray>=2.30"], "hmc": ["pyro-ppl>=1.9"]},
+    extras_require={
+        "triton": ["triton>=3"],
+        "ray": ["ray>=2.30"],
+        "hmc": ["pyro-ppl>=1.9"],
+        "int8": ["onnx>=1.16", "onnxruntime>=1.18"],
+    },
     entry_points={
         "console_scripts": [
             f"bnn = {NAME}.cli.main:main",

@@ -29,6 +29,10 @@ class InferenceError(BnnError):
     """The network gave no usable result for a frame."""
 
 
+class RestartError(BnnError):
+    """A fault that only a new process can clear."""
+
+
 class OutputError(BnnError):
     """An output that cannot be written, or that would replace something."""
 

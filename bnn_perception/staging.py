@@ -28,10 +28,16 @@ def new_files(target: Path, names: Collection[str], *, overwrite: bool) -> Itera
 
     Anything else in `target` is left alone. The last name marks a complete set: its old copy goes first.
     """
-    if not overwrite and (taken := [name for name in names if (target / name).exists()]):
-        raise OutputError(f"{target} already holds {taken[0]}. Choose another --out, or pass --overwrite.")
+
+    def refuse_to_replace() -> None:
+        if not overwrite and (taken := [name for name in names if (target / name).exists()]):
+            raise OutputError(f"{target} already holds {taken[0]}. Choose another --out, or pass --overwrite.")
+
+    refuse_to_replace()
     with _scratch(target, target) as scratch:
         yield scratch
+        flush_to_disk(scratch)
+        refuse_to_replace()  # Another run may have finished meanwhile.
         for name in reversed(list(names)):
             if (target / name).exists():
                 (target / name).replace(scratch.parent / name)

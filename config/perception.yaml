@@ -3,7 +3,7 @@
   ros__parameters:
     # These five are also launch arguments. Set here, they win over the argument.
     # model: road             # a bundle's name or folder, or package.module:factory
-    # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
+    # device: auto            # auto, cpu, cpu-int8, cuda or cuda:N; cuda with no GPU is an error
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
     # transport: raw          # raw, or compressed for image/compressed
     # steering: true          # false for a camera that does not face ahead
@@ -14,7 +14,8 @@
     cpu_threads: 0            # for inference on the CPU; 0 leaves it to torch
 
     reliability: best_effort  # of the image subscription, or reliable; best_effort suits any camera
-    input_timeout: 1.5        # seconds with no image before a diagnostic error; can change while running
+    input_timeout: 1.5        # seconds with no image before it is reported; can change while running
+    inference_timeout: 2.0    # seconds after which a frame has hung, if also ten times the usual; can change likewise
     warm_up_width: 640        # the camera's size, so that the first frame is on time
     warm_up_height: 480
     ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet

@@ -4,16 +4,18 @@
   <arg name="image" default="image" description="The camera's image topic; its camera_info is found beside it"/>
   <arg name="transport" default="raw" description="raw, or compressed for IMAGE/compressed"/>
   <arg name="model" default="road" description="A bundle's name or folder, or package.module:factory"/>
-  <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
+  <arg name="device" default="auto" description="auto, cpu, cpu-int8, cuda or cuda:N"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="steering" default="true" description="Predict steering; false for a camera that does not face ahead"/>
   <arg name="namespace" default="/" description="The node's namespace"/>
   <arg name="params_file" default="$(find-pkg-share bnn_perception)/config/perception.yaml"
        description="Parameter file; a key set in it wins over the argument of the same name"/>
   <arg name="use_sim_time" default="false" description="Follow /clock"/>
+  <arg name="respawn" default="false" description="Start the node again whenever it ends"/>
   <arg name="rviz" default="false" description="Open RViz with the shipped layout"/>
 
-  <node pkg="bnn_perception" exec="perception_node" namespace="$(var namespace)" output="screen">
+  <node pkg="bnn_perception" exec="perception_node" namespace="$(var namespace)" output="screen"
+        respawn="$(var respawn)" respawn_delay="1.0">
     <remap from="image" to="$(var image)"/>
     <param name="transport" value="$(var transport)"/>
     <param name="model" value="$(var model)" type="str"/>

@@ -7,7 +7,7 @@
   <arg name="rectified" default="false" description="Whether the image is the rectified one"/>
   <arg name="odom" default="odom" description="The nav_msgs/Odometry topic"/>
   <arg name="model" default="road" description="A bundle's name or folder"/>
-  <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
+  <arg name="device" default="auto" description="auto, cpu, cpu-int8, cuda or cuda:N"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="namespace" default="/" description="The nodes' namespace"/>
   <arg name="params_file" default="$(find-pkg-share bnn_perception)/config/perception.yaml"
@@ -15,6 +15,7 @@
   <arg name="stack_params_file" default="$(find-pkg-share bnn_perception)/config/stack.yaml"
        description="Parameter file of fusion and planning; a key set in it wins over an argument"/>
   <arg name="use_sim_time" default="false" description="Follow /clock"/>
+  <arg name="respawn" default="false" description="Start a node again whenever it ends"/>
   <arg name="rviz" default="false" description="Open RViz on the grid and the fan"/>
 
   <group>
@@ -27,11 +28,13 @@
       <arg name="namespace" value="$(var namespace)"/>
       <arg name="params_file" value="$(var params_file)"/>
       <arg name="use_sim_time" value="$(var use_sim_time)"/>
+      <arg name="respawn" value="$(var respawn)"/>
       <arg name="rviz" value="false"/>
     </include>
   </group>
 
-  <node pkg="bnn_perception" exec="fusion_node" namespace="$(var namespace)" output="screen">
+  <node pkg="bnn_perception" exec="fusion_node" namespace="$(var namespace)" output="screen"
+        respawn="$(var respawn)" respawn_delay="1.0">
     <remap from="odom" to="$(var odom)"/>
     <param name="mountings" value="$(var mounting)" type="str"/>
     <param name="rectified" value="$(var rectified)"/>
@@ -39,7 +42,8 @@
     <param from="$(var stack_params_file)"/>
   </node>
 
-  <node pkg="bnn_perception" exec="planner_node" namespace="$(var namespace)" output="screen">
+  <node pkg="bnn_perception" exec="planner_node" namespace="$(var namespace)" output="screen"
+        respawn="$(var respawn)" respawn_delay="1.0">
     <remap from="odom" to="$(var odom)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>
     <param from="$(var stack_params_file)"/>

@@ -6,6 +6,7 @@
   <arg name="front_model" default="road" description="The front camera's bundle"/>
   <arg name="rear_model" default="road" description="The rear camera's bundle"/>
   <arg name="use_sim_time" default="false" description="Follow /clock"/>
+  <arg name="respawn" default="false" description="Start a node again whenever it ends"/>
 
   <!-- Each group keeps its arguments from leaking into the next include. -->
   <group>
@@ -14,6 +15,7 @@
       <arg name="image" value="$(var front_image)"/>
       <arg name="model" value="$(var front_model)"/>
       <arg name="use_sim_time" value="$(var use_sim_time)"/>
+      <arg name="respawn" value="$(var respawn)"/>
     </include>
   </group>
   <group>
@@ -23,6 +25,7 @@
       <arg name="model" value="$(var rear_model)"/>
       <arg name="steering" value="false"/>
       <arg name="use_sim_time" value="$(var use_sim_time)"/>
+      <arg name="respawn" value="$(var respawn)"/>
     </include>
   </group>
 </launch>

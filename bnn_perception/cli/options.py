@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from bnn_perception.samples import checked_samples
+
 INPUT_HELP = "A ROS 2 or ROS 1 bag, a video, or a folder of images."
 
 
@@ -26,10 +28,13 @@ Rate = Annotated[
 ]
 Speed = Annotated[float | None, typer.Option(callback=_positive, help="Publish at this multiple of the recorded pace.")]
 Model = Annotated[
-    str, typer.Option(help="A shipped bundle's name, or a bundle's folder. Replay also takes package.module:factory.")
+    str,
+    typer.Option(
+        help="A shipped bundle's name, or a bundle's folder. Replay and bench also take package.module:factory."
+    ),
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Samples = Annotated[int, typer.Option(help="Networks sampled for each frame.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N; except to train, also cpu-int8.")]
+Samples = Annotated[int, typer.Option(callback=checked_samples, help="Networks sampled for each frame.")]
 Domain = Annotated[
     int | None,
     typer.Option(min=0, max=232, help="Run the live node in this ROS domain, to watch it. Default: a private one."),

@@ -1,6 +1,8 @@
 """What became of each frame of a drive, and the offline way of finding out."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -13,6 +15,7 @@ from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import NODE_NAME, Topics
 from bnn_perception.network.manifest import Description
 from bnn_perception.sources import Frame
+from bnn_perception.sources.images import Rgb
 
 
 class Serialized(NamedTuple):
@@ -70,10 +73,10 @@ class OfflineEngine:
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
         self._perception.reseed(self._seed)
         stream, counts = Stream(self._perception, resample=self._resample), Counts()
-        for frame in frames:
+        for frame, decoded in _decoded_ahead(frames):
             counts.frames_received += 1
             try:
-                result = stream.process(frame.decode(), stamp_ns=frame.stamp_ns, frame_id=frame.frame_id)
+                result = stream.process(decoded.result(), stamp_ns=frame.stamp_ns, frame_id=frame.frame_id)
             except (FrameError, InferenceError) as error:
                 counts.frames_rejected += 1
                 status = failure_status(header(frame.stamp_ns, frame.frame_id), State.of(error), str(error), counts, 0)
@@ -96,3 +99,14 @@ class OfflineEngine:
             for topic, build in messages
             if topic in types
         ]
+
+
+def _decoded_ahead(frames: Iterable[Frame]) -> Iterator[tuple[Frame, Future[Rgb]]]:
+    """The next frame is decoded while this one is inferred."""
+    with ThreadPoolExecutor(1, "decoding") as decoder:
+        waiting: deque[tuple[Frame, Future[Rgb]]] = deque()
+        for frame in frames:
+            waiting.append((frame, decoder.submit(frame.decode)))
+            if len(waiting) > 1:
+                yield waiting.popleft()
+        yield from waiting

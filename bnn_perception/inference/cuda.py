@@ -12,12 +12,19 @@ from bnn_perception.inference.pipeline import Draw, Outputs, Pipeline, Reduction
 from bnn_perception.inference.runner import Candidate, Runner
 
 _WARM_UP_RUNS = 3
+# After these, CUDA's runtime fails every call until the process ends.
+_STICKY = re.compile(
+    r"illegal memory access|illegal instruction|misaligned address|device-side assert|unspecified launch failure"
+    r"|launch timed out|hardware stack error|invalid program counter|uncorrectable ECC"
+)
 
 
 def choose_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` settles for the CPU when there is no GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,2})?", name):
-        raise DeviceError(f"The device {name!r} is unknown. Use auto, cpu, cuda or cuda:N.")
+        raise DeviceError(
+            f"The device {name!r} is unknown. Use auto, cpu, cuda or cuda:N; to run a bundle, also cpu-int8."
+        )
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
@@ -27,6 +34,19 @@ def choose_device(name: str) -> torch.device:
             "Install a CUDA build of torch and its driver, or choose the device cpu."
         )
     return torch.device("cuda", index)
+
+
+def is_lost(device: torch.device, error: Exception) -> bool:
+    """Whether `error` has left the GPU unusable. If it has not, this hands back the memory that torch has spare."""
+    if _STICKY.search(str(error)):
+        return True
+    if device.type == "cuda":
+        try:
+            torch.cuda.empty_cache()
+            torch.ones(1, device=device).item()
+        except RuntimeError as again:
+            return not isinstance(again, torch.cuda.OutOfMemoryError)
+    return False
 
 
 def cuda_candidates(pipeline: Pipeline) -> list[Candidate]:

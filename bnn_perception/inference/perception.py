@@ -13,6 +13,7 @@ from torch import Tensor
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.cuda import choose_device, cuda_candidates
 from bnn_perception.inference.custom import ModuleRunner
+from bnn_perception.inference.int8 import INT8, quantise
 from bnn_perception.inference.pipeline import Outputs, Pipeline
 from bnn_perception.inference.prediction import (
     Deterministic,
@@ -28,12 +29,11 @@ from bnn_perception.network.bundle import Bundle, is_factory, load_bundle
 from bnn_perception.network.custom import Network, load_network
 from bnn_perception.network.manifest import Description
 from bnn_perception.network.novelty import IgnoreMask, frame_score
-from bnn_perception.network.trunk import resize
-from bnn_perception.posterior.networks import MAX_SAMPLES
+from bnn_perception.network.trunk import blotches
+from bnn_perception.samples import MAX_SAMPLES, checked_samples
+from bnn_perception.samples import MIN_SAMPLES as MIN_SAMPLES
 from bnn_perception.uncertainty.alarm import p_value
 from bnn_perception.uncertainty.regression import regression_measures
-
-MIN_SAMPLES = 1
 
 
 class Perception:
@@ -50,8 +50,8 @@ class Perception:
         ignore: NDArray[np.generic] | None = None,
         deterministic: bool = False,
     ) -> None:
-        self.device = choose_device(device)
-        self._samples, self._seed = _checked_samples(samples), _checked_seed(seed)
+        self.device = choose_device("cpu" if device == INT8 else device)
+        self._samples, self._seed = checked_samples(samples), _checked_seed(seed)
         self._ignore = IgnoreMask(ignore)
         self._deterministic = deterministic
         self._runner: CheckedRunner | ModuleRunner
@@ -61,6 +61,8 @@ class Perception:
                 raise ConfigError(
                     "A network of your own has no deterministic pass, and its task cannot be switched off."
                 )
+            if device == INT8:
+                raise ConfigError(f"{INT8} runs a bundle's trunk. For a network of your own, choose the device cpu.")
             self._runner = ModuleRunner(bundle, self.device, self._ignore)
             self.manifest, reference, self._most = (
                 bundle.describe(self._runner.novelty),
@@ -71,7 +73,7 @@ class Perception:
             if not steering:
                 manifest = bundle.manifest.model_copy(update={"steering": None})
                 bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
-            self._runner = _bundle_runner(bundle, self.device, deterministic)
+            self._runner = _bundle_runner(bundle, self.device, deterministic, int8=device == INT8)
             self.manifest, reference = bundle.manifest, bundle.novelty
             heads = bundle.manifest.segmentation, bundle.manifest.steering
             self._most = max((head.networks for head in heads if head), default=MAX_SAMPLES)
@@ -113,7 +115,7 @@ class Perception:
 
     @samples.setter
     def samples(self, samples: int) -> None:
-        if _checked_samples(samples) != self._samples:
+        if checked_samples(samples) != self._samples:
             self._samples = int(samples)
             self._runner.resample(self._seed, self._samples)
 
@@ -138,17 +140,15 @@ class Perception:
 
     def warm_up(self, height: int = 480, width: int = 640) -> None:
         """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
-        blotches = np.random.default_rng(0).integers(0, 256, (1, 3, 6, 8), dtype=np.uint8)
-        self(resize(torch.from_numpy(blotches), (height, width))[0].permute(1, 2, 0).numpy())
+        self(blotches(height, width)[0].permute(1, 2, 0).numpy())
 
     def __call__(self, rgb: NDArray[np.uint8]) -> Prediction:
         """`rgb` is uint8, `height x width x 3`."""
-        if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
-            found = f"{rgb.dtype} of shape {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
-            raise FrameError(f"A frame must be a uint8 array of height x width x 3 in RGB order, not {found}.")
-        if not rgb.flags.c_contiguous or not rgb.flags.writeable or min(rgb.strides) < 0:
-            rgb = rgb.copy()
-        return self._predict(self._runner(torch.from_numpy(rgb)))
+        return self._predict(self._runner(_checked_frame(rgb)))
+
+    def time_stages(self, rgb: NDArray[np.uint8]) -> dict[str, float]:
+        """Seconds in each stage of the plain path, for this frame. A network of your own has no stages."""
+        return self._runner.time_stages(_checked_frame(rgb)) if isinstance(self._runner, CheckedRunner) else {}
 
     def _predict(self, outputs: Outputs) -> Prediction:
         if not all(
@@ -180,11 +180,12 @@ class Perception:
         return OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
 
 
-def _bundle_runner(bundle: Bundle, device: torch.device, deterministic: bool) -> CheckedRunner:
-    pipeline = Pipeline(bundle.load_trunk(), bundle, device, deterministic=deterministic)
+def _bundle_runner(bundle: Bundle, device: torch.device, deterministic: bool, *, int8: bool) -> CheckedRunner:
+    trunk = bundle.load_trunk()
+    pipeline = Pipeline(quantise(trunk) if int8 else trunk, bundle, device, deterministic=deterministic)
     if device.type == "cuda":
         return CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
-    return CheckedRunner(Runner(pipeline), "CPU, float32")
+    return CheckedRunner(Runner(pipeline), "CPU, 8-bit trunk" if int8 else "CPU, float32")
 
 
 def _steering(sampled: Tensor | None) -> Steering | None:
@@ -194,10 +195,13 @@ def _steering(sampled: Tensor | None) -> Steering | None:
     return Steering(mean, aleatoric, epistemic, *sampled.numpy())
 
 
-def _checked_samples(samples: int) -> int:
-    if not MIN_SAMPLES <= operator.index(samples) <= MAX_SAMPLES:
-        raise ConfigError(f"samples must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not {samples}.")
-    return int(samples)
+def _checked_frame(rgb: NDArray[np.uint8]) -> Tensor:
+    if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+        found = f"{rgb.dtype} of shape {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+        raise FrameError(f"A frame must be a uint8 array of height x width x 3 in RGB order, not {found}.")
+    if not rgb.flags.c_contiguous or not rgb.flags.writeable or min(rgb.strides) < 0:
+        rgb = rgb.copy()
+    return torch.from_numpy(rgb)
 
 
 def _checked_seed(seed: int) -> int:

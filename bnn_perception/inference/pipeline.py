@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.network.bundle import Bundle
-from bnn_perception.network.segmentation import to_map
+from bnn_perception.network.segmentation import MAP_SCALE, to_map
 from bnn_perception.network.trunk import Trunk, resize
 from bnn_perception.posterior.networks import Networks, Posterior
 from bnn_perception.uncertainty.classification import class_measures
@@ -20,10 +20,28 @@ Reduction = Callable[[Tensor, Tensor], Tensor]
 the mean probabilities, then entropy, mutual information and variation ratio."""
 
 _LABEL_SCALE = 4
+_BAND_LOGITS = 400_000
 
 
 def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
-    probabilities, *measures = class_measures(to_map(logits.float()).add_(detail.contiguous()))
+    """On a CPU it takes a band of rows at a time, so that the T maps stay in the cache and never exist whole."""
+    logits = logits.float()
+    if logits.device.type != "cpu":
+        return _stacked_measures(to_map(logits).add_(detail.contiguous()))
+    samples, classes, rows, columns = logits.shape
+    down, across = _stretch(rows).T, _stretch(columns)
+    band = max(1, _BAND_LOGITS // (samples * classes * across.shape[1]))
+    bands = zip(down.split(band), detail.contiguous().split(band, dim=1), strict=True)
+    return torch.cat([_stacked_measures((mix @ logits @ across).add_(fine)) for mix, fine in bands], dim=1)
+
+
+def _stretch(cells: int) -> Tensor:
+    """`to_map` along one axis, as a matrix of `cells x pixels`."""
+    return functional.interpolate(torch.eye(cells)[None], scale_factor=MAP_SCALE, mode="linear")[0]
+
+
+def _stacked_measures(logits: Tensor) -> Tensor:
+    probabilities, *measures = class_measures(logits)
     return torch.cat([probabilities, torch.stack(measures)])
 
 
@@ -89,23 +107,36 @@ class Pipeline:
         return Draw(segmentation, steering)
 
     @torch.no_grad()
-    def __call__(self, frame: Tensor, draw: Draw, reduce: Reduction = reduce_with_torch) -> Outputs:
-        """`frame` is uint8 RGB, `H x W x 3`, on this device."""
+    def __call__(
+        self,
+        frame: Tensor,
+        draw: Draw,
+        reduce: Reduction = reduce_with_torch,
+        lap: Callable[[str], None] = lambda stage: None,
+    ) -> Outputs:
+        """`frame` is uint8 RGB, `H x W x 3`, on this device. `lap` is told of each stage as it ends."""
         height, width, _ = frame.shape
         image = resize(frame[None].permute(0, 3, 1, 2), self._trunk.input_size(height, width, self._pixels))
+        lap("resize")
         features = self._trunk(image)
+        lap("trunk")
         maps = labels = steering = point_probabilities = point_steering = None
         if self._segmentation:
             logits, detail = self._segmentation.sample(features, image, draw.segmentation[0])
+            lap("segmentation")
             if self._deterministic:
                 logits, point_probabilities = logits[:-1], reduce(logits[-1:], detail)[:-3]
             maps = reduce(logits, detail)
+            lap("reduction")
             labels = labels_of(maps[:-3], height, width)
+            lap("labels")
         if self._steering:
             steering = torch.stack(self._steering.sample(self._steering.pool(features), draw.steering))[:, :, 0]
             if self._deterministic:
                 steering, point_steering = steering[:, :-1], steering[:, -1:]
+            lap("steering")
         novelty = to_map(self._novelty(features))[0, 0]
+        lap("novelty")
         return Outputs(novelty, maps, labels, steering, point_probabilities, point_steering)
 
 

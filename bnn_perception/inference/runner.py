@@ -1,5 +1,7 @@
 """Running a pipeline on frames in host memory: plainly, or by a faster way that has been checked against that."""
 
+import itertools
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +26,18 @@ class Runner:
         """From a uint8 `H x W x 3` frame on the host to outputs on the host, which the caller owns."""
         outputs = self.pipeline(frame.to(self.pipeline.device), self._draw, self._reduce)
         return Outputs._make(None if tensor is None else tensor.cpu() for tensor in outputs)
+
+    def time_stages(self, frame: Tensor) -> dict[str, float]:
+        device, ends = self.pipeline.device, {}
+
+        def lap(stage: str) -> None:
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            ends[stage] = time.perf_counter()
+
+        lap("start")
+        self.pipeline(frame.to(device), self._draw, self._reduce, lap)
+        return {stage: ends[stage] - ends[before] for before, stage in itertools.pairwise(ends)}
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,9 @@ class CheckedRunner:
         if self._candidates and self._checked != (frame.shape, self._samples):
             self._choose(frame)
         return (self._fast or self._plain)(frame)
+
+    def time_stages(self, frame: Tensor) -> dict[str, float]:
+        return self._plain.time_stages(frame)
 
     def _choose(self, frame: Tensor) -> None:
         expected = self._plain(frame)

@@ -24,6 +24,13 @@ class State(enum.IntEnum):
     FROZEN = 2
     REJECTED = 3
     FAILED = 4
+    NO_INPUT = 5
+    STALLED = 6
+    NO_MODEL = 7
+
+    @property
+    def answers_a_frame(self) -> bool:
+        return self <= State.FAILED
 
     @classmethod
     def of(cls, error: Exception) -> "State":
@@ -42,6 +49,8 @@ class Result:
     samples: int
     inference_time: float
     """Seconds."""
+    change: str = ""
+    """How the camera's clock or mode broke with the frame before, if it did."""
 
 
 class Stream:
@@ -52,6 +61,7 @@ class Stream:
         self._seed = perception.seed
         self._previous: NDArray[np.uint8] = np.zeros(0, np.uint8)
         self._repeats = 0
+        self._last: tuple[int, tuple[int, ...]] | None = None
 
     def process(self, rgb: NDArray[np.uint8], *, stamp_ns: int, frame_id: str) -> Result:
         start = time.perf_counter()
@@ -61,7 +71,19 @@ class Stream:
         prediction = self.perception(rgb)
         elapsed = time.perf_counter() - start
         alarm = self._alarm.update(stamp_ns, prediction.ood.flagged)
-        return Result(stamp_ns, frame_id, rgb, prediction, alarm, self._state(rgb), self.perception.samples, elapsed)
+        state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
+        return Result(stamp_ns, frame_id, rgb, prediction, alarm, state, self.perception.samples, elapsed, change)
+
+    def _change(self, stamp_ns: int, size: tuple[int, ...]) -> str:
+        (last_ns, last_size), self._last = self._last or (stamp_ns - 1, size), (stamp_ns, size)
+        changes = []
+        if size != last_size:
+            changes.append(f"The size changed from {last_size[1]}x{last_size[0]} to {size[1]}x{size[0]}.")
+        if stamp_ns < last_ns:
+            changes.append(f"The stamp went back by {(last_ns - stamp_ns) / 1e9:.3g} s.")
+        if stamp_ns == last_ns:
+            changes.append("The stamp has not advanced.")
+        return " ".join(changes)
 
     def _state(self, rgb: NDArray[np.uint8]) -> State:
         rows = _some_rows(rgb).copy()
@@ -73,7 +95,9 @@ class Stream:
 
 
 def is_blank(rgb: NDArray[np.uint8]) -> bool:
-    return all(np.ptp(_some_rows(rgb)[:, :, channel]) <= _BLANK_RANGE for channel in range(3))
+    rows = _some_rows(rgb)
+    # One column settles nearly every frame, in a hundredth of the time.
+    return all(np.ptp(part[..., channel]) <= _BLANK_RANGE for part in (rows[:, 0], rows) for channel in range(3))
 
 
 def _some_rows(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:

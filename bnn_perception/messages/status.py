@@ -27,7 +27,7 @@ def result_status(result: Result, counts: Counts, *, latency: float) -> Fields:
     return {
         "header": header(result.stamp_ns, result.frame_id),
         "state": int(result.state),
-        "detail": STATE_DETAILS.get(result.state, ""),
+        "detail": " ".join(filter(None, [STATE_DETAILS.get(result.state), result.change])),
         **(dataclasses.asdict(prediction.means) if prediction.means else _NO_MEANS),
         "ood_score": prediction.ood.score,
         "ood_p_value": prediction.ood.p_value,

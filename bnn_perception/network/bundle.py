@@ -152,7 +152,7 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
 def _read_manifest(path: Path) -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise BundleError(f"{path} cannot be read: {one_line(error)}. Copy the bundle again.") from error
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
@@ -54,6 +55,13 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
         return functional.interpolate(images, size, mode="bilinear", antialias=True)
     # Only the CPU has an 8-bit kernel. Rounding keeps the two within one grey level.
     return functional.interpolate(images.float(), size, mode="bilinear", antialias=True).round().to(torch.uint8)
+
+
+def blotches(height: int, width: int, seed: int = 0) -> Tensor:
+    """A picture to warm up, check or time on: uint8 `1 x 3 x height x width`."""
+    return resize(
+        torch.from_numpy(np.random.default_rng(seed).integers(0, 256, (1, 3, 6, 8), np.uint8)), (height, width)
+    )
 
 
 class Trunk(nn.Module):

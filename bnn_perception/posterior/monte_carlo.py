@@ -35,6 +35,8 @@ class MonteCarlo:
     def __init__(self, module: nn.Module, samples: int = 32, *, seed: int | None = None) -> None:
         if not isinstance(module, nn.Module):
             raise ConfigError(f"MonteCarlo needs a torch.nn.Module, not {type(module).__name__}.")
+        if not hasattr(module, "training"):
+            raise ConfigError("The samples of a frozen TorchScript module cannot differ: its dropout is compiled away.")
         self.module = module
         self.samples = samples
         self.seed = seed

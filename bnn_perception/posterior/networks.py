@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-MAX_SAMPLES = 256
+from bnn_perception.samples import MAX_SAMPLES as MAX_SAMPLES
 
 
 def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator:

@@ -40,6 +40,8 @@ class Feed:
     def take(self, track: Track) -> tuple[Any, Pose] | None:
         """The newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
         statuses = {stamp_ns(status.header): status for status in self._statuses}
+        if self._statuses and (latest := self._statuses[-1]).state != latest.OK:
+            self.problem = f"{self.name}: {latest.detail}"
         for age, frame in enumerate(reversed(self._frames)):
             status, pose = statuses.get(stamp_ns(frame.header)), track.at(stamp_ns(frame.header))
             if self.camera_info is None:

@@ -28,12 +28,17 @@ class Health:
     fault_time: float = -math.inf
     faulty: bool = False
     """Whether the very last frame was bad."""
+    change: str = ""
+    """The most recent break in the camera's clock or mode."""
+    change_time: float = -math.inf
     quiet_frames: int = 0
     alarmed_frames: int = 0
 
     def note_result(self, result: Result) -> None:
         self.counts.frames_processed += 1
         self.result, self.faulty = result, False
+        if result.change:
+            self.change, self.change_time = result.change, time.monotonic()
         if result.state == State.OK:
             self.alarmed_frames += result.alarm
             self.quiet_frames += not result.alarm
@@ -50,6 +55,8 @@ class Health:
         if self.faulty or time.monotonic() - self.fault_time < _FAULT_SHOWN_FOR:
             level = DiagnosticStatus.ERROR if self.faulty else DiagnosticStatus.WARN
             found.append((level, f"Rejected a frame from {topic}: {self.fault}"))
+        if time.monotonic() - self.change_time < _FAULT_SHOWN_FOR:
+            found.append((DiagnosticStatus.WARN, f"{topic}: {self.change}"))
         if self.result and self.result.state != State.OK:
             found.append(
                 (

@@ -60,7 +60,9 @@ class Listener:
     def _hear(self, topic: str, data: bytes) -> None:
         self._heard.append(Serialized(f"/{NODE_NAME}/{topic}", self._types[topic], data))
         if topic in self._results:
-            self._results[topic].append(deserialize_message(data, message_class(self._types[topic])))
+            message = deserialize_message(data, message_class(self._types[topic]))
+            if topic != "status" or State(message.state).answers_a_frame:
+                self._results[topic].append(message)
 
     def _hear_diagnostics(self, data: bytes) -> None:
         for status in deserialize_message(data, message_class(_DIAGNOSTICS)).status:

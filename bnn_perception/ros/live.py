@@ -54,6 +54,8 @@ class LiveEngine:
             return
         transport = "compressed" if is_compressed(first.message) else "raw"
         parameters = {**self._parameters, "transport": transport, "reliability": "reliable", "overlay_rate": 1000.0}
+        if not self._speed:  # The camera waits for the node, so neither is ever late.
+            parameters |= {"input_timeout": _FRAME_TIMEOUT, "inference_timeout": _FRAME_TIMEOUT}
         with ExitStack() as stack:
             domain = stack.enter_context(private_domain()) if self._domain is None else self._domain
             stay_on_loopback()

@@ -28,12 +28,12 @@ class Mailbox(Generic[T]):
             self._changed.notify()
         return dropped
 
-    def close(self) -> bool:
-        """Wait for the item in hand. Returns whether a waiting one was dropped."""
+    def close(self, *, timeout: float | None = None) -> bool:
+        """Wait for the item in hand, or for `timeout` seconds. Returns whether a waiting one was dropped."""
         with self._changed:
             self._open = False
             self._changed.notify()
-        self._thread.join()
+        self._thread.join(timeout)
         return self._item is not None
 
     def _work(self) -> None:

@@ -1,13 +1,18 @@
-"""The executables. Each exits with status 0 after SIGINT or SIGTERM, and 2 if its node cannot start."""
+"""The executables. Each exits with status 0 after SIGINT or SIGTERM, 2 if it cannot start, and 3 for a respawn."""
 
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
-from bnn_perception.errors import BnnError, RosError, one_line
+from bnn_perception.errors import BnnError, RestartError, RosError, one_line
 from bnn_perception.ros.context import require_ros, ros_context
+
+_SHUTDOWN_LIMIT = 8.0
+"""Seconds. `ros2 launch` sends SIGKILL after ten."""
 
 
 def main() -> int:
@@ -52,15 +57,18 @@ def planner() -> int:
 
 
 def _run(start: Callable[[Any, ExitStack], Any]) -> int:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    _on_signals(_interrupt)
+    status = 0
     try:
         with suppress(KeyboardInterrupt):
             _spin(start)
     except BnnError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    return 0
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        status = 3 if isinstance(error, RestartError) else 2
+    _on_signals(signal.SIG_IGN)
+    if status == 3 or any(thread.name == "inference" for thread in threading.enumerate()):
+        os._exit(status)  # Python's own exit can hang or abort on a dead GPU, or on a thread that is stuck in torch.
+    return status
 
 
 def _spin(start: Callable[[Any, ExitStack], Any]) -> None:
@@ -79,10 +87,18 @@ def _spin(start: Callable[[Any, ExitStack], Any]) -> None:
         executor.spin()
 
 
+def _on_signals(handler: Callable[..., None] | signal.Handlers) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
 def _interrupt(*_: object) -> NoReturn:
     """Only the first signal counts: on Ctrl-C, both the terminal and `ros2 launch` send one."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    _on_signals(lambda *_: None)  # With SIG_IGN, Python would print an error for one that is already pending.
+    # A library may swallow the exception, and a clean-up may never end.
+    deadline = threading.Timer(_SHUTDOWN_LIMIT, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
     raise KeyboardInterrupt
 
 

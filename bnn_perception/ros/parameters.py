@@ -4,20 +4,19 @@ from typing import Literal
 
 from pydantic import Field
 
-from bnn_perception.inference.perception import MIN_SAMPLES
 from bnn_perception.messages.topics import BASE_FRAME, OVERLAY_WIDTH
-from bnn_perception.posterior.networks import MAX_SAMPLES
+from bnn_perception.samples import MAX_SAMPLES, MIN_SAMPLES
 from bnn_perception.schema import Schema
 from bnn_perception.uncertainty.alarm import CLEAR_AFTER, RAISE_AFTER
 
-LIVE = frozenset({"samples", "overlay_rate", "input_timeout"})
+LIVE = frozenset({"samples", "overlay_rate", "input_timeout", "inference_timeout"})
 """These can change at any time; the others only while the node is unconfigured."""
 
 
 class Parameters(Schema):
     model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N. cuda needs a GPU."
+        "auto", pattern=r"^(auto|cpu|cpu-int8|cuda(:[0-9]+)?)$", description="auto, cpu, cpu-int8, cuda or cuda:N."
     )
     samples: int = Field(32, ge=MIN_SAMPLES, le=MAX_SAMPLES, description="Networks sampled for each frame.")
     seed: int = Field(0, ge=0, description="Chooses the sampled networks.")
@@ -35,7 +34,10 @@ class Parameters(Schema):
     alarm_clear_after: float = Field(CLEAR_AFTER, ge=0, le=60, description="Seconds unflagged before it clears.")
     overlay_width: int = Field(OVERLAY_WIDTH, ge=64, le=4096, description="The most pixels across an overlay.")
     overlay_rate: float = Field(10.0, ge=0.01, le=1000, description="The most overlays a second.")
-    input_timeout: float = Field(1.5, gt=0, le=3600, description="Seconds with no image before a diagnostic error.")
+    input_timeout: float = Field(1.5, gt=0, le=3600, description="Seconds with no image before it is reported.")
+    inference_timeout: float = Field(
+        2.0, gt=0, le=3600, description="Seconds after which a frame has hung, if that is also ten times the usual."
+    )
     warm_up_width: int = Field(640, ge=1, le=8000, description="The camera's width, to have the first frame on time.")
     warm_up_height: int = Field(480, ge=1, le=8000, description="The camera's height, likewise.")
     cpu_threads: int = Field(0, ge=0, le=256, description="Threads for inference on the CPU. 0 leaves it to torch.")

@@ -6,22 +6,28 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import SetParametersResult
-from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from bnn_perception.errors import BnnError, ConfigError, one_line
+from bnn_perception.errors import BnnError, ConfigError, RestartError, one_line
+from bnn_perception.inference.stream import State
+from bnn_perception.messages.standard import header
+from bnn_perception.messages.status import Counts, failure_status
 from bnn_perception.messages.topics import NODE_NAME
 from bnn_perception.ros.camera import camera_topics
 from bnn_perception.ros.declaring import declare_parameters, updated
 from bnn_perception.ros.health import Finding
+from bnn_perception.ros.outputs import Outputs
 from bnn_perception.ros.parameters import LIVE, Parameters
+from bnn_perception.ros.reporting import every
 from bnn_perception.ros.worker import Worker
 
 _CHECK_PERIOD = 0.2
 _DIAGNOSTIC_PERIOD = 1.0
+_LAST_WORDS = 0.5
+"""Seconds for the last status and diagnostic to arrive. DDS can lose what is sent just as its publisher goes."""
 
 
 class PerceptionNode(LifecycleNode):  # type: ignore[misc]
@@ -31,10 +37,13 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         self._worker: Worker | None = None
         self._inputs: list[Any] = []
         self._configure_error: BnnError | None = None
+        self._status_only: Outputs | None = None
+        """Stands in for the worker's publishers after configuring has failed."""
+        self._fatal = ""
         self.add_on_set_parameters_callback(self._change_parameters)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported = (-math.inf, DiagnosticStatus.OK)
-        self.create_timer(_CHECK_PERIOD, self._diagnose, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        every(self, _CHECK_PERIOD, self._check)
 
     def autostart(self) -> None:
         """Configure and activate, if the parameter asks for it. Raises what stopped that."""
@@ -54,14 +63,17 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
             )
             if not self._settings.autostart:
                 self.get_logger().error(str(self._configure_error))
+            self._status_only = self._status_only or Outputs(self, {"status": "bnn_msgs/msg/Status"})
             return TransitionCallbackReturn.FAILURE
-        self._configure_error = None
+        if self._status_only:
+            self._status_only.destroy()
+        self._configure_error = self._status_only = None
         for fallback in self._worker.perception.fallbacks:
             self.get_logger().warning(fallback)
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        if (worker := self._worker) is None:
+        if (worker := self._worker) is None or self._fatal:
             return TransitionCallbackReturn.FAILURE
         worker.start()
         best_effort = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -83,6 +95,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
             while self._inputs:
                 self.destroy_subscription(self._inputs.pop())
             self._worker.stop()
+            self._fatal = self._worker.fatal
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: LifecycleState | None = None) -> TransitionCallbackReturn:
@@ -105,15 +118,46 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         self._settings = settings
         return SetParametersResult(successful=True)
 
-    def _diagnose(self) -> None:
-        """Publish once a second, and at once when an error begins."""
-        findings = sorted(self._findings(), key=lambda finding: finding[0], reverse=True)
+    def _check(self) -> None:
+        """Report once a second, and at once when an error begins."""
+        state, reason = self._outage()
+        self._fatal = self._fatal or (self._worker.fatal if self._worker else "")
+        findings = [(DiagnosticStatus.ERROR, text) for text in dict.fromkeys([self._fatal, reason]) if text]
+        findings += sorted(self._findings(), key=lambda finding: finding[0], reverse=True)
         level = findings[0][0] if findings else DiagnosticStatus.OK
         last_time, last_level = self._reported
         due = time.monotonic() - last_time > _DIAGNOSTIC_PERIOD - _CHECK_PERIOD / 2
-        if not due and (level != DiagnosticStatus.ERROR or level == last_level):
-            return
-        self._reported = time.monotonic(), level
+        if due or self._fatal or (level == DiagnosticStatus.ERROR and level != last_level):
+            self._reported = time.monotonic(), level
+            if state is not None:
+                self._announce(state, reason)
+            self._diagnose(level, findings)
+        if self._fatal:
+            time.sleep(_LAST_WORDS)
+            raise RestartError(f"{self._fatal} Start the node again, or launch it with respawn:=true.")
+
+    def _outage(self) -> tuple[State | None, str]:
+        """Why no frame is being answered, and the state to publish for that, if any."""
+        if self._configure_error:
+            return State.NO_MODEL, str(self._configure_error)
+        if not (worker := self._worker) or not self._inputs:
+            return None, ""
+        if stall := worker.stall():
+            return State.STALLED, stall
+        if (silence := worker.health.silent_for()) > self._settings.input_timeout:
+            reason = f"No image on {self._camera.image} for {silence:.0f} s. {self._silence_hint()}"
+            self.get_logger().warning(reason, throttle_duration_sec=30)
+            # Until there has been a frame, no consumer holds a result that needs withdrawing.
+            return State.NO_INPUT if worker.health.counts.frames_received else None, reason
+        return None, ""
+
+    def _announce(self, state: State, reason: str) -> None:
+        counts = self._worker.health.counts if self._worker else Counts()
+        status = failure_status(header(self.get_clock().now().nanoseconds, ""), state, reason, counts, 0)
+        if outputs := self._worker.outputs if self._worker else self._status_only:
+            outputs.publish([("status", status.copy)])
+
+    def _diagnose(self, level: bytes, findings: list[Finding]) -> None:
         values: dict[str, object] = {"active": bool(self._inputs)}
         if worker := self._worker:
             values |= worker.health.values(worker.perception)
@@ -130,16 +174,11 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         self._diagnostics.publish(message)
 
     def _findings(self) -> list[Finding]:
+        if self._worker and self._inputs:
+            return self._worker.health.findings(self._worker.perception, self._camera.image)
         if self._configure_error:
-            return [(DiagnosticStatus.ERROR, str(self._configure_error))]
-        if not self._worker or not self._inputs:
-            return [(DiagnosticStatus.WARN, "Inactive." if self._worker else "Not configured.")]
-        findings = self._worker.health.findings(self._worker.perception, self._camera.image)
-        if (silence := self._worker.health.silent_for()) > self._settings.input_timeout:
-            reason = f"No image on {self._camera.image} for {silence:.0f} s. {self._silence_hint()}"
-            self.get_logger().warning(reason, throttle_duration_sec=30)
-            findings.insert(0, (DiagnosticStatus.ERROR, reason))
-        return findings
+            return []
+        return [(DiagnosticStatus.WARN, "Inactive." if self._worker else "Not configured.")]
 
     def _silence_hint(self) -> str:
         if self.count_publishers(self._camera.image):

@@ -47,29 +47,26 @@ class _Input:
 
     def __init__(self, node: Node, topic: str, kind: str, qos: Any = 1) -> None:
         self._topic = node.resolve_topic_name(topic)
-        self._message: Any = None
+        self.message: Any = None
         self._arrived = -math.inf
         node.create_subscription(message_class(kind), topic, self._receive, qos)
 
     def _receive(self, message: Any) -> None:
-        if self._message is None or message.header.stamp != self._message.header.stamp:
+        if self.message is None or message.header.stamp != self.message.header.stamp:
             self._arrived = time.monotonic()
-        self._message = message
+        self.message = message
 
     def fresh(self, timeout: float, *, beside: Any = None) -> Any:
         """It must have come within `timeout` seconds, and be stamped as near to the odometry that it is `beside`."""
-        if self._message is None:
+        if self.message is None:
             raise InputError(f"Nothing has come on {self._topic}.")
         if time.monotonic() - self._arrived > timeout:
             raise InputError(f"{self._topic} is stale.")
-        if (
-            beside is not None
-            and abs(lag := (stamp_ns(beside.header) - stamp_ns(self._message.header)) / 1e9) > timeout
-        ):
+        if beside is not None and abs(lag := (stamp_ns(beside.header) - stamp_ns(self.message.header)) / 1e9) > timeout:
             raise InputError(
                 f"{self._topic} is stamped {abs(lag):.1f} s {'before' if lag > 0 else 'after'} the odometry."
             )
-        return self._message
+        return self.message
 
 
 class PlannerNode(Node):  # type: ignore[misc]
@@ -113,9 +110,9 @@ class PlannerNode(Node):  # type: ignore[misc]
         pose = odometry_pose(odometry, odom_frame=own.odom_frame, base_frame=own.base_frame)
         if not math.isfinite(speed := odometry.twist.twist.linear.x):
             raise InputError("The odometry's speed is not finite.")
+        if (status := self._status.message) is not None and status.state != status.OK:
+            raise InputError(f"Perception cannot be trusted. {status.detail}")
         status = self._status.fresh(own.input_timeout, beside=odometry)
-        if status.state != status.OK:
-            raise InputError(f"The last frame cannot be trusted. {status.detail}")
         steering, grid = (source.fresh(own.input_timeout, beside=odometry) for source in (self._steering, self._grid))
         if grid.header.frame_id != own.odom_frame:
             raise InputError(f"The grid is in {grid.header.frame_id!r}, not {own.odom_frame!r}.")

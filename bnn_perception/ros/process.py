@@ -1,5 +1,8 @@
 """The real `perception_node`, as a child process."""
 
+import ctypes
+import functools
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +14,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from bnn_perception.errors import RosError
+
+_PR_SET_PDEATHSIG = 1
 
 
 class NodeProcess:
@@ -35,9 +40,11 @@ def node_process(parameters: Mapping[str, object], environment: Mapping[str, str
         values = {key: DoubleQuotedScalarString(v) if isinstance(v, str) else v for key, v in parameters.items()}
         YAML().dump({"/**": {"ros__parameters": values}}, file)
         command = [sys.executable, "-m", "bnn_perception.ros.main", "--ros-args", "--params-file", str(file)]
+        # Even if this process is killed outright, the node must not run on.
+        follow = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
         with log.open("wb") as output:
             process = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, preexec_fn=follow
             )
         try:
             yield NodeProcess(process, log)

@@ -1,37 +1,40 @@
 """Everything that a configured node holds, and the path of one frame through it."""
 
+import dataclasses
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from rclpy.node import Node
 
-from bnn_perception.errors import BnnError, one_line
+from bnn_perception.errors import BnnError, InferenceError, one_line
+from bnn_perception.inference.cuda import is_lost
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.stream import Result, State, Stream
 from bnn_perception.messages.standard import Fields, header
-from bnn_perception.messages.status import failure_status, result_status
+from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
+from bnn_perception.ros.arrival import Arrival
 from bnn_perception.ros.context import require_ros
 from bnn_perception.ros.health import Health
 from bnn_perception.ros.mailbox import Mailbox
 from bnn_perception.ros.outputs import Outputs
+from bnn_perception.ros.pace import Pace
 from bnn_perception.ros.parameters import Parameters
 from bnn_perception.sources.folder import read_mask
-from bnn_perception.sources.images import decode_message
 from bnn_perception.sources.source import stamp_ns
 from bnn_perception.uncertainty.alarm import Alarm
 
-
-class _Arrival(NamedTuple):
-    message: Any
-    time: float
+_GIVE_UP = 15
+"""Times the limit on one frame. A thread cannot be ended, so only a new process clears a hang."""
 
 
 class Worker:
-    """Inference has one thread and overlays another, so neither the executor nor a slow viewer holds up a result."""
+    """Decoding, inference, publishing and overlays have a thread each, so that none holds up another."""
 
     def __init__(self, node: Node, parameters: Callable[[], Parameters]) -> None:
         settings = parameters()
@@ -47,8 +50,13 @@ class Worker:
             steering=settings.steering,
             ignore=read_mask(Path(settings.ignore_mask)) if settings.ignore_mask else None,
         )
-        self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
+        self._pace = Pace()
+        with self._pace.timing():
+            self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
         self.health = Health()
+        self.fatal = ""
+        """Why this process can run no more frames."""
+        self._counting = threading.Lock()
         self._camera_info: Any = None
         self._logger = node.get_logger()
         self._parameters = parameters
@@ -63,42 +71,87 @@ class Worker:
         alarm = Alarm(raise_after=settings.alarm_raise_after, clear_after=settings.alarm_clear_after)
         self._stream = Stream(self.perception, alarm=alarm, resample=settings.resample)
         self.health = Health(self.health.counts)
+        self._publisher = ThreadPoolExecutor(1, "publishing")
+        self._published: Future[None] = self._publisher.submit(lambda: None)
+        self._decoder = Mailbox("decoding", Arrival.decode_ahead)
         self._frames = Mailbox("inference", self._process)
         self._overlays = Mailbox("overlays", self._draw, rest=lambda: 1 / self._parameters().overlay_rate)
 
     def stop(self) -> None:
-        self.health.counts.frames_dropped += self._frames.close()
+        self.health.counts.frames_dropped += self._frames.close(timeout=self._limit() - self._pace.busy_for() + 1)
+        if self._pace.busy_for():
+            self.fatal = "Inference hangs, and cannot be stopped."
+        self._publisher.shutdown()
+        self._decoder.close()
         self._overlays.close()
 
     def note_camera_info(self, message: Any) -> None:
         self._camera_info = message
 
     def receive(self, message: Any) -> None:
-        self.health.last_arrival = time.monotonic()
-        self.health.counts.frames_received += 1
-        self.health.counts.frames_dropped += self._frames.put(_Arrival(message, self.health.last_arrival))
+        arrival, health = Arrival(message), self.health
+        period, health.last_arrival = arrival.time - health.last_arrival, arrival.time
+        # A frame that a newer one will replace before its turn is not worth decoding.
+        if self._pace.ends_within(2 * period):
+            self._decoder.put(arrival)
+        with self._counting:
+            health.counts.frames_received += 1
+            health.counts.frames_dropped += self._frames.put(arrival)
 
-    def _process(self, arrival: _Arrival) -> None:
+    def stall(self) -> str:
+        """Says so if the frame in hand is overdue. One that stays so is fatal."""
+        if (busy := self._pace.busy_for()) <= self._limit():
+            return ""
+        reason = f"Inference hangs: one frame has taken {busy:.0f} s."
+        if busy > _GIVE_UP * self._limit():
+            self.fatal = reason
+        return reason
+
+    def _limit(self) -> float:
+        return self._pace.limit(self._parameters().inference_timeout)
+
+    def _process(self, arrival: Arrival) -> None:
         stamp, frame_id = stamp_ns(arrival.message.header), arrival.message.header.frame_id
-        counts = self.health.counts
+        start, limit = time.monotonic(), self._limit()
         try:
-            self.perception.samples = self._parameters().samples
-            result = self._stream.process(decode_message(arrival.message), stamp_ns=stamp, frame_id=frame_id)
+            with self._pace.timing():
+                self.perception.samples = self._parameters().samples
+                result = self._stream.process(arrival.decode(), stamp_ns=stamp, frame_id=frame_id)
+            if (taken := time.monotonic() - start) > limit:
+                raise InferenceError(f"The result is stale: it took {taken:.1f} s. See inference_timeout.")
         except Exception as error:  # Whatever a frame does, the next one gets its turn.
-            cause = str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
-            self.health.note_fault(cause)
-            self._logger.warning(f"Rejected a frame: {cause}", throttle_duration_sec=5)
-            latency = time.monotonic() - arrival.time
-            failure = failure_status(header(stamp, frame_id), State.of(error), cause, counts, latency)
-            self.outputs.publish([("status", failure.copy)])
+            self._reject(arrival, header(stamp, frame_id), error)
             return
+        self.health.note_result(result)
+        counts = self._counts()
 
         def status() -> Fields:
             return result_status(result, counts, latency=time.monotonic() - arrival.time)
 
-        self.health.note_result(result)
-        self.outputs.publish(self._topics.results(result, status, self._camera_info))
-        self._overlays.put(result)
+        def publish() -> None:
+            self.outputs.publish(self._topics.results(result, status, self._camera_info))
+            self._overlays.put(result)
+
+        self._in_turn(publish)
+
+    def _reject(self, arrival: Arrival, stamped: Fields, error: Exception) -> None:
+        cause = str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
+        self.health.note_fault(cause)
+        self._logger.warning(f"Rejected a frame: {cause}", throttle_duration_sec=5)
+        failure = failure_status(stamped, State.of(error), cause, self._counts(), time.monotonic() - arrival.time)
+        self._in_turn(lambda: self.outputs.publish([("status", failure.copy)]))
+        if not isinstance(error, BnnError) and is_lost(self.perception.device, error):
+            self.fatal = f"The GPU cannot be used again by this process. {cause}"
+
+    def _counts(self) -> Counts:
+        with self._counting:
+            return dataclasses.replace(self.health.counts)
+
+    def _in_turn(self, publish: Callable[[], None]) -> None:
+        """One frame's messages go out while the next is inferred. Waiting for them keeps a queue from growing."""
+        self._published.result()
+        if not self.fatal:
+            self._published = self._publisher.submit(publish)
 
     def _draw(self, result: Result) -> None:
         self.outputs.publish(self._topics.overlays(result, self._camera_info))

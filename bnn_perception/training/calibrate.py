@@ -14,6 +14,7 @@ import torch
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.evaluation.drive import Clock
 from bnn_perception.inference.cuda import choose_device
+from bnn_perception.inference.int8 import INT8, quantise
 from bnn_perception.inference.stream import is_blank
 from bnn_perception.network.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.network.novelty import IgnoreMask
@@ -111,7 +112,8 @@ def _features(
 ) -> tuple[list[Path], list[list[float]], int]:
     """The usable frames' files of features, their times in each drive, and how many were not usable."""
     spec = bundle.manifest.trunk
-    trunk = Trunk(bundle.trunk_folder(), spec.layers[-1:]).to(choose_device(device))
+    trunk = Trunk(bundle.trunk_folder(), spec.layers[-1:])
+    trunk = quantise(trunk) if device == INT8 else trunk.to(choose_device(device))
     cache = FeatureCache(trunk, identity="", pixels=spec.pixels, folder=scratch)
     everything = (
         (number, time, frame)

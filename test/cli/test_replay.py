@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 
 import pytest
 import yaml
@@ -119,3 +120,14 @@ def test_bad_input_gets_one_line_and_leaves_no_results(tiny, tmp_path, messages,
 def test_with_no_trunk_and_no_network_it_names_pack(bag, tmp_path):
     environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     assert "bnn pack" in refusal("replay", bag, "--out", tmp_path / "out", env=environment)
+
+
+@pytest.mark.parametrize("kibibytes", [4, 100])
+def test_a_disk_that_fills_during_a_recording_leaves_the_earlier_results(bag, tiny, tmp_path, kibibytes):
+    def small_disk():  # A cap on the size of files fails the same writes, and needs no privilege.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024 * kibibytes,) * 2)
+
+    (tmp_path / "summary.json").write_text("earlier")
+    line = refusal("replay", bag, "--model", tiny, "--out", tmp_path, "--record", "--overwrite", preexec_fn=small_disk)
+    assert f"Cannot write {tmp_path}" in line
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"summary.json": "earlier"}

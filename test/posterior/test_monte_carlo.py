@@ -119,6 +119,23 @@ def test_a_network_whose_samples_cannot_differ_is_refused(steps):
         MonteCarlo(Net(steps))(torch.randn(3, 4))
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "compiled",
+    [
+        lambda module, x: torch.jit.trace(module, x),
+        lambda module, x: torch.jit.freeze(torch.jit.script(module)),
+        lambda module, x: torch.export.export(module, (x,)).module(),
+    ],
+    ids=["traced", "frozen", "exported"],
+)
+def test_a_network_whose_dropout_is_compiled_away_is_refused(compiled):
+    x = torch.randn(3, 4)
+    module = compiled(nn.Sequential(nn.Dropout(), nn.Linear(4, 2)).eval(), x)
+    with pytest.raises(ConfigError, match="cannot differ"):
+        MonteCarlo(module)(x)
+
+
 def test_a_first_input_of_zeros_is_no_reason_to_refuse():
     assert MonteCarlo(nn.Dropout(), samples=2)(torch.zeros(3)).shape == (2, 3)
 

@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 from support.commands import BIN, ROOT
 
 
-def launch_commands(path, **arguments):
+def launch_commands(path, share=ROOT, **arguments):
     """The command line of each node that the file would start."""
     scope, commands = {name: str(value) for name, value in arguments.items()}, []
 
     def expand(text):
-        text = text.replace("$(find-pkg-share bnn_perception)", str(ROOT))
+        text = text.replace("$(find-pkg-share bnn_perception)", str(share))
         return re.sub(r"\$\(var (\w+)\)", lambda match: scope[match[1]], text)
 
     root = ElementTree.parse(path).getroot()
@@ -22,7 +22,7 @@ def launch_commands(path, **arguments):
             scope[arg.get("name")] = expand(arg.get("default"))
     for include in root.iter("include"):
         passed = {arg.get("name"): expand(arg.get("value")) for arg in include}
-        commands += launch_commands(expand(include.get("file")), **passed)
+        commands += launch_commands(expand(include.get("file")), share, **passed)
     for node in root.iter("node"):
         if expand(node.get("if", "true")) == "true":
             command = [

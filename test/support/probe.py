@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -13,11 +14,12 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from bnn_perception.inference.stream import State
 from bnn_perception.messages import standard
 from bnn_perception.ros.context import ros_context
 from bnn_perception.ros.convert import message_class, to_message
 from bnn_perception.ros.isolation import private_domain
-from support.commands import BIN
+from support.commands import BIN, ROOT
 
 NODE = "/bnn_perception"
 IMAGE = "sensor_msgs/msg/Image"
@@ -57,8 +59,16 @@ class Probe(ExitStack):
         return process
 
     def start(self, *arguments, environment=None, **parameters):
-        flags = [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
-        return self.spawn([BIN / "perception_node", "--ros-args", *flags, *arguments], **(environment or {}))
+        return self.spawn([BIN / "perception_node", *_flags(parameters), *arguments], **(environment or {}))
+
+    def start_faulty(self, fault="", **parameters):
+        """A node that `inject` can disturb. support/faulty.py has the faults."""
+        self.inject(fault)
+        command = [sys.executable, "-m", "support.faulty", *_flags(parameters)]
+        return self.spawn(command, FAULT=str(self.folder / "fault"), PYTHONPATH=str(ROOT / "test"))
+
+    def inject(self, fault):
+        (self.folder / "fault").write_text(fault)
 
     def listen(self, topic, kind):
         return self.node.create_subscription(message_class(kind), topic, self.heard[topic].append, 100)
@@ -81,8 +91,7 @@ class Probe(ExitStack):
         statuses = self.heard[f"{node}/status"]
         before = len(statuses)
         camera.publish(message)
-        self.until(lambda: len(statuses) > before)
-        return statuses[before]
+        return self.until(lambda: [status for status in statuses[before:] if State(status.state).answers_a_frame])[0]
 
     def output(self, topic, stamp, node=NODE):
         messages = self.heard[f"{node}/{topic}"]
@@ -133,6 +142,10 @@ class Probe(ExitStack):
             assert time.monotonic() < end and not failed, [p.log.read_text() for p in self.processes]  # noqa: PT018
             self.executor.spin_once(0.05)
         return value
+
+
+def _flags(parameters):
+    return ["--ros-args", *(word for name, value in parameters.items() for word in ("-p", f"{name}:={value}"))]
 
 
 def _stop(process):

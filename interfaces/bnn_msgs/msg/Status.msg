@@ -1,16 +1,19 @@
-# One message for each frame that the node took up, usable or not.
+# One message for each frame that the node took up, usable or not, and one a second in the last three states.
 # Treat every state but OK, including ones added later, as "do not trust this frame".
 
 uint8 OK=0
 uint8 BLANK=1               # results were published, but the picture is one flat colour
 uint8 FROZEN=2              # results were published, but the picture has stopped changing
 uint8 REJECTED=3            # no results: the image could not be decoded
-uint8 FAILED=4              # no results: inference failed
+uint8 FAILED=4              # no results: inference failed, or came too late
+uint8 NO_INPUT=5            # no frame: the camera has stopped
+uint8 STALLED=6             # no frame: inference hangs
+uint8 NO_MODEL=7            # no frame: configuring failed
 
-std_msgs/Header header      # the image's stamp and frame
+std_msgs/Header header      # the image's stamp and frame; with no frame, the node's time and an empty name
 
 uint8 state                 # [one of the constants above]
-string detail               # [text] the cause, if the state is not OK
+string detail               # [text] the cause, if the state is not OK; and any break in the camera's stamps or size
 
 # Frame means, without the ignore mask. With binned steering, its measures; with neither, NaN.
 float32 entropy             # [nat]
@@ -28,7 +31,8 @@ uint32 samples              # [count] networks sampled
 float32 inference_time      # [s]
 float32 latency             # [s] from the image reaching the node to this message
 
-# Since the node was configured. received = processed + dropped + rejected + at most one that is waiting.
+# Since the node was configured. received = processed + dropped + rejected + at most one that is waiting
+# (and, with no frame, the one in hand).
 uint64 frames_received      # [count]
 uint64 frames_processed     # [count]
 uint64 frames_dropped       # [count] replaced by a newer frame before their turn
