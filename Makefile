@@ -1,7 +1,9 @@
 PYTHON ?= python3
 SIM_PYTHON ?= $(PYTHON)
-VENV := $(CURDIR)/.venv
-BIN := .venv/bin
+ENV := .venv
+ROS_WHEELS := requirements/ros.txt
+VENV := $(CURDIR)/$(ENV)
+BIN := $(ENV)/bin
 
 # The ROS wheels in .venv must not meet a sourced ROS, nor another environment's start-up marker.
 unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH ROS_DISTRO RMW_IMPLEMENTATION
@@ -11,23 +13,32 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-gpu lint sim closed-loop calibration-check sim-bundle demo-drive picture
+.PHONY: setup demo test test-jazzy test-gpu speed soak lint sim closed-loop calibration-check sim-bundle demo-drive picture
 .DELETE_ON_ERROR:
 
-setup: .venv/messages.done
+setup: $(ENV)/messages.done
 
 demo: setup
 	$(BIN)/bnn demo $(if $(value INPUT),"$$BNN_DEMO_INPUT") $(ARGS)
 demo: export BNN_DEMO_INPUT := $(patsubst ~/%,$(HOME)/%,$(value INPUT))
 
-test: setup .venv/dev.done
+test: setup $(ENV)/dev.done
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-jazzy:
+	$(MAKE) test ENV=.venv-jazzy ROS_WHEELS=requirements/jazzy.txt
 
 # Installs and downloads nothing: it uses the torch, Triton and transformers that $(PYTHON) already has.
 test-gpu:
-	BNN_REQUIRE_GPU=1 HF_HUB_OFFLINE=1 $(if $(wildcard .venv/dev.done),$(BIN)/python,$(PYTHON)) -m pytest test/inference/test_cuda.py $(ARGS)
+	BNN_REQUIRE_GPU=1 HF_HUB_OFFLINE=1 $(if $(wildcard $(ENV)/dev.done),$(BIN)/python,$(PYTHON)) -m pytest test/inference/test_cuda.py $(ARGS)
 
-lint: .venv/dev.done
+speed: .venv-speed/done
+	PYTHONPATH=. .venv-speed/bin/python benchmarks/speed.py $(ARGS)
+
+soak: setup $(ENV)/dev.done
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+lint: $(ENV)/dev.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -60,23 +71,29 @@ picture: setup
 	$(BIN)/bnn demo
 	$(BIN)/python -m sim.picture out/demo out/demo.jpg
 
-.venv/package.done: setup.py requirements/runtime.txt requirements/ros.txt requirements/constraints.txt
-	$(PYTHON) -m venv .venv
-	@echo "Installing torch and ROS 2 into .venv. This takes a few minutes, once."
-	$(PIP) --editable . --requirement requirements/ros.txt
+$(ENV)/package.done: setup.py requirements/runtime.txt $(ROS_WHEELS) requirements/constraints.txt
+	$(PYTHON) -m venv $(ENV)
+	@echo "Installing torch and ROS 2 into $(ENV). This takes a few minutes, once."
+	$(PIP) --editable . --requirement $(ROS_WHEELS)
 	touch $@
 
 # bnn_msgs goes into .venv itself, beside the other message packages, so there is nothing to source.
-.venv/messages.done: .venv/package.done $(wildcard interfaces/bnn_msgs/*.* interfaces/bnn_msgs/msg/*)
+$(ENV)/messages.done: $(ENV)/package.done $(wildcard interfaces/bnn_msgs/*.* interfaces/bnn_msgs/msg/*)
 	PATH="$(VENV)/bin:$$PATH" AMENT_PREFIX_PATH="$(VENV)" CMAKE_PREFIX_PATH="$(VENV)" \
-	    $(BIN)/python -m colcon --log-base .venv/colcon/log build --base-paths interfaces \
-	    --build-base .venv/colcon/build --install-base .venv --merge-install \
+	    $(BIN)/python -m colcon --log-base $(ENV)/colcon/log build --base-paths interfaces \
+	    --build-base $(ENV)/colcon/build --install-base $(ENV) --merge-install \
 	    --cmake-args -DBUILD_TESTING=OFF -DPython3_EXECUTABLE="$(VENV)/bin/python" --no-warn-unused-cli -Wno-dev --log-level=ERROR -DCMAKE_INSTALL_MESSAGE=NEVER -DCMAKE_RULE_MESSAGES=OFF
 	touch $@
 
-.venv/dev.done: .venv/package.done requirements/dev.txt
-	$(PIP) --requirement requirements/dev.txt
+$(ENV)/dev.done: $(ENV)/package.done requirements/dev.txt
+	$(PIP) --requirement $(ROS_WHEELS) --requirement requirements/dev.txt
 	$(PIP) --no-deps torch-uncertainty==0.13.0  # The tests load two of its metrics, which need only torchmetrics.
+	touch $@
+
+.venv-speed/done: requirements/benchmark.txt requirements/runtime.txt
+	$(PYTHON) -m venv .venv-speed
+	.venv-speed/bin/python -m pip install --quiet --requirement requirements/benchmark.txt
+	.venv-speed/bin/python -m pip install --quiet --no-deps baal==2.1.0
 	touch $@
 
 # 0.3.0.1 is the newest MetaDrive whose wheel holds its assets. It needs Python 3.11 or older.

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from bnn_perception import __version__
-from bnn_perception.cli import calibrate, demo, evaluate, info, pack, play, replay, train
+from bnn_perception.cli import bench, calibrate, demo, evaluate, info, pack, play, replay, train
 from bnn_perception.cli.console import say
 from bnn_perception.errors import BnnError, ConfigError
 
@@ -33,6 +33,7 @@ for command in (
     calibrate.calibrate,
     train.train,
     pack.pack,
+    bench.bench,
 ):
     app.command()(command)
 

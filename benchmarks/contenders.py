@@ -1,0 +1,128 @@
+"""Ways to get from a frame in host memory to results in host memory, on the same trunk and the same heads.
+
+The peers need dropout as modules, so they get the heads rebuilt from the same weights. They are spared the Bayesian
+linear layer of steering, which has no dropout, and they share our code for the measures, the labels and novelty.
+"""
+
+import copy
+import itertools
+
+import torch
+from baal.bayesian.caching_utils import MCCachingModule
+from baal.bayesian.dropout import MCDropoutModule
+from torch import nn
+from torch_uncertainty.methods.mc_dropout import mc_dropout
+
+from bnn_perception.inference.cuda import GraphRunner
+from bnn_perception.inference.pipeline import Outputs, Pipeline, labels_of, reduce_with_torch
+from bnn_perception.inference.runner import Runner
+from bnn_perception.network.segmentation import to_map
+from bnn_perception.network.trunk import resize
+from bnn_perception.uncertainty.classification import class_measures
+from bnn_perception.uncertainty.regression import regression_measures
+
+
+class OnePass(Pipeline):
+    """Dropout off, to labels and an angle: no measures and no novelty."""
+
+    def draw(self, seed, samples):
+        return self._segmentation.classifier.point(), [part.point() for part in self._steering.posteriors()]
+
+    @torch.no_grad()
+    def __call__(self, frame, draw, reduce):
+        image = resize(frame[None].permute(0, 3, 1, 2), self._trunk.input_size(*frame.shape[:2], self._pixels))
+        features = self._trunk(image)
+        logits, detail = self._segmentation.sample(features, image, draw[0])
+        steering, _ = self._steering.sample(self._steering.pool(features), draw[1])
+        return Outputs(None, None, labels_of(to_map(logits)[0] + detail, *frame.shape[:2]), steering)
+
+
+def one_pass(trunk, bundle, device):
+    pipeline = OnePass(trunk, bundle, device)
+    runner = GraphRunner(pipeline.in_half_precision(), reduce_with_torch) if device.type == "cuda" else Runner(pipeline)
+    runner.resample(0, 1)
+    return lambda rgb: runner(torch.from_numpy(rgb))
+
+
+class Recalled(nn.Module):
+    """A trunk that costs nothing. It gives two frames' features in turn, so that no cache lasts from frame to frame."""
+
+    def __init__(self, trunk, frames, pixels):
+        super().__init__()
+        self.input_size = trunk.input_size
+        images = torch.stack([torch.from_numpy(rgb) for rgb in frames]).permute(0, 3, 1, 2).to(trunk.mean.device)
+        self.register_buffer("features", trunk(resize(images, trunk.input_size(*images.shape[2:], pixels))).clone())
+        # A CUDA graph holds one frame's, and is checked against the plain path, so there the two are kept alike.
+        self.turns = itertools.cycle([0] if images.is_cuda else range(len(frames)))
+
+    def forward(self, images):
+        return self.features[next(self.turns)][None].clone()
+
+
+def with_dropout_modules(perceptron):
+    layers = []
+    for depth, layer in enumerate(perceptron.layers):
+        twin = nn.Conv2d(layer.in_channels, layer.out_channels, 1)
+        twin.load_state_dict({"weight": layer.weight[..., None], "bias": layer.bias})
+        layers += [nn.ReLU()] * (depth > 0) + [nn.Dropout2d(perceptron.rate), twin]
+    return nn.Sequential(*layers)
+
+
+class Heads(nn.Module):
+    """Each wrapper passes one tensor in and one out, so the image goes round it and both tasks come out in a row."""
+
+    def __init__(self, bundle, trunk=None):
+        super().__init__()
+        self.trunk = copy.deepcopy(trunk)
+        self.segmentation, self.steering = copy.deepcopy((bundle.segmentation, bundle.steering))
+        self.classifier = with_dropout_modules(self.segmentation.classifier)
+        self.regressor = with_dropout_modules(self.steering.regressor)
+        self.image = self.features = None
+
+    def forward(self, given):
+        self.features = self.trunk(given) if self.trunk else given
+        hidden, detail = self.segmentation.shared(self.features, self.image)
+        encoded = self.steering.encode(self.steering.pool(self.features).to(hidden.dtype))
+        logits = to_map(self.classifier(hidden)) + detail
+        return torch.cat([logits.flatten(1), self.regressor(encoded[:, :, None, None]).flatten(1)], dim=1)
+
+
+def naive(heads, samples):
+    for layer in heads.modules():
+        if isinstance(layer, nn.Dropout2d):
+            layer.train()
+    return lambda given: torch.cat([heads(given) for _ in range(samples)])
+
+
+def baal(heads, samples):
+    """Its `predict_on_batch` runs this same loop, but stacks along the last axis, which is slower."""
+    model = MCDropoutModule(MCCachingModule(heads)).eval()
+    return lambda given: torch.cat([model(given) for _ in range(samples)])
+
+
+def torch_uncertainty(heads, samples):
+    return mc_dropout(heads, samples, task="segmentation").eval()
+
+
+def torch_uncertainty_looped(heads, samples):
+    return mc_dropout(heads, samples, on_batch=False, task="segmentation").eval()
+
+
+def peer(wrap, trunk, bundle, device, samples, *, whole):
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    trunk = copy.deepcopy(trunk).half() if device.type == "cuda" else trunk
+    heads = Heads(bundle, trunk if whole else None).to(device, dtype).eval()
+    sample, classes = wrap(heads, samples), len(bundle.manifest.segmentation.classes)
+
+    @torch.no_grad()
+    def run(rgb):
+        frame = torch.from_numpy(rgb).to(device)[None].permute(0, 3, 1, 2)
+        heads.image = resize(frame, trunk.input_size(*rgb.shape[:2], bundle.manifest.trunk.pixels))
+        rows = sample(heads.image if whole else trunk(heads.image))
+        novelty = to_map(bundle.novelty(heads.features[:1]))[0, 0]
+        measures = class_measures(rows[:, :-2].unflatten(1, (classes, *novelty.shape)))
+        steering = regression_measures(*bundle.steering._in_radians(rows[:, -2:].float()))
+        labels = labels_of(measures.probabilities, *rgb.shape[:2])
+        return [tensor.cpu() for tensor in (*measures, labels, *steering, novelty)]
+
+    return run
