@@ -1,0 +1,76 @@
+"""What a release promised. The files under v1/ were written by version 0.1.0: never change or remake them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from rclpy.serialization import deserialize_message
+from rosbags.highlevel import AnyReader
+
+from bnn_perception.evaluation.suite.config import Suite
+from bnn_perception.ros.convert import message_class
+from bnn_perception.ros.fusion_node import FusionParameters
+from bnn_perception.ros.parameters import Parameters
+from bnn_perception.ros.planner_node import PlannerParameters
+from bnn_perception.schema import read_yaml
+from bnn_perception.sources import open_source
+from bnn_perception.training.config import TrainingConfig
+from support.commands import here, read_rows
+from support.surface import surface
+
+V1 = Path(__file__).parent / "v1"
+RUN = ["--model", V1 / "bundle", "--samples", 8, "--device", "cpu"]
+
+
+def test_no_public_name_flag_topic_or_field_is_lost_and_new_ones_are_pinned():
+    pinned, now = set((V1.parent / "public.txt").read_text().splitlines()), surface()
+    assert not pinned - now, "Programs depend on these."
+    assert not now - pinned, "Add these lines to public.txt."
+
+
+def published(recording):
+    """Read by today's message classes, as a subscriber to `ros2 bag play` would."""
+    with AnyReader([recording]) as reader:
+        messages = list(reader.messages())
+    found = {}
+    for connection, _, data in messages:
+        found.setdefault(connection.topic, []).append(deserialize_message(data, message_class(connection.msgtype)))
+    return found
+
+
+def test_the_bundle_gives_what_it_gave_and_the_recording_still_opens(tmp_path):
+    assert here("replay", V1 / "drive", *RUN, "--out", tmp_path, "--record") == 0
+    for then, now in zip(read_rows(V1 / "replay"), read_rows(tmp_path), strict=True):
+        for column in then.keys() - {"inference_time", "input", "state", "file"}:
+            assert float(now[column]) == pytest.approx(float(then[column]), rel=2e-3), column
+    then, now = (json.loads((folder / "summary.json").read_text()) for folder in (V1 / "replay", tmp_path))
+    assert (then.keys() <= now.keys(), then["inputs"][0].keys() <= now["inputs"][0].keys()) == (True, True)
+
+    then, now = published(V1 / "replay/recording"), published(tmp_path / "recording")
+    with open_source(V1 / "replay/recording") as source:
+        assert {topic.name: topic.count for topic in source.topics} == {topic: len(now[topic]) for topic in then}
+    for topic, field in (("steering", "samples"), ("segmentation/distribution", "probabilities")):
+        before, after = ([getattr(m, field) for m in each[f"/bnn_perception/{topic}"]] for each in (then, now))
+        np.testing.assert_allclose(after, before, atol=1e-3)
+
+
+def test_an_evaluation_still_serves_as_a_baseline(tmp_path, monkeypatch):
+    shutil.copytree(V1 / "drive", tmp_path / "drive")
+    monkeypatch.chdir(tmp_path)
+    assert here("evaluate", "--in", "drive", *RUN, "--out", "out", "--baseline", V1 / "evaluation.json") == 0
+
+
+def test_the_parameter_files_are_still_taken():
+    files = [yaml.safe_load((V1 / f"config/{name}.yaml").read_text()) for name in ("perception", "stack")]
+    schemas = {"/**": Parameters, "/**/bnn_fusion": FusionParameters, "/**/bnn_planner": PlannerParameters}
+    for node, schema in schemas.items():
+        values = (files[0] | files[1])[node]["ros__parameters"]
+        assert schema(**values).model_dump(include=set(values)) == values
+
+
+def test_the_suite_and_the_training_config_are_still_taken(data):
+    assert len(read_yaml(V1 / "config/suite.yaml", Suite, {"data": data}).limits) == 6
+    assert read_yaml(V1 / "config/training.yaml", TrainingConfig, {"data": data}).steering.wheelbase == 2.85

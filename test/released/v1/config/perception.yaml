@@ -1,0 +1,30 @@
+# Every parameter of perception_node, at its default. Copy this file and pass it as params_file:=FILE.
+/**:
+  ros__parameters:
+    # These five are also launch arguments. Set here, they win over the argument.
+    # model: road             # a bundle's name or folder, or package.module:factory
+    # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
+    # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
+    # transport: raw          # raw, or compressed for image/compressed
+    # steering: true          # false for a camera that does not face ahead
+
+    autostart: true           # false leaves the node to a lifecycle manager
+    seed: 0                   # chooses the sampled networks
+    resample: false           # true draws new networks for each frame, from the seed and its stamp
+    cpu_threads: 0            # for inference on the CPU; 0 leaves it to torch
+
+    reliability: best_effort  # of the image subscription, or reliable; best_effort suits any camera
+    input_timeout: 1.5        # seconds with no image before a diagnostic error; can change while running
+    warm_up_width: 640        # the camera's size, so that the first frame is on time
+    warm_up_height: 480
+    ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet
+
+    alarm_raise_after: 0.3    # seconds of flagged frames before the alarm rises
+    alarm_clear_after: 1.0    # seconds of unflagged frames before it clears
+
+    base_frame: base_link     # of steering and markers: on the ground, under the rear axle
+    wheelbase: 0.0            # metres, for the markers; 0 takes the bundle's
+    overlay_width: 640        # the most pixels across an overlay
+    overlay_rate: 10.0        # the most overlays a second; can change while running
+    diagnostic_name: ""       # in /diagnostics; empty takes the node's full name
+    label_info: false         # true publishes the class names as a latched vision_msgs/LabelInfo

@@ -1,0 +1,48 @@
+# Every parameter of fusion_node and planner_node, at its default. Copy this file and pass it as stack_params_file:=FILE.
+/**/bnn_fusion:
+  ros__parameters:
+    cameras: [bnn_perception]  # the names of the perception nodes
+    # These two are also launch arguments. Set here, they win over the argument.
+    # mountings: [""]          # for each camera, "x y z roll pitch yaw" in base_frame, or "tf"
+    # rectified: [false]       # whether the images are rectified: one flag, or one for each camera
+
+    base_frame: base_link      # on the ground, under the rear axle
+    odom_frame: odom           # the odometry's frame, and the grids'
+    resolution: 0.25           # metres across a cell
+    max_range: 30.0            # metres from the rear axle that the grid reaches
+    min_range: 0.0             # metres from a camera within which a bonnet hides the ground
+    memory: 3.0                # seconds in which a look loses half its weight
+    novelty_limit: 0.0         # from this novelty a cell is never free; 0 takes the bundle's
+    input_timeout: 1.5         # seconds with no frame before a diagnostic error
+    nav2: false                # true publishes blocked and novel cells on ~/obstacles
+
+/**/bnn_planner:
+  ros__parameters:
+    perception: bnn_perception # the node that steers
+    fusion: bnn_fusion         # the node that makes the grid
+    base_frame: base_link
+    odom_frame: odom
+    rate: 20.0                 # commands a second
+    input_timeout: 0.5         # seconds after which an input is stale, and the command zero
+
+    wheelbase: 2.7             # metres
+    vehicle_width: 1.8
+    vehicle_front: 3.6         # from the rear axle to the front bumper
+    blind_range: 6.0           # from the rear axle to where the camera sees the ground; unknown cells nearer are passed
+    max_angle: 0.6             # the front wheels' limit, in radians
+
+    cruise_speed: 8.0          # the most, in m/s
+    slow_speed: 3.0            # the most while the samples disagree or the alarm is up
+    deceleration: 4.0          # the braking to plan with, in m/s^2
+    reaction_time: 0.4         # seconds from an image to the brakes biting
+    margin: 2.5                # metres to leave before the end of the free road
+    risk: 0.25                 # the share of paths that may end short of a stop
+
+    epsilon: 0.03              # radians within which a sample agrees with the chosen angle
+    slow_confidence: 0.7       # slow below this share of agreeing samples
+    stop_confidence: 0.4       # stop below this share
+    on_alarm: slow             # or stop
+
+    nav2: false                # true also publishes a plain Twist on ~/cmd_vel
+    ackermann: false           # true also publishes AckermannDriveStamped on ~/ackermann
+    autoware: false            # true also publishes Autoware's Control on ~/control_cmd
