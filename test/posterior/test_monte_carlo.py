@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import pytest
 import scipy.stats
@@ -119,7 +120,6 @@ def test_a_network_whose_samples_cannot_differ_is_refused(steps):
         MonteCarlo(Net(steps))(torch.randn(3, 4))
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "compiled",
     [
@@ -131,9 +131,11 @@ def test_a_network_whose_samples_cannot_differ_is_refused(steps):
 )
 def test_a_network_whose_dropout_is_compiled_away_is_refused(compiled):
     x = torch.randn(3, 4)
-    module = compiled(nn.Sequential(nn.Dropout(), nn.Linear(4, 2)).eval(), x)
-    with pytest.raises(ConfigError, match="cannot differ"):
-        MonteCarlo(module)(x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = compiled(nn.Sequential(nn.Dropout(), nn.Linear(4, 2)).eval(), x)
+        with pytest.raises(ConfigError, match="cannot differ"):
+            MonteCarlo(module)(x)
 
 
 def test_a_first_input_of_zeros_is_no_reason_to_refuse():
