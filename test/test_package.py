@@ -33,9 +33,10 @@ def without_ros(tmp_path_factory):
     venv.create(home)
     (site,) = home.glob("lib/*/site-packages")
     for package in importlib.metadata.distributions(path=[sysconfig.get_path("purelib")]):
-        if not re.match(r"ros[-_]|bnn|__editable__|colcon", package.name):
+        # A ROS wheel holds an egg-info of another name, which has no RECORD.
+        if package.read_text("RECORD") and not re.match(r"ros[-_]|bnn|__editable__|colcon", package.name):
             for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-                if not (site / name).exists():
+                if not (site / name).is_symlink():
                     (site / name).symlink_to(package.locate_file(name))
     return home / "bin"
 

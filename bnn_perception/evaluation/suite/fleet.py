@@ -49,7 +49,7 @@ def _deal(
     ray: Any, jobs: Sequence[Job], settings: Settings, bundle: str, cpus: int
 ) -> Iterator[tuple[int, bytes, str]]:
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = settings.device != "cpu" and any(machine.get("GPU") for machine in machines)
+    gpus = not settings.device.startswith("cpu") and any(machine.get("GPU") for machine in machines)
     cpus = min(cpus, int(max(machine.get("CPU", 0) for machine in machines))) or cpus
     room = sum(min(m.get("CPU", 0) // cpus, m.get("GPU", 0) if gpus else len(jobs)) for m in machines)
     if not room:
