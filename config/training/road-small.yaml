@@ -1,0 +1,42 @@
+# The shipped `road-small` bundle: `road` on half the pixels. docs/model-card.md describes the data.
+#   bnn train config/training/road-small.yaml --data DATA --out BUNDLE
+name: road-small
+licence: Non-commercial use only, as CamVid's terms require.
+trained_on: >-
+  468 labelled frames of CamVid (Brostow, Fauqueur and Cipolla; Cambridge, UK) and three minutes of one
+  Udacity drive (California). Minutes of footage do not make a driver.
+
+trunk:
+  name: facebook/dinov2-small
+  layers: [3, 6, 9, 12]
+  pixels: 84672  # 336 x 252
+
+segmentation:
+  classes:
+    - {name: sky, colour: [70, 130, 180]}
+    - {name: building, colour: [110, 90, 80]}
+    - {name: pole, colour: [200, 200, 200]}
+    - {name: road, colour: [128, 64, 128], drivable: true}
+    - {name: pavement, colour: [244, 120, 220]}
+    - {name: tree, colour: [90, 160, 45]}
+    - {name: sign, colour: [240, 220, 0]}
+    - {name: fence, colour: [200, 150, 110]}
+    - {name: car, colour: [20, 40, 220]}
+    - {name: pedestrian, colour: [230, 20, 60]}
+    - {name: bicyclist, colour: [255, 130, 0]}
+  void: [11]
+  train:
+    - {images: camvid/train, labels: camvid/trainannot, rate: 1}
+  val:
+    - {images: camvid/val, labels: camvid/valannot, rate: 15}
+
+steering:
+  wheelbase: 2.85
+  skip_top: 0.5
+  drives:  # The log holds steering-wheel radians, and that car's steering ratio is 14.8.
+    - {images: udacity/train/center, log: udacity/train/steering.csv, ratio: 14.8, every: 2}
+    - {images: udacity/val/center, log: udacity/val/steering.csv, ratio: 14.8, every: 2}
+
+novelty:
+  centres: 2048
+  false_alarm_rate: 0.05
