@@ -145,4 +145,6 @@ def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:
     size = min(height, _LABEL_SCALE * probabilities.shape[1]), min(width, _LABEL_SCALE * probabilities.shape[2])
     stacked = probabilities[None].contiguous(memory_format=torch.channels_last)
     labels = functional.interpolate(stacked, size, mode="bilinear").max(dim=1, keepdim=True).indices.to(torch.uint8)
-    return functional.interpolate(labels, (height, width), mode="nearest-exact")[0, 0]
+    # Copying whole rows is several times as fast as interpolating both ways.
+    rows = (2 * torch.arange(height, device=labels.device) + 1) * size[0] // (2 * height)
+    return functional.interpolate(labels, (size[0], width), mode="nearest-exact")[0, 0].index_select(0, rows)

@@ -17,6 +17,8 @@ _SHUTDOWN_LIMIT = 8.0
 
 def main() -> int:
     """`perception_node`."""
+    # By default torch's threads spin for milliseconds after a frame, on the cores that publishing needs just then.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
     def start(context: Any, stack: ExitStack) -> Any:
         from bnn_perception.ros.perception_node import PerceptionNode
