@@ -8,7 +8,7 @@ import copy
 import itertools
 
 import torch
-from baal.bayesian.caching_utils import MCCachingModule
+from baal.bayesian.caching_utils import LRUCacheModule, MCCachingModule
 from baal.bayesian.dropout import MCDropoutModule
 from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
@@ -97,6 +97,8 @@ def naive(heads, samples):
 def baal(heads, samples):
     """Its `predict_on_batch` runs this same loop, but stacks along the last axis, which is slower."""
     model = MCDropoutModule(MCCachingModule(heads)).eval()
+    for cached in [layer for layer in model.modules() if isinstance(layer, LRUCacheModule)]:
+        cached.weight = cached.module.weight  # The trunk reads its precision from there, and the cache hides it.
     return lambda given: torch.cat([model(given) for _ in range(samples)])
 
 
