@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import contenders
 from bnn_perception import Perception
@@ -115,7 +116,9 @@ def plot(results, title, path):
     axes.set_xticks(counts, counts)
     axes.set_xticks([], minor=True)
     axes.yaxis.set_major_formatter("{x:,g}")
-    axes.grid(alpha=0.3, which="both")
+    axes.set_yticks([], minor=True)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=100)
 

@@ -31,8 +31,9 @@ def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
     samples, classes, rows, columns = logits.shape
     down, across = _stretch(rows).T, _stretch(columns)
     band = max(1, _BAND_LOGITS // (samples * classes * across.shape[1]))
-    bands = zip(down.split(band), detail.contiguous().split(band, dim=1), strict=True)
-    return torch.cat([_stacked_measures((mix @ logits @ across).add_(fine)) for mix, fine in bands], dim=1)
+    # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
+    bands = zip((down @ logits).split(band, dim=2), detail.contiguous().split(band, dim=1), strict=True)
+    return torch.cat([_stacked_measures((tall.contiguous() @ across).add_(fine)) for tall, fine in bands], dim=1)
 
 
 def _stretch(cells: int) -> Tensor:
