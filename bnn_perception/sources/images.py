@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 from numpy.typing import NDArray
 
 from bnn_perception.errors import FrameError
@@ -74,6 +75,12 @@ def decode_message(message: Any) -> Rgb:
 
 def decode_file(data: bytes) -> Rgb:
     """The bytes of an image file, turned upright if a camera stored it sideways."""
+    with opened(io.BytesIO(data)) as image:
+        if image.format == "WEBP":  # OpenCV 4.11 would leave it sideways.
+            try:
+                return np.array(PIL.ImageOps.exif_transpose(image).convert("RGB"))
+            except Exception as error:  # As in `opened`.
+                raise FrameError(_BROKEN) from error
     return _colour(_decompress(np.frombuffer(data, np.uint8), 0))
 
 

@@ -4,15 +4,20 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import cv2
+from numpy.typing import NDArray
 
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import Rgb, check_size
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".gif")
+
+_LOGGING: Any = getattr(cv2.utils, "logging", cv2)
+"""OpenCV 4.11, the last for NumPy 1, has these functions at its top level."""
+_SILENT = 0
 
 
 class Video(Source):
@@ -38,10 +43,10 @@ class Video(Source):
 
     def _open(self) -> cv2.VideoCapture:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would print its own lines beside our error.
-        level = cv2.utils.logging.getLogLevel()
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        level = _LOGGING.getLogLevel()
+        _LOGGING.setLogLevel(_SILENT)
         capture = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
-        cv2.utils.logging.setLogLevel(level)
+        _LOGGING.setLogLevel(level)
         if not capture.isOpened():
             raise InputError(f"{self.path} cannot be decoded as video. If it is whole, convert it to H.264 in MP4.")
         return capture
@@ -64,5 +69,5 @@ class Video(Source):
             )
 
 
-def _rgb(bgr: cv2.typing.MatLike) -> Rgb:
+def _rgb(bgr: NDArray[Any]) -> Rgb:
     return cast(Rgb, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))

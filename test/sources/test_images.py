@@ -128,6 +128,14 @@ def test_an_unusable_image_is_refused_with_its_cause(message, cause):
         decode_message(message)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP"])
+def test_a_file_cut_short_is_refused(kind):
+    file = io.BytesIO()
+    PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(file, kind)
+    with pytest.raises(FrameError, match="broken"):
+        decode_file(file.getvalue()[: file.tell() // 2])
+
+
 @pytest.mark.filterwarnings("error")
 def test_damaged_tags_cost_neither_the_picture_nor_a_warning():
     file = io.BytesIO()
