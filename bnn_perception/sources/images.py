@@ -75,13 +75,7 @@ def decode_message(message: Any) -> Rgb:
 
 def decode_file(data: bytes) -> Rgb:
     """The bytes of an image file, turned upright if a camera stored it sideways."""
-    with opened(io.BytesIO(data)) as image:
-        if image.format == "WEBP":  # OpenCV 4.11 would leave it sideways.
-            try:
-                return np.array(PIL.ImageOps.exif_transpose(image).convert("RGB"))
-            except Exception as error:  # As in `opened`.
-                raise FrameError(_BROKEN) from error
-    return _colour(_decompress(np.frombuffer(data, np.uint8), 0))
+    return _colour(_decompress(np.frombuffer(data, np.uint8), upright=True))
 
 
 def check_size(height: int, width: int) -> None:
@@ -130,7 +124,7 @@ def _decode_raw(message: Any) -> Rgb:
 
 def _decode_compressed(message: Any) -> Rgb:
     _refuse_other_kinds(message.format)
-    pixels = _decompress(np.frombuffer(message.data, np.uint8), cv2.IMREAD_IGNORE_ORIENTATION)
+    pixels = _decompress(np.frombuffer(message.data, np.uint8), upright=False)
     # image_transport writes "<camera's encoding>; <codec> compressed <channel order handed to OpenCV>".
     original, _, stored = message.format.lower().partition(";")
     if pixels.ndim == 2 and original.startswith("bayer") and original.strip() in _LAYOUTS:
@@ -147,10 +141,17 @@ def _refuse_other_kinds(encoding: str) -> None:
         raise FrameError(f"{encoding!r} is a video packet. Republish the topic as raw, JPEG or PNG images.")
 
 
-def _decompress(data: NDArray[np.uint8], flags: int) -> NDArray[Any]:
+def _decompress(data: NDArray[np.uint8], *, upright: bool) -> NDArray[Any]:
+    """Grey, or in OpenCV's order of channels."""
     with opened(io.BytesIO(data.data)) as image:
         if image.format == "PNG":
             _check_chunks(data.data)
+        if image.format == "WEBP" and upright:  # OpenCV 4.11 would leave it sideways.
+            try:
+                return np.array(PIL.ImageOps.exif_transpose(image).convert("RGB"))[:, :, ::-1]
+            except Exception as error:  # As in `opened`.
+                raise FrameError(_BROKEN) from error
+    flags = 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
     try:
         pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | flags)
     except cv2.error:
