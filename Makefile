@@ -13,7 +13,7 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-jazzy test-gpu speed soak lint sim closed-loop calibration-check sim-bundle demo-drive picture
+.PHONY: setup demo test test-jazzy test-installs test-gpu gpu-check gpu-wheels speed soak lint sim closed-loop calibration-check sim-bundle demo-drive picture
 .DELETE_ON_ERROR:
 
 setup: $(ENV)/messages.done
@@ -22,15 +22,37 @@ demo: setup
 	$(BIN)/bnn demo $(if $(value INPUT),"$$BNN_DEMO_INPUT") $(ARGS)
 demo: export BNN_DEMO_INPUT := $(patsubst ~/%,$(HOME)/%,$(value INPUT))
 
-test: setup $(ENV)/dev.done
+test: setup $(ENV)/dev.done $(ENV)/stand-ins.done
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-jazzy:
 	$(MAKE) test ENV=.venv-jazzy ROS_WHEELS=requirements/jazzy.txt
 
-# Installs and downloads nothing: it uses the torch, Triton and transformers that $(PYTHON) already has.
-test-gpu:
-	BNN_REQUIRE_GPU=1 HF_HUB_OFFLINE=1 $(if $(wildcard $(ENV)/dev.done),$(BIN)/python,$(PYTHON)) -m pytest test/inference/test_cuda.py $(ARGS)
+# Needs micromamba and about 25 GB of disk.
+test-installs: setup $(ENV)/dev.done
+	$(BIN)/python -m pytest test/installs/readme_install.py $(ARGS)
+
+# These two download nothing. Without .venv, they use the torch, Triton and transformers that $(PYTHON) already has.
+GPU_PYTHON = PYTHONPATH=.gpu-site HF_HUB_OFFLINE=1 $(if $(wildcard $(ENV)/dev.done),$(BIN)/python,$(PYTHON))
+GPU_SITE = $(if $(wildcard $(ENV)/dev.done),,$(if $(wildcard .gpu-wheels),.gpu-site))
+GPU_DEVICE ?= cuda
+
+test-gpu: $(GPU_SITE)
+	BNN_REQUIRE_GPU=1 $(GPU_PYTHON) -m pytest test/inference/test_cuda.py $(ARGS)
+
+gpu-check: $(GPU_SITE)
+	$(MAKE) test-gpu; tests=$$?; $(GPU_PYTHON) -m bnn_perception bench --random-weights --device $(GPU_DEVICE) && exit $$tests
+
+# Run this where there is a network, and copy .gpu-wheels along with the checkout.
+GPU_PYTHON_VERSION ?= 3.12
+GPU_PLATFORM ?= manylinux2014_x86_64
+gpu-wheels:
+	rm -rf .gpu-wheels
+	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON_VERSION) --platform $(GPU_PLATFORM) \
+	    --dest .gpu-wheels --constraint requirements/runtime.txt natsort pydantic pytest ruamel.yaml tqdm typer
+
+.gpu-site: .gpu-wheels
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $@ .gpu-wheels/*.whl
 
 speed: .venv-speed/done
 	PYTHONPATH=. .venv-speed/bin/python benchmarks/speed.py $(ARGS)
@@ -77,12 +99,18 @@ $(ENV)/package.done: setup.py requirements/runtime.txt $(ROS_WHEELS) requirement
 	$(PIP) --editable . --requirement $(ROS_WHEELS)
 	touch $@
 
-# bnn_msgs goes into .venv itself, beside the other message packages, so there is nothing to source.
+# Messages go into .venv itself, beside the other message packages, so there is nothing to source.
+BUILD_MESSAGES = PATH="$(VENV)/bin:$$PATH" AMENT_PREFIX_PATH="$(VENV)" CMAKE_PREFIX_PATH="$(VENV)" \
+    $(BIN)/python -m colcon --log-base $(ENV)/colcon/log build --base-paths $(1) \
+    --build-base $(ENV)/colcon/build --install-base $(ENV) --merge-install \
+    --cmake-args -DBUILD_TESTING=OFF -DPython3_EXECUTABLE="$(VENV)/bin/python" --no-warn-unused-cli -Wno-dev --log-level=ERROR -DCMAKE_INSTALL_MESSAGE=NEVER -DCMAKE_RULE_MESSAGES=OFF
+
 $(ENV)/messages.done: $(ENV)/package.done $(wildcard interfaces/bnn_msgs/*.* interfaces/bnn_msgs/msg/*)
-	PATH="$(VENV)/bin:$$PATH" AMENT_PREFIX_PATH="$(VENV)" CMAKE_PREFIX_PATH="$(VENV)" \
-	    $(BIN)/python -m colcon --log-base $(ENV)/colcon/log build --base-paths interfaces \
-	    --build-base $(ENV)/colcon/build --install-base $(ENV) --merge-install \
-	    --cmake-args -DBUILD_TESTING=OFF -DPython3_EXECUTABLE="$(VENV)/bin/python" --no-warn-unused-cli -Wno-dev --log-level=ERROR -DCMAKE_INSTALL_MESSAGE=NEVER -DCMAKE_RULE_MESSAGES=OFF
+	$(call BUILD_MESSAGES,interfaces)
+	touch $@
+
+$(ENV)/stand-ins.done: $(ENV)/messages.done $(wildcard test/stand_ins/stand_in_msgs/*.* test/stand_ins/stand_in_msgs/msg/*)
+	$(call BUILD_MESSAGES,test/stand_ins)
 	touch $@
 
 $(ENV)/dev.done: $(ENV)/package.done requirements/dev.txt

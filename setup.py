@@ -35,7 +35,7 @@ setup(
     },
     entry_points={
         "console_scripts": [
-            f"bnn = {NAME}.cli.main:main",
+            f"bnn = {NAME}.__main__:main",
             f"perception_node = {NAME}.ros.main:main",
             f"fusion_node = {NAME}.ros.main:fusion",
             f"planner_node = {NAME}.ros.main:planner",

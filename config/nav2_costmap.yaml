@@ -6,14 +6,25 @@ local_costmap:
       bnn_layer:
         plugin: nav2_costmap_2d::ObstacleLayer
         combination_method: 1          # the maximum, so it never frees what another layer blocks
+        # Nav2 measures heights in the costmap's frame, so on a hill any ordinary limit would drop the points. Every
+        # point of this cloud is an obstacle. Both the layer and the source have limits, and both must be wide.
+        min_obstacle_height: -10000.0
+        max_obstacle_height: 10000.0
         observation_sources: camera
         camera:
           topic: /bnn_fusion/obstacles
           data_type: PointCloud2
           marking: true
           clearing: true               # along the ray to each point
-          min_obstacle_height: 0.0
-          max_obstacle_height: 2.0     # the points are 0.5 m above base_link, and this is measured in the odometry's frame
+          min_obstacle_height: -10000.0
+          max_obstacle_height: 10000.0
           obstacle_max_range: 20.0
           raytrace_max_range: 30.0
           expected_update_rate: 1.0    # seconds; the costmap counts as stale after longer
+
+# Only if a Nav2 lifecycle manager is to start the perception node, which then needs `autostart: false`.
+lifecycle_manager_perception:
+  ros__parameters:
+    node_names: [bnn_perception]
+    autostart: true
+    bond_timeout: 0.0                  # the node makes no bond; Nav2 refuses the integer 0

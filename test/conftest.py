@@ -6,6 +6,8 @@ import pytest
 from bnn_perception.ros.isolation import stay_on_loopback
 
 stay_on_loopback()
+# Humble always checks the types of message fields. Later distributions do so only with this.
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 
 @pytest.hookimpl(wrapper=True)

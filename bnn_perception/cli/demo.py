@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.console import say
 from bnn_perception.cli.replay import replay
+from bnn_perception.console import say
 
 DEMO_DRIVE = Path(__file__).parent.parent / "drives" / "highway_then_dirt"
 

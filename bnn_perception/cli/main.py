@@ -1,4 +1,4 @@
-"""The entry point. Exit status: 0 done, 1 a gate failed, 2 bad input or usage."""
+"""The entry point. Exit status: 0 done, 1 a gate or a check of `bnn doctor` failed, 2 bad input or usage."""
 
 import signal
 import sys
@@ -8,8 +8,8 @@ import typer
 from typer.core import TyperGroup
 
 from bnn_perception import __version__
-from bnn_perception.cli import bench, calibrate, demo, evaluate, info, pack, play, replay, train
-from bnn_perception.cli.console import say
+from bnn_perception.cli import bench, calibrate, demo, doctor, evaluate, info, pack, play, replay, train
+from bnn_perception.console import say
 from bnn_perception.errors import BnnError, ConfigError
 
 
@@ -34,6 +34,7 @@ for command in (
     train.train,
     pack.pack,
     bench.bench,
+    doctor.doctor,
 ):
     app.command()(command)
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.console import say
+from bnn_perception.console import say
 
 
 def pack(

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.console import say, warn
+from bnn_perception.console import say, warn
 from bnn_perception.errors import InputError
 
 _LOOP_PAUSE = 0.1
@@ -22,26 +22,41 @@ def play(
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
     clock: Annotated[bool, typer.Option("--clock", help="Publish /clock, for nodes with use_sim_time.")] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first subscriber.")] = 5.0,
+    odom: Annotated[str | None, typer.Option(help="The odometry topic, for a bag with several.")] = None,
+    odom_to: Annotated[str, typer.Option(help="Publish the odometry here.")] = "/odom",
+    camera_only: Annotated[bool, typer.Option("--camera-only", help="Leave out odometry and transforms.")] = False,
 ) -> None:
-    """Publish an input as a camera, in this shell's ROS domain."""
+    """Publish an input's camera, calibration, odometry and static transforms, in this shell's ROS domain."""
     from bnn_perception.progress import track
     from bnn_perception.ros.context import require_ros
-    from bnn_perception.sources import open_source
+    from bnn_perception.sources import open_source, vehicle
 
     with open_source(path) as source:
         camera = source.camera(topic)
+        odometry = [] if camera_only else vehicle.topics_of_type(source, vehicle.ODOMETRY, odom)
+        if len(odometry) > 1:
+            warn(f"No odometry is published. Pass --odom with one of: {', '.join(each.name for each in odometry)}.")
+            odometry = []
+        transforms = [] if camera_only else vehicle.static_transforms(source)
         require_ros()
-        from bnn_perception.ros.playback import open_player, play_frames
+        from bnn_perception.ros.playback import open_playback
 
-        with open_player(to, clock=clock, wait=wait) as player:
+        with open_playback(
+            to, odom_to if odometry else None, transforms, clock=clock, wait=wait, warn=warn
+        ) as playback:
             while True:
                 frames = source.frames(camera, rate=rate, limit=limit)
                 shown = track(frames, path.name, camera.expected(rate=rate, limit=limit))
-                if not (published := play_frames(player, shown, speed=speed or 1.0, warn=warn)):
+                poses = vehicle.read_messages(source, odometry[0]) if odometry else []
+                if not (published := playback.play(shown, poses, speed=speed or 1.0)):
                     raise InputError(f"{path} has no usable frame on {camera.name}.")
                 if not loop:
                     break
                 time.sleep(_LOOP_PAUSE)
     for warning in source.warnings:
         warn(warning)
-    say(f"Published {published} frames on {player.topic}.")
+    say(f"Published {published} frames on {playback.camera.topic}.")
+    if playback.odometry_count:
+        say(f"Published {playback.odometry_count} odometry messages on {odom_to}.")
+    if playback.transform_count:
+        say(f"Published the static transforms of {playback.transform_count} frames on /tf_static.")

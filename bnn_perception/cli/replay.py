@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.console import say, warn
+from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.console import say, warn
+from bnn_perception.console import say, warn
 
 
 def train(

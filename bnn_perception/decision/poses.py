@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,6 +100,44 @@ class Mounting:
         """From the `geometry_msgs/Transform` of the optical frame."""
         shift = message.translation
         return cls(np.array([shift.x, shift.y, shift.z]), _rotation(message.rotation))
+
+
+class Transforms:
+    """A tree of TF frames, in which a camera's mounting can be looked up. It keeps the newest transform of each."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, tuple[str, Any]] = {}
+
+    def add(self, transforms: Iterable[Any]) -> None:
+        """Each is a `geometry_msgs/TransformStamped`."""
+        for entry in transforms:
+            self._parents[entry.child_frame_id.lstrip("/")] = entry.header.frame_id.lstrip("/"), entry.transform
+
+    def matrix(self, frame: str, base_frame: str) -> NDArray[np.float64]:
+        """`4 x 4`: from points in `frame` to points in `base_frame`."""
+        from_frame, from_base = self._ancestors(frame), self._ancestors(base_frame)
+        if (common := next((name for name in from_frame if name in from_base), None)) is None:
+            raise InputError(f"TF has no transform from {base_frame!r} to {frame!r}.")
+        return np.linalg.inv(self._chain(from_base, common)) @ self._chain(from_frame, common)
+
+    def mounting(self, optical_frame: str, base_frame: str) -> Mounting:
+        matrix = self.matrix(optical_frame, base_frame)
+        return Mounting(matrix[:3, 3], matrix[:3, :3])
+
+    def _ancestors(self, frame: str) -> list[str]:
+        names = [frame.lstrip("/")]
+        while names[-1] in self._parents and self._parents[names[-1]][0] not in names:
+            names.append(self._parents[names[-1]][0])
+        return names
+
+    def _chain(self, ancestors: list[str], top: str) -> NDArray[np.float64]:
+        matrix = np.eye(4)
+        for name in ancestors[: ancestors.index(top)]:
+            transform, step = self._parents[name][1], np.eye(4)
+            step[:3, :3] = _rotation(transform.rotation)
+            step[:3, 3] = transform.translation.x, transform.translation.y, transform.translation.z
+            matrix = step @ matrix
+        return matrix
 
 
 def _rotation(quaternion: Any) -> NDArray[np.float64]:

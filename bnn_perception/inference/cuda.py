@@ -2,12 +2,14 @@
 
 import functools
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from bnn_perception.errors import DeviceError
+from bnn_perception.errors import DeviceError, RestartError, one_line
 from bnn_perception.inference.pipeline import Draw, Outputs, Pipeline, Reduction, reduce_with_torch
 from bnn_perception.inference.runner import Candidate, Runner
 
@@ -38,7 +40,7 @@ def choose_device(name: str) -> torch.device:
 
 def is_lost(device: torch.device, error: Exception) -> bool:
     """Whether `error` has left the GPU unusable. If it has not, this hands back the memory that torch has spare."""
-    if _STICKY.search(str(error)):
+    if isinstance(error, RestartError) or _STICKY.search(str(error)):
         return True
     if device.type == "cuda":
         try:
@@ -112,10 +114,30 @@ class GraphRunner(Runner):
             self.pipeline(frame, self._draw, self._reduce)
         frame.zero_()  # So that the check fails unless the upload reaches the graph.
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            outputs = self.pipeline(frame, self._draw, self._reduce)
+        recording = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+        outputs = captured(recording, lambda: self.pipeline(frame, self._draw, self._reduce))
         pinned_outputs = Outputs._make(None if output is None else _pinned_like(output) for output in outputs)
         return _Capture(graph, _pinned_like(frame), frame, outputs, pinned_outputs)
+
+
+def captured(recording: AbstractContextManager[object], run: Callable[[], Outputs]) -> Outputs:
+    """Call `run` while a graph is being captured.
+
+    An error of `run` itself is passed on if the capture still ends cleanly, so that another way can be tried. If the
+    capture cannot begin or end, torch may leave its allocator in capture mode, and this process must not go on.
+    """
+    try:
+        with recording:
+            try:
+                return run()
+            except Exception as error:
+                failure = error
+    except RuntimeError as error:
+        raise RestartError(
+            f"Capturing a CUDA graph failed, after which torch cannot safely use the GPU: {one_line(error)}. "
+            "If this repeats, set the precision to float32, which uses no graph."
+        ) from error
+    raise failure
 
 
 def _pinned_like(tensor: Tensor) -> Tensor:

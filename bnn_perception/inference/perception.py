@@ -24,7 +24,7 @@ from bnn_perception.inference.prediction import (
     Segmentation,
     Steering,
 )
-from bnn_perception.inference.runner import CheckedRunner, Runner
+from bnn_perception.inference.runner import CheckedRunner, Runner, check_agreement
 from bnn_perception.network.bundle import Bundle, is_factory, load_bundle
 from bnn_perception.network.custom import Network, load_network
 from bnn_perception.network.manifest import Description
@@ -145,6 +145,11 @@ class Perception:
     def __call__(self, rgb: NDArray[np.uint8]) -> Prediction:
         """`rgb` is uint8, `height x width x 3`."""
         return self._predict(self._runner(_checked_frame(rgb)))
+
+    def check_against(self, reference: "Perception", rgb: NDArray[np.uint8]) -> None:
+        """Raise `DeviceError` if the two differ on this frame by more than half precision explains."""
+        frame = _checked_frame(rgb)
+        check_agreement(self._runner(frame), reference._runner(frame))
 
     def time_stages(self, rgb: NDArray[np.uint8]) -> dict[str, float]:
         """Seconds in each stage of the plain path, for this frame. A network of your own has no stages."""

@@ -1,7 +1,8 @@
 """The whole computation for one frame, on one device. It never waits for the host, so a CUDA graph can hold it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +22,16 @@ the mean probabilities, then entropy, mutual information and variation ratio."""
 
 _LABEL_SCALE = 4
 _BAND_LOGITS = 400_000
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of float32 convolutions to TF32, which is no finer than half precision."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
@@ -108,6 +119,7 @@ class Pipeline:
         return Draw(segmentation, steering)
 
     @torch.no_grad()
+    @without_tf32()
     def __call__(
         self,
         frame: Tensor,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bnn_perception.errors import DeviceError, one_line
+from bnn_perception.errors import DeviceError, RestartError, one_line
 from bnn_perception.inference.pipeline import Outputs, Pipeline, Reduction, reduce_with_torch
 
 
@@ -60,6 +60,7 @@ class CheckedRunner:
         self._candidates = list(candidates)
         self._fast: Runner | None = None
         self._checked: tuple[torch.Size, int] | None = None
+        self._lost: RestartError | None = None
 
     @property
     def name(self) -> str:
@@ -72,6 +73,8 @@ class CheckedRunner:
                 runner.resample(seed, samples)
 
     def __call__(self, frame: Tensor) -> Outputs:
+        if self._lost:
+            raise self._lost
         if self._candidates and self._checked != (frame.shape, self._samples):
             self._choose(frame)
         return (self._fast or self._plain)(frame)
@@ -87,6 +90,9 @@ class CheckedRunner:
                     self._fast = self._candidates[0].build()
                     self._fast.resample(self._seed, self._samples)
                 check_agreement(self._fast(frame), expected)
+            except RestartError as error:
+                self._lost = error
+                raise
             except Exception as error:  # Triton's compiler and CUDA's capture raise errors of many kinds.
                 self.fallbacks.append(f"{self._candidates.pop(0).name} failed: {one_line(error)}")
                 self._fast = None

@@ -1,5 +1,6 @@
 """Fields of ROS's own message types. A field that is left out keeps its zero value."""
 
+import dataclasses
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -75,3 +76,22 @@ def scaled_camera_info(header: Fields, source: Any, height: int, width: int) -> 
 
     scaled = {name: resized(name) for name in "kp"}
     return fields | scaled | {"height": height, "width": width, "binning_x": 0, "binning_y": 0}
+
+
+def recorded(message: Any) -> Fields:
+    """The fields of a message from a bag, without what only ROS 1 allows: `seq`, and a slash before a frame."""
+    fields: Fields = {}
+    for name, value in vars(message).items():
+        if name in ("frame_id", "child_frame_id"):
+            fields[name] = value.lstrip("/")
+        elif name not in ("seq", "__msgtype__"):
+            fields[name] = recorded(value) if dataclasses.is_dataclass(value) else value
+    return fields
+
+
+def odometry_transform(odometry: Fields) -> Fields:
+    """The `tf2_msgs/TFMessage` that says the same as a `nav_msgs/Odometry`."""
+    pose = odometry["pose"]["pose"]
+    transform = {"translation": pose["position"], "rotation": pose["orientation"]}
+    child = odometry["child_frame_id"] or "base_link"
+    return {"transforms": [{"header": odometry["header"], "child_frame_id": child, "transform": transform}]}

@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bnn_perception.checksum import checksum
-from bnn_perception.errors import BundleError, one_line
+from bnn_perception.errors import BundleError, InstallError, explaining_failed_imports, one_line
 
 _PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -31,20 +32,38 @@ def trunk_checksum(folder: Path) -> str:
     return checksum(sorted(folder.glob("*.safetensors")))
 
 
-def locate_trunk(name: str) -> Path:
-    """The folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
+def find_trunk(name: str) -> Path | None:
+    """The folder of a trunk that is already on this machine."""
     if Path(name).is_dir():
         return Path(name)
-    try:
+    with suppress(ValueError):  # It is not a name that the hub could have.
         config = huggingface_hub.try_to_load_from_cache(name, "config.json")
         if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
             return Path(config).parent
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
-    except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
-        raise BundleError(
-            f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({one_line(error)}). "
+    return None
+
+
+def locate_trunk(name: str) -> Path:
+    """The folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
+    with _loading(
+        lambda cause: (
+            f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({cause}). "
             "On a machine with a network, run `bnn pack MODEL --out BUNDLE` and use that bundle here."
-        ) from error
+        )
+    ):
+        return find_trunk(name) or Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
+
+
+@contextmanager
+def _loading(complaint: Callable[[str], str]) -> Iterator[None]:
+    """Neither the hub nor transformers has a base class for its errors, and both import their parts on first use."""
+    try:
+        with explaining_failed_imports():
+            yield
+    except InstallError:
+        raise
+    except Exception as error:
+        raise BundleError(complaint(one_line(error))) from error
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -72,17 +91,19 @@ class Trunk(nn.Module):
 
     def __init__(self, folder: Path, layers: Sequence[int]) -> None:
         super().__init__()
+        if not transformers.is_torch_available():
+            raise InstallError(
+                f"transformers {transformers.__version__} does not work with torch {torch.__version__}. "
+                "Run scripts/install-deps, which installs a version that does."
+            )
         transformers.utils.logging.disable_progress_bar()
-        try:
+        complaint = f"{folder} is not a backbone with layers {list(layers)} that transformers can load"
+        with _loading(lambda cause: f"{complaint}: {cause}."):
             config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
             # AutoBackbone.from_pretrained asks the hub even about a local folder, so pick the class here.
             self.backbone, report = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
                 folder, out_indices=list(layers), local_files_only=True, use_safetensors=True, output_loading_info=True
             )
-        except Exception as error:  # transformers has no common base class for a bad checkpoint.
-            raise BundleError(
-                f"{folder} is not a backbone with layers {list(layers)} that transformers can load: {one_line(error)}."
-            ) from error
         if report["missing_keys"]:
             raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")
 

@@ -19,7 +19,7 @@ from bnn_perception.messages.standard import header
 from bnn_perception.ros.convert import message_class
 from bnn_perception.ros.declaring import declare_parameters
 from bnn_perception.ros.feed import Feed
-from bnn_perception.ros.mountings import TF, Transforms, parse_mounting
+from bnn_perception.ros.mountings import TF, listen_to_tf, parse_mounting
 from bnn_perception.ros.odometry import odometry_pose
 from bnn_perception.ros.outputs import Outputs
 from bnn_perception.ros.reporting import report_problems
@@ -58,7 +58,7 @@ class FusionNode(Node):  # type: ignore[misc]
         self._settings = own = declare_parameters(self, FusionParameters)
         self._fusion, self._track = Fusion(own), Track()
         self._odometry_problem = ""
-        self._transforms = Transforms(self, own.base_frame) if TF in own.mountings else None
+        self._transforms = listen_to_tf(self) if TF in own.mountings else None
         self._feeds = [
             Feed(self, name, None if text == TF else parse_mounting(text), rectified=rectified, wake=self._fuse)
             for name, text, rectified in zip(own.cameras, own.mountings, own.rectified * len(own.cameras), strict=False)
@@ -93,7 +93,7 @@ class FusionNode(Node):  # type: ignore[misc]
     def _add(self, feed: Feed, frame: Any, pose: Pose) -> None:
         if feed.mounting is None:
             assert self._transforms
-            feed.mounting = self._transforms.mounting(frame.header.frame_id)
+            feed.mounting = self._transforms.mounting(frame.header.frame_id, self._settings.base_frame)
         lens = Lens.of(feed.camera_info, rectified=feed.rectified)
         evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit)
         self._fusion.add(evidence, lens, feed.mounting, pose=pose, stamp_ns=stamp_ns(frame.header))

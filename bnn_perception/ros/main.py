@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
-from bnn_perception.errors import BnnError, RestartError, RosError, one_line
+from bnn_perception.errors import BnnError, RestartError, RosError, explaining_failed_imports, one_line
 from bnn_perception.ros.context import require_ros, ros_context
 
 _SHUTDOWN_LIMIT = 8.0
@@ -62,7 +62,7 @@ def _run(start: Callable[[Any, ExitStack], Any]) -> int:
     _on_signals(_interrupt)
     status = 0
     try:
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), explaining_failed_imports():
             _spin(start)
     except BnnError as error:
         print(f"error: {error}", file=sys.stderr, flush=True)

@@ -1,15 +1,15 @@
 """Where a camera is mounted, by a parameter or by TF."""
 
-from typing import Any
-
 from rclpy.node import Node
-from rclpy.time import Time
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from bnn_perception.decision.poses import Mounting
-from bnn_perception.errors import ConfigError, InputError, one_line
+from bnn_perception.decision.poses import Mounting, Transforms
+from bnn_perception.errors import ConfigError
 from bnn_perception.ros.context import require_ros
+from bnn_perception.ros.convert import message_class
 
 TF = "tf"
+_DEPTH = 100
 
 
 def parse_mounting(text: str) -> Mounting:
@@ -23,20 +23,13 @@ def parse_mounting(text: str) -> Mounting:
         raise ConfigError(f'Parameter mountings: {text!r}. {error} Or give "{TF}".') from error
 
 
-class Transforms:
-    """Cameras are taken to be fixed, so each is looked up once."""
-
-    def __init__(self, node: Node, base_frame: str) -> None:
-        require_ros("tf2_ros")
-        import tf2_ros
-
-        self._base_frame, self._failure = base_frame, tf2_ros.TransformException
-        self._buffer: Any = tf2_ros.Buffer()
-        self._listener = tf2_ros.TransformListener(self._buffer, node)
-
-    def mounting(self, optical_frame: str) -> Mounting:
-        try:
-            found = self._buffer.lookup_transform(self._base_frame, optical_frame, Time())
-        except self._failure as error:
-            raise InputError(f"TF has no {optical_frame} in {self._base_frame}: {one_line(error)}.") from error
-        return Mounting.of_transform(found.transform)
+def listen_to_tf(node: Node) -> Transforms:
+    """Cameras are taken to be fixed, but some drivers publish their transforms on /tf all the same."""
+    require_ros("tf2_msgs")
+    transforms = Transforms()
+    latched = QoSProfile(depth=_DEPTH, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    for topic, qos in (("/tf_static", latched), ("/tf", _DEPTH)):
+        node.create_subscription(
+            message_class("tf2_msgs/TFMessage"), topic, lambda message: transforms.add(message.transforms), qos
+        )
+    return transforms

@@ -1,6 +1,6 @@
 """A node's publishers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -10,23 +10,29 @@ from bnn_perception.messages.standard import Fields, Message
 from bnn_perception.ros.convert import message_class, to_message
 
 _DEPTH = 5
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""A publisher with this QoS serves both volatile and transient-local subscribers."""
 
 
 class Outputs:
     """Publishers below the node's name, reliable by default. A message is built only if its topic has a subscriber."""
 
-    def __init__(self, node: Node, types: dict[str, str], qos: QoSProfile | int = _DEPTH) -> None:
+    def __init__(
+        self, node: Node, types: dict[str, str], qos: QoSProfile | int = _DEPTH, *, latched: Collection[str] = ()
+    ) -> None:
+        """A `latched` topic is always published, so that a late subscriber is never handed an outdated message."""
+        self._latched = latched
         self.failures = 0
         self._node = node
         self._types = types
         self._publishers = {
-            topic: node.create_publisher(message_class(kind), f"~/{topic}", qos) for topic, kind in types.items()
+            topic: node.create_publisher(message_class(kind), f"~/{topic}", LATCHED if topic in latched else qos)
+            for topic, kind in types.items()
         }
 
     def latch(self, topic: str, kind: str, fields: Fields) -> None:
         """Publish once, for every subscriber that comes later too."""
-        qos = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._publishers[topic] = self._node.create_publisher(message_class(kind), f"~/{topic}", qos)
+        self._publishers[topic] = self._node.create_publisher(message_class(kind), f"~/{topic}", LATCHED)
         self._publishers[topic].publish(to_message(kind, fields))
 
     def subscribed(self) -> list[str]:
@@ -35,7 +41,7 @@ class Outputs:
     def publish(self, messages: Iterable[Message]) -> None:
         for topic, build in messages:
             try:
-                if self._publishers[topic].get_subscription_count():
+                if topic in self._latched or self._publishers[topic].get_subscription_count():
                     self._publishers[topic].publish(to_message(self._types[topic], build()))
             except Exception as error:  # The middleware fails now and then on a large message. The rest still go.
                 self.failures += 1

@@ -8,10 +8,10 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from bnn_perception.errors import BnnError, ConfigError, RestartError, one_line
+from bnn_perception.errors import BnnError, ConfigError, RestartError, explaining_failed_imports, one_line
 from bnn_perception.inference.stream import State
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.status import Counts, failure_status
@@ -44,6 +44,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported = (-math.inf, DiagnosticStatus.OK)
         every(self, _CHECK_PERIOD, self._check)
+        self._refuse_invalid_transitions()
 
     def autostart(self) -> None:
         """Configure and activate, if the parameter asks for it. Raises what stopped that."""
@@ -56,11 +57,14 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         self._camera = camera_topics(self, self._settings.transport)
         try:
-            self._worker = Worker(self, lambda: self._settings)
+            with explaining_failed_imports():
+                self._worker = Worker(self, lambda: self._settings)
         except Exception as error:  # rclpy would swallow it without a word.
             self._configure_error = (
                 error if isinstance(error, BnnError) else BnnError(f"Cannot start: {one_line(error)}.")
             )
+            if isinstance(error, RestartError):
+                self._fatal = str(error)
             if not self._settings.autostart:
                 self.get_logger().error(str(self._configure_error))
             self._status_only = self._status_only or Outputs(self, {"status": "bnn_msgs/msg/Status"})
@@ -76,6 +80,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         if (worker := self._worker) is None or self._fatal:
             return TransitionCallbackReturn.FAILURE
         worker.start()
+        self._has_latched_subscription = False
         best_effort = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
         image_qos = best_effort if self._settings.reliability == "best_effort" else QoSProfile(depth=1)
         image_type = CompressedImage if self._camera.compressed else Image
@@ -107,6 +112,39 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
 
     on_shutdown = on_error = on_cleanup
 
+    def _refuse_invalid_transitions(self) -> None:
+        """rclpy raises if a request gives the number of a transition that is not possible, which would end the node."""
+        service = self._service_change_state
+        change_state = service.callback
+
+        def answer(request: Any, response: Any) -> Any:
+            try:
+                return change_state(request, response)
+            except RuntimeError as error:
+                self.get_logger().warning(f"Refused lifecycle transition {request.transition.id}: {one_line(error)}.")
+                response.success = False
+                return response
+
+        service.callback = answer
+
+    def _follow_latched_camera_info(self) -> None:
+        """A calibration that was published once, before this node began, reaches only a transient-local subscription.
+
+        That is made only for a publisher that offers it, since any other would log a warning about its QoS.
+        """
+        if self._worker and self._inputs and not self._has_latched_subscription:
+            for publisher in self.get_publishers_info_by_topic(self._camera.camera_info):
+                if publisher.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
+                    qos = QoSProfile(
+                        depth=1,
+                        reliability=publisher.qos_profile.reliability,
+                        durability=DurabilityPolicy.TRANSIENT_LOCAL,
+                    )
+                    note = self._worker.note_camera_info
+                    self._inputs.append(self.create_subscription(CameraInfo, self._camera.camera_info, note, qos))
+                    self._has_latched_subscription = True
+                    return
+
     def _change_parameters(self, changes: list[Parameter]) -> SetParametersResult:
         try:
             settings = updated(self._settings, changes)
@@ -120,6 +158,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
 
     def _check(self) -> None:
         """Report once a second, and at once when an error begins."""
+        self._follow_latched_camera_info()
         state, reason = self._outage()
         self._fatal = self._fatal or (self._worker.fatal if self._worker else "")
         findings = [(DiagnosticStatus.ERROR, text) for text in dict.fromkeys([self._fatal, reason]) if text]

@@ -77,7 +77,8 @@ class PlannerNode(Node):  # type: ignore[misc]
         self._types = {"command": "geometry_msgs/msg/TwistStamped", "decision": "bnn_msgs/msg/Decision"}
         self._types |= dict(output for name, output in _OPTIONAL.items() if getattr(own, name))
         require_ros(*(kind.split("/")[0] for kind in self._types.values()))
-        self._outputs = Outputs(self, self._types)
+        # Until early 2026, Autoware declared its control command as transient local.
+        self._outputs = Outputs(self, self._types, latched=["control_cmd"])
         # A viewer that falls behind must not hold up a command.
         self._markers = Outputs(self, {"fan": "visualization_msgs/msg/MarkerArray"}, qos_profile_sensor_data)
         self._odometry = _Input(self, "odom", "nav_msgs/Odometry", qos_profile_sensor_data)

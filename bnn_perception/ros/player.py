@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
 from rclpy.duration import Duration
 from rclpy.node import Node
@@ -15,6 +16,8 @@ from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, 
 
 _CLOCK = "rosgraph_msgs/msg/Clock"
 _DEPTH = 5
+_MOST_CATCHING_UP = 0.05
+"""Seconds. Odometry that is due while an image is being decoded must not slow the whole recording down."""
 
 
 class Player:
@@ -35,8 +38,7 @@ class Player:
     def publish(self, frame: Frame) -> None:
         """Raises `FrameError` if the frame had to be decoded and could not be."""
         header = standard.header(frame.stamp_ns, frame.frame_id)
-        if _CLOCK in self._publishers:
-            self._send(_CLOCK, {"clock": standard.time(frame.time_ns)})
+        self.publish_clock(frame.time_ns)
         if frame.camera_info is not None:
             self._send(CAMERA_INFO, standard.camera_info(header, frame.camera_info))
         own_kind = None if frame.message is None else COMPRESSED_IMAGE if is_compressed(frame.message) else IMAGE
@@ -47,6 +49,10 @@ class Player:
         if own_kind != COMPRESSED_IMAGE and self._publishers[COMPRESSED_IMAGE].get_subscription_count():
             self._send(COMPRESSED_IMAGE, standard.jpeg(header, to_jpeg(frame.decode(), quality=95)))
 
+    def publish_clock(self, time_ns: int) -> None:
+        if _CLOCK in self._publishers:
+            self._send(_CLOCK, {"clock": standard.time(time_ns)})
+
     def flush(self) -> None:
         """Give reliable subscribers a moment to get the last frame before the publishers go."""
         for publisher in self._publishers.values():
@@ -56,13 +62,22 @@ class Player:
         self._publishers[kind].publish(to_message(kind, fields))
 
 
-def paced(frames: Iterable[Frame], speed: float, wait: Callable[[float], None] = time.sleep) -> Iterator[Frame]:
-    """Each frame when it is due, at `speed` times the recording's pace. `wait` is given the seconds to pass."""
+class _Timed(Protocol):
+    @property
+    def time_ns(self) -> int: ...
+
+
+_T = TypeVar("_T", bound=_Timed)
+
+
+def paced(items: Iterable[_T], speed: float, wait: Callable[[float], None] = time.sleep) -> Iterator[_T]:
+    """Each item when it is due, at `speed` times the recording's pace. `wait` is given the seconds to pass."""
     due, previous_ns = None, 0
-    for frame in frames:
+    for item in items:
         now = time.monotonic()
-        # After a hold-up, carry on from now rather than send a burst.
-        due = now if due is None else max(now, due + max(0, frame.time_ns - previous_ns) / 1e9 / speed)
-        previous_ns = frame.time_ns
-        wait(due - now)
-        yield frame
+        due = now if due is None else due + max(0, item.time_ns - previous_ns) / 1e9 / speed
+        if now - due > _MOST_CATCHING_UP:  # After a hold-up, carry on from now rather than send a burst.
+            due = now
+        previous_ns = item.time_ns
+        wait(max(0, due - now))
+        yield item

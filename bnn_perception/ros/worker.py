@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from rclpy.node import Node
 
-from bnn_perception.errors import BnnError, InferenceError, one_line
+from bnn_perception.errors import BnnError, FrameError, InferenceError, one_line
 from bnn_perception.inference.cuda import is_lost
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.stream import Result, State, Stream
@@ -140,7 +140,7 @@ class Worker:
         self._logger.warning(f"Rejected a frame: {cause}", throttle_duration_sec=5)
         failure = failure_status(stamped, State.of(error), cause, self._counts(), time.monotonic() - arrival.time)
         self._in_turn(lambda: self.outputs.publish([("status", failure.copy)]))
-        if not isinstance(error, BnnError) and is_lost(self.perception.device, error):
+        if not isinstance(error, FrameError | InferenceError) and is_lost(self.perception.device, error):
             self.fatal = f"The GPU cannot be used again by this process. {cause}"
 
     def _counts(self) -> Counts:

@@ -95,11 +95,11 @@ class Bag(Source):
             except (ConfigError, KeyError, TypeError) as error:
                 if metadata.name != "metadata.yaml":
                     raise InputError(f"{metadata} is not a bag's metadata. Give the bag's folder.") from error
-                self._warn(f"{metadata} is damaged; reading every storage file beside it.")
+                self.warn(f"{metadata} is damaged; reading every storage file beside it.")
             else:
                 if present := [file for file in dict.fromkeys(files) if file.is_file()]:
                     for file in sorted(set(files) - set(present)):
-                        self._warn(f"{file} is listed in {metadata.name} but missing; its messages are left out.")
+                        self.warn(f"{file} is listed in {metadata.name} but missing; its messages are left out.")
                     return present
         files = list_files(metadata.parent, ROS2_SUFFIXES)
         if not files:
@@ -137,7 +137,7 @@ class Bag(Source):
     def _note_damage(self) -> None:
         for storage in self._storages:
             if storage.damaged:
-                self._warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
+                self.warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
 
 
 def standard_types(serialization: str) -> Typestore:

@@ -99,7 +99,7 @@ class Source(ABC):
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
 
-    def _warn(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
 

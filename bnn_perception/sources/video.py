@@ -64,9 +64,7 @@ class Video(Source):
         finally:
             capture.release()
         if count < topic.count:
-            self._warn(
-                f"{self.path} ends after {count} of the {topic.count} frames that it lists; it may be cut short."
-            )
+            self.warn(f"{self.path} ends after {count} of the {topic.count} frames that it lists; it may be cut short.")
 
 
 def _rgb(bgr: NDArray[Any]) -> Rgb:

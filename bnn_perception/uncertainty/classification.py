@@ -29,6 +29,7 @@ def class_measures(logits: Tensor) -> ClassMeasures:
     shares /= total
     probabilities = shares.mean(dim=0)
     sample_entropy = total.log().mean(dim=(0, 1)) - shifted.mul_(shares).sum(dim=1).mean(dim=0)
-    entropy = torch.special.entr(probabilities).sum(dim=0).clamp_min(0)
+    # torch.special.entr would do, but on CUDA it is compiled at run time, which needs NVRTC on the vehicle.
+    entropy = torch.xlogy(probabilities, probabilities).neg_().sum(dim=0).clamp_min(0)
     mutual_information = torch.minimum((entropy - sample_entropy).clamp_min(0), entropy)
     return ClassMeasures(probabilities, entropy, mutual_information, 1 - votes.amax(dim=0) / len(logits))

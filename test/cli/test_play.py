@@ -2,8 +2,9 @@ import numpy as np
 
 from bnn_perception.sources.images import decode_message
 from support.bags import PERIOD, ROS1, START, camera_info, drive, png, write_bag
-from support.commands import BIN
-from support.probe import IMAGE, stamp_of
+from support.commands import BIN, ROOT, refusal
+from support.launch import launch_commands
+from support.probe import IMAGE, STAND_INS, stamp_of
 from support.scenes import road
 
 
@@ -22,3 +23,28 @@ def test_a_ros1_bag_plays_as_a_ros2_camera(probe, tmp_path):
         np.testing.assert_array_equal(decode_message(probe.heard[topic][3]), road(3))
     assert probe.heard["/front/camera_info"][0].k[2] == 63.5
     assert probe.heard["/clock"][0].clock.sec == START // 10**9
+
+
+def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_and_transforms(probe, data):
+    arguments = {"mounting": "tf", "rectified": "true", "model": "sim", "use_sim_time": "true"}
+    for command in launch_commands(ROOT / "launch/stack.launch.xml", **arguments):
+        probe.spawn(command, **STAND_INS)
+    kinds = {
+        "/odom": "nav_msgs/Odometry",
+        "/tf": "stand_in_msgs/TFMessage",
+        "/bnn_fusion/grid": "nav_msgs/OccupancyGrid",
+    }
+    for topic, kind in (kinds | {"/bnn_planner/decision": "bnn_msgs/Decision"}).items():
+        probe.listen(topic, kind)
+    probe.connect({"status": "bnn_msgs/msg/Status"})
+    player = probe.spawn([BIN / "bnn", "play", data / "drives/kitti_0001", "--limit", "30", "--clock"], **STAND_INS)
+    probe.until(lambda: player.poll() == 0 and len(probe.heard["/odom"]) == len(probe.heard["/tf"]) == 31)
+    pose, transform = probe.heard["/odom"][-1].pose.pose, probe.heard["/tf"][-1].transforms[0]
+    assert (transform.child_frame_id, transform.transform.translation.x) == ("base_link", pose.position.x)
+    assert np.hypot(pose.position.x, pose.position.y) > 30
+    assert max(probe.heard["/bnn_fusion/grid"][-1].data) > 0
+    assert any(decision.free_distance >= 0 for decision in probe.heard["/bnn_planner/decision"])
+
+
+def test_an_odometry_topic_that_is_not_there_is_refused(data):
+    assert "Its topics of that type: /odom" in refusal("play", data / "drives/kitti_0001", "--odom", "/wheels")

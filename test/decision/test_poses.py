@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from bnn_perception.decision.poses import Mounting, Pose, Track
+from bnn_perception.decision.poses import Mounting, Pose, Track, Transforms
 from bnn_perception.errors import ConfigError, InputError
 
 
@@ -45,3 +45,20 @@ def test_a_pose_on_a_slope_keeps_its_heading_and_a_broken_one_is_refused():
     for position, quaternion in (([0, 0], [0] * 4), ([0, 0], [math.nan] * 4), ([math.inf, 0], [0, 0, 0, 1])):
         with pytest.raises(InputError):
             pose(position, quaternion)
+
+
+def transform(parent, child, shift, yaw=0.0):
+    rotation = SimpleNamespace(x=0, y=0, z=math.sin(yaw / 2), w=math.cos(yaw / 2))
+    moved = SimpleNamespace(translation=SimpleNamespace(**dict(zip("xyz", shift, strict=True))), rotation=rotation)
+    return SimpleNamespace(header=SimpleNamespace(frame_id=parent), child_frame_id=child, transform=moved)
+
+
+def test_a_frame_is_found_through_a_common_ancestor():
+    tree = Transforms()
+    tree.add([transform("imu", "base_link", (-1, 0, -1)), transform("/imu", "rack", (0, 0, 1), math.pi / 2)])
+    tree.add(
+        [transform("rack", "/camera", (0.5, 0, 0)), transform("a", "b", (0, 0, 0)), transform("b", "a", (0, 0, 0))]
+    )
+    np.testing.assert_allclose(tree.matrix("camera", "base_link") @ [1, 0, 0, 1], [1, 1.5, 2, 1], atol=1e-9)
+    with pytest.raises(InputError, match="no transform from 'base_link' to 'a'"):
+        tree.matrix("a", "base_link")

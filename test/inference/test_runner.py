@@ -1,9 +1,13 @@
 """The start-up check and the fall-backs, on the CPU."""
 
+import re
+from contextlib import contextmanager, nullcontext
+
 import pytest
 import torch
 
-from bnn_perception.inference.cuda import cuda_candidates
+from bnn_perception.errors import RestartError
+from bnn_perception.inference.cuda import captured, cuda_candidates
 from bnn_perception.inference.pipeline import Pipeline, reduce_with_torch
 from bnn_perception.inference.runner import Candidate, CheckedRunner, Runner
 from bnn_perception.network.bundle import load_bundle
@@ -60,3 +64,42 @@ def test_a_new_sample_count_is_checked_again(pipeline):
 def test_the_real_candidates_give_way_where_they_cannot_capture(pipeline):
     runner, _ = checked(pipeline, cuda_candidates(pipeline))
     assert (runner.name, len(runner.fallbacks)) == ("plain", 2)
+
+
+def test_float32_convolutions_do_not_use_tf32(pipeline):
+    allowed = []
+    hook = torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: allowed.append(torch.backends.cudnn.allow_tf32)
+    )
+    with hook:
+        checked(pipeline, [])
+    assert (set(allowed), torch.backends.cudnn.allow_tf32) == ({False}, True)
+
+
+def test_no_operator_is_one_that_cuda_compiles_at_run_time(pipeline):
+    with torch.profiler.profile() as profile:
+        checked(pipeline, [])
+    used = {event.name for event in profile.events()}
+    assert "aten::conv2d" in used
+    assert not {name for name in used if re.match(r"aten::(special_|lgamma|digamma|polygamma|erfinv|sinc|i0)", name)}
+
+
+@pytest.mark.parametrize("ends_cleanly", [True, False])
+def test_nothing_runs_after_a_capture_that_could_not_end(pipeline, ends_cleanly):
+    @contextmanager
+    def recording():
+        try:
+            yield
+        finally:
+            if not ends_cleanly:
+                raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+
+    def reduce(logits, detail):
+        return captured(recording(), lambda: 1 / 0)
+
+    runner = CheckedRunner(Runner(pipeline), "plain", [Candidate("graph", lambda: Runner(pipeline, reduce))])
+    runner.resample(0, 4)
+    for _ in range(2):
+        with nullcontext() if ends_cleanly else pytest.raises(RestartError, match="float32"):
+            runner(torch.from_numpy(road()))
+    assert runner.fallbacks == (["graph failed: division by zero"] if ends_cleanly else [])

@@ -160,7 +160,7 @@ def test_the_command_is_zero_unless_every_input_is_fresh_and_sound(probe):
         ("fusion_node", {"mountings": "1,8 0 1,5 0 0 0"}, "six numbers", None),
         ("fusion_node", {"mountings": FRONT, "cameras": ["a", "b"]}, "each of the 2 cameras", None),
         ("fusion_node", {"mountings": FRONT, "cameras": "a b"}, "name that ROS refuses", None),
-        ("fusion_node", {"mountings": "tf"}, "tf2_ros is not installed", "tf2_ros"),
+        ("fusion_node", {"mountings": "tf"}, "tf2_msgs is not installed", "tf2_msgs"),
         ("planner_node", {"cruise_sped": 3}, "Did you mean cruise_speed", None),
         ("planner_node", {"ackermann": True}, "ackermann_msgs is not installed", "ackermann_msgs"),
         ("planner_node", {"autoware": True}, "autoware_control_msgs is not installed", "autoware_control_msgs"),

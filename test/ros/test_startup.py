@@ -7,10 +7,13 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from lifecycle_msgs.msg import Transition
 
 from bnn_perception.inference.stream import State
 from bnn_perception.messages import standard
 from bnn_perception.ros.convert import to_message
+from bnn_perception.ros.outputs import LATCHED
+from support.bags import camera_info
 from support.commands import succeed
 from support.probe import NODE, image
 from support.scenes import road, save, strange
@@ -22,6 +25,8 @@ COMPRESSED = "sensor_msgs/msg/CompressedImage"
 def test_a_lifecycle_manager_can_drive_it(probe, tiny):
     process = probe.start(model="missing", autostart=False, device="cpu")
     assert probe.state() == "unconfigured"
+    # Nav2's manager asks by number. None of these is possible now, and each must be refused without ending the node.
+    assert [probe.transition(number) for number in (Transition.TRANSITION_ACTIVATE, 0, 200)] == [False] * 3
     assert not probe.transition("configure")
     probe.diagnosed("missing is neither a shipped bundle")
     assert probe.set_parameter("model", str(tiny)).successful
@@ -106,3 +111,12 @@ def test_the_node_loads_nothing_that_only_training_or_reports_need():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "bnn_perception.inference.perception" in loaded
     assert not {"matplotlib", "rosbags", "bnn_perception.training", "bnn_perception.evaluation"} & set(loaded)
+
+
+def test_a_calibration_that_was_latched_before_the_node_started_is_received(probe, tiny):
+    calibration = to_message("sensor_msgs/CameraInfo", standard.camera_info({}, camera_info(0)))
+    probe.node.create_publisher(type(calibration), "/camera_info", LATCHED).publish(calibration)
+    probe.start(model=tiny, device="cpu")
+    probe.connect(STATUS | {"segmentation/camera_info": "sensor_msgs/msg/CameraInfo"})
+    probe.ask(probe.camera(), image(road(), 1))
+    assert probe.output("segmentation/camera_info", 1).k[0] == 100

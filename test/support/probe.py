@@ -22,6 +22,8 @@ from bnn_perception.ros.isolation import private_domain
 from support.commands import BIN, ROOT
 
 NODE = "/bnn_perception"
+STAND_INS = {"PYTHONPATH": str(ROOT / "test/stand_ins/python")}
+"""The environment in which a process finds other stacks' messages."""
 IMAGE = "sensor_msgs/msg/Image"
 
 
@@ -70,8 +72,8 @@ class Probe(ExitStack):
     def inject(self, fault):
         (self.folder / "fault").write_text(fault)
 
-    def listen(self, topic, kind):
-        return self.node.create_subscription(message_class(kind), topic, self.heard[topic].append, 100)
+    def listen(self, topic, kind, qos=100):
+        return self.node.create_subscription(message_class(kind), topic, self.heard[topic].append, qos)
 
     def connect(self, types, node=NODE):
         """Subscribe to these outputs, and wait until the node is active and has noticed."""
@@ -124,7 +126,7 @@ class Probe(ExitStack):
 
     def transition(self, label):
         request = ChangeState.Request()
-        request.transition.label = label
+        setattr(request.transition, "label" if isinstance(label, str) else "id", label)
         return self.call(ChangeState, "change_state", transition=request.transition).success
 
     def state(self):

@@ -4,9 +4,13 @@ the bundle need be at the same paths on every machine."""
 import importlib.util
 import logging
 import os
+import re
+import secrets
+import site
 import tempfile
 from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +34,47 @@ def run_on_ray(
 ) -> Generator[tuple[int, bytes, str], None, None]:
     """Each job's index, and its shard or why there is none, as they finish. `bundle` is the bundle's checksum."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address == "local":
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this means loopback.
-    import ray
+    numbered = re.fullmatch(r"cuda:([0-9]+)", settings.device)
+    device, gpu = ("cuda", int(numbered[1])) if numbered else (settings.device, None)
+    with ExitStack() as stack:
+        options = stack.enter_context(_local_cluster(gpu)) if address == "local" else {}
+        import ray
 
-    try:
-        local = {"include_dashboard": False} if address == "local" else {}
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except Exception as error:  # Ray has no common base class for a cluster that it cannot reach.
-        raise ConfigError(f"Cannot reach Ray at {address}: {one_line(error)}.") from error
-    try:
-        yield from _deal(ray, jobs, settings, bundle, cpus)
-    finally:
-        ray.shutdown()
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:  # Ray has no common base class for a cluster that it cannot reach.
+            raise ConfigError(f"Cannot reach Ray at {address}: {one_line(error)}.") from error
+        stack.callback(ray.shutdown)
+        # A worker sees only the GPU that Ray has given it, and sees that as the first.
+        yield from _deal(ray, jobs, settings.model_copy(update={"device": device}), bundle, cpus)
+
+
+@contextmanager
+def _local_cluster(gpu: int | None) -> Iterator[dict[str, Any]]:
+    """Set the environment in which Ray starts on this machine, and give the options for `ray.init`.
+
+    Ray's head asks the cloud providers' metadata services where it is running, unless its home folder holds
+    `ray_bootstrap_config.yaml`. So it gets a home folder of its own, and the workers get the real one back.
+    """
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory(prefix="bnn-ray-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
+        real_home = str(Path.home())
+        os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this means loopback.
+        os.environ |= {"HOME": home, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        if gpu is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = chosen_gpu(gpu, before.get("CUDA_VISIBLE_DEVICES"))
+        try:
+            yield {"include_dashboard": False, "runtime_env": {"env_vars": {"HOME": real_home}}}
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+
+
+def chosen_gpu(index: int, visible: str | None) -> str:
+    """The value of CUDA_VISIBLE_DEVICES that leaves only the GPU which this process calls `cuda:index`."""
+    return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])
 
 
 def _deal(

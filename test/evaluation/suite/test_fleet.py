@@ -12,6 +12,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from bnn_perception.evaluation.suite import fleet
+from bnn_perception.evaluation.suite.config import Settings
 from support.commands import BIN
 from support.suites import TRUTH, evaluated, read_summary, values, write_drive, write_suite
 
@@ -104,3 +106,35 @@ def test_ray_survives_a_killed_worker(straight, tiny, cluster, tmp_path):
     # A worker has another number of threads, which changes the order of float32 sums.
     for group in expected["groups"]:
         assert values(summary, group) == pytest.approx(values(expected, group), rel=1e-3, abs=1e-4)
+
+
+NO_HTTP = """
+import os, re, sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo") and re.search(r"169\\.254\\.|metadata", str(arguments)):
+        print(event, arguments, file=open(os.environ["CONTACTS"], "a"))
+        raise PermissionError("this test allows no request")
+
+if "dashboard" in " ".join(sys.orig_argv):
+    print("watching", file=open(os.environ["CONTACTS"], "a"))
+sys.addaudithook(refuse)
+"""
+
+
+def test_a_local_cluster_asks_no_metadata_service(straight, tiny, tmp_path):
+    """Every Python process that it starts has such requests stopped and noted before they are sent."""
+    (tmp_path / "sitecustomize.py").write_text(NO_HTTP)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(tmp_path), "CONTACTS": str(tmp_path / "log")}
+    with start(straight[0], tiny, tmp_path / "out", "--ray", "local", "--limit", "12", env=environment) as process:
+        assert process.wait(300) == 0
+    assert set((tmp_path / "log").read_text().splitlines()) == {"watching"}
+
+
+def test_a_numbered_gpu_becomes_the_only_one_of_a_local_cluster(monkeypatch):
+    seen = []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    monkeypatch.setattr("ray.init", lambda *_, **__: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]))
+    monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, settings, *_: [seen.append(settings.device)])
+    list(fleet.run_on_ray([], Settings.model_construct(device="cuda:1"), "", address="local", cpus=1))
+    assert (seen, os.environ["CUDA_VISIBLE_DEVICES"]) == (["6", "cuda"], "4,6")

@@ -1,0 +1,41 @@
+"""What a bag says about the vehicle beside its images: odometry and static transforms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources.bag import Bag, deserialize
+from bnn_perception.sources.source import Source, Topic
+
+ODOMETRY = "nav_msgs/msg/Odometry"
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
+
+
+def topics_of_type(source: Source, type_name: str, name: str | None = None) -> list[Topic]:
+    """The topics of this type that have messages. If `name` is given, it must be among them and is the only one."""
+    topics = [topic for topic in source.topics if topic.type == type_name and topic.count]
+    if name is None:
+        return topics
+    if not (named := [topic for topic in topics if topic.name.lstrip("/") == name.lstrip("/")]):
+        others = ", ".join(topic.name for topic in topics) or "none"
+        raise InputError(f"{source.path} has no {type_name} on {name}. Its topics of that type: {others}.")
+    return named
+
+
+def read_messages(source: Source, topic: Topic) -> Iterator[tuple[int, Any]]:
+    """Each message of a bag's topic, with the time of its recording. Damaged ones are left out with a warning."""
+    assert isinstance(source, Bag)
+    for record in source.records({topic.name}):
+        try:
+            yield record.time_ns, deserialize(record)
+        except FrameError:
+            source.warn(f"Some messages on {topic.name} in {source.path} are damaged, and were left out.")
+
+
+def static_transforms(source: Source) -> list[Any]:
+    """The newest `geometry_msgs/TransformStamped` on /tf_static for each child frame."""
+    topics = [topic for topic in topics_of_type(source, TF_MESSAGE) if topic.name.split("/")[-1] == "tf_static"]
+    messages = (message for topic in topics for _, message in read_messages(source, topic))
+    return list(
+        {entry.child_frame_id.lstrip("/"): entry for message in messages for entry in message.transforms}.values()
+    )

@@ -1,0 +1,3 @@
+builtin_interfaces/Time stamp
+Lateral lateral
+Longitudinal longitudinal

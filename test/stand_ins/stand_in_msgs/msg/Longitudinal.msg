@@ -1,0 +1,4 @@
+builtin_interfaces/Time stamp
+float32 velocity
+float32 acceleration
+bool is_defined_acceleration

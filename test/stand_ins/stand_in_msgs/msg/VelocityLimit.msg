@@ -1,0 +1,3 @@
+builtin_interfaces/Time stamp
+float32 max_velocity
+string sender
