@@ -16,9 +16,9 @@ setup(
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     package_data={
         NAME: ["py.typed", "bundles/*/*", "drives/*/*"],
-        f"{NAME}.evaluation": ["templates/*"],
+        f"{NAME}.reports": ["templates/*"],
         f"{NAME}.messages": ["definitions/*.msg"],
-        f"{NAME}.ros": ["*.xml"],
+        f"{NAME}.ros.harness": ["*.xml"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

@@ -13,35 +13,34 @@ from baal.bayesian.dropout import MCDropoutModule
 from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
 
-from bnn_perception.inference.cuda import GraphRunner
-from bnn_perception.inference.pipeline import Outputs, Pipeline, labels_of, reduce_with_torch
-from bnn_perception.inference.runner import Runner
-from bnn_perception.network.segmentation import to_map
-from bnn_perception.network.trunk import resize
+from bnn_perception.backends.cuda import GraphBackend
+from bnn_perception.backends.interface import Measures
+from bnn_perception.backends.plain import TorchBackend
+from bnn_perception.model.trained import DrawnHeads, TrainedModel
+from bnn_perception.tasks.images import resize
+from bnn_perception.tasks.reduction import labels_of
+from bnn_perception.tasks.segmentation import to_map
 from bnn_perception.uncertainty.classification import class_measures
 from bnn_perception.uncertainty.regression import regression_measures
 
 
-class OnePass(Pipeline):
+def one_pass(trunk, bundle, device):
     """Dropout off, to labels and an angle: no measures and no novelty."""
 
-    def draw(self, seed, samples):
-        return self._segmentation.classifier.point(), [part.point() for part in self._steering.posteriors()]
+    class OnePass(GraphBackend if device.type == "cuda" else TorchBackend):
+        @torch.no_grad()
+        def measure(self, frames):
+            outputs = model.outputs(frames, point, lambda stage: None)
+            labels = labels_of(to_map(outputs.logits[:, 0]) + outputs.detail, *frames.shape[1:3])
+            return Measures(labels=labels, steering=outputs.steering)
 
-    @torch.no_grad()
-    def __call__(self, frame, draw, reduce):
-        image = resize(frame[None].permute(0, 3, 1, 2), self._trunk.input_size(*frame.shape[:2], self._pixels))
-        features = self._trunk(image)
-        logits, detail = self._segmentation.sample(features, image, draw[0])
-        steering, _ = self._steering.sample(self._steering.pool(features), draw[1])
-        return Outputs(None, None, labels_of(to_map(logits)[0] + detail, *frame.shape[:2]), steering)
-
-
-def one_pass(trunk, bundle, device):
-    pipeline = OnePass(trunk, bundle, device)
-    runner = GraphRunner(pipeline.in_half_precision(), reduce_with_torch) if device.type == "cuda" else Runner(pipeline)
-    runner.resample(0, 1)
-    return lambda rgb: runner(torch.from_numpy(rgb))
+    model = TrainedModel(bundle)
+    model.trunk = trunk
+    model = model.to(device, "float16" if device.type == "cuda" else "float32")
+    heads = model.bundle
+    point = DrawnHeads([heads.segmentation.classifier.point()], [part.point() for part in heads.steering.posteriors()])
+    backend = OnePass(model)
+    return lambda rgb: backend(torch.from_numpy(rgb)[None])
 
 
 class Recalled(nn.Module):
@@ -124,7 +123,7 @@ def peer(wrap, trunk, bundle, device, samples, *, whole):
         novelty = to_map(bundle.novelty(heads.features[:1]))[0, 0]
         measures = class_measures(rows[:, :-2].unflatten(1, (classes, *novelty.shape)))
         steering = regression_measures(*bundle.steering._in_radians(rows[:, -2:].float()))
-        labels = labels_of(measures.probabilities, *rgb.shape[:2])
+        labels = labels_of(measures.probabilities[None], *rgb.shape[:2])[0]
         return [tensor.cpu() for tensor in (*measures, labels, *steering, novelty)]
 
     return run

@@ -45,8 +45,8 @@ def main():
         fused = time.perf_counter()
         planner.decide(p.steering.samples, p.steering.sample_variances, grid, pose=pose)
         times.append((fused - start, time.perf_counter() - fused, time.perf_counter() - start))
-    for name, own in zip(("fusion", "planning", "both"), 1000 * np.array(times).T, strict=True):
-        print(f"{name}: median {np.median(own):.1f} ms, 99th percentile {np.quantile(own, 0.99):.1f} ms")
+    for name, taken in zip(("fusion", "planning", "both"), 1000 * np.array(times).T, strict=True):
+        print(f"{name}: median {np.median(taken):.1f} ms, 99th percentile {np.quantile(taken, 0.99):.1f} ms")
 
 
 if __name__ == "__main__":

@@ -12,20 +12,21 @@ from pathlib import Path
 
 import torch
 
+from bnn_perception.datasets.clips import labelled_clips, steered_clips
+from bnn_perception.datasets.entries import LabelledFolder, SteeredFolder
+from bnn_perception.datasets.labels import Legend
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
 from bnn_perception.evaluation.metrics.segmentation import Judged, pixel_scores, tally_pixels
 from bnn_perception.evaluation.metrics.steering import angle_scores, tally_angle
-from bnn_perception.inference.pipeline import reduce_with_torch
 from bnn_perception.inference.prediction import Steering
-from bnn_perception.network.bundle import load_bundle
+from bnn_perception.model.bundle import load_bundle
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, read_image
-from bnn_perception.sources.labels import Legend
+from bnn_perception.tasks.reduction import reduce_with_torch
 from bnn_perception.training import examples
 from bnn_perception.training.checkpoints import Stage
-from bnn_perception.training.config import LabelledFolder, PosteriorConfig, SteeredFolder, read_config
+from bnn_perception.training.config import PosteriorConfig, read_config
 from bnn_perception.training.features import FeatureCache, default_cache, load_features
-from bnn_perception.training.footage import labelled_clips, steered_clips
 from bnn_perception.training.plan import make_plan
 from bnn_perception.training.segmentation import fit_segmentation
 from bnn_perception.training.steering import fit_steering, steering_spec
@@ -82,7 +83,9 @@ def show(label, **cells):
 def compare_segmentation(data, config, road, cache, fog):
     task, plan = config.segmentation, make_plan(config.model_copy(update={"steering": None}))
     train, val = examples.labelled(plan.train, cache, mirror=True), examples.labelled(plan.val, cache, mirror=False)
-    (test,) = labelled_clips([LabelledFolder(images=data / "camvid/test", labels=data / "camvid/testannot")], task)
+    (test,) = labelled_clips(
+        [LabelledFolder(images=data / "camvid/test", labels=data / "camvid/testannot")], task.classes, task.void
+    )
     anomalies = list_files(data / "road_anomaly/frames", IMAGE_SUFFIXES)
 
     def fit(config, stage):
@@ -95,7 +98,7 @@ def compare_segmentation(data, config, road, cache, fog):
             return load_features(cache.add(rgb))[None], cache.network_input(rgb)[None]
 
         def run(features, image):
-            return reduce_with_torch(*head.sample(features, image, networks)).numpy()
+            return reduce_with_torch(*head.sample(features, image, networks))[0].numpy()
 
         pixels, strange, clear = {}, {}, []
         for frame, labels in zip(test.frames(), test.truths, strict=True):
@@ -169,9 +172,7 @@ def compare_steering(data, config, road, cache, fog):
 def compare(data, only):
     torch.set_num_threads(1)  # Times are of the CPU, so the two tasks can run side by side.
     config, road = read_config(Path(__file__).parent.parent / "config/training/road.yaml", data), load_bundle("road")
-    trunk = road.manifest.trunk
-    identity = f"{trunk.sha256} {trunk.layers}"
-    cache = FeatureCache(road.load_trunk(), identity=identity, pixels=trunk.pixels, folder=default_cache())
+    cache = FeatureCache(road.load_trunk(), road.manifest.trunk, default_cache())
     fog = [read_image(path) for path in list_files(data / "dawn_fog", IMAGE_SUFFIXES)]
     for task, part in (("steering", compare_steering), ("segmentation", compare_segmentation)):
         if only in (None, task):

@@ -94,8 +94,10 @@ def reproduce(out, draws):
     print(f"  R-hat is at most {CONVERGED} for {(r_hat <= CONVERGED).float().mean():.0%} of the predictions")
     for where, part in (("|x| <= 3", SEEN), ("|x| > 3", ~SEEN)):
         for index, what in enumerate(("mean", "log variance")):
-            own, size = r_hat[index, part], effective[index, part]
-            print(f"  {what}, {where}: R-hat median {own.median():.3f}, max {own.max():.3f}; ESS {size.median():.0f}")
+            ratio, size = r_hat[index, part], effective[index, part]
+            print(
+                f"  {what}, {where}: R-hat median {ratio.median():.3f}, max {ratio.max():.3f}; ESS {size.median():.0f}"
+            )
 
     torch.manual_seed(0)
     reference, best = predict(torch.cat([chain.draws for chain in chains])), {}

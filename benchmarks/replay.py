@@ -9,12 +9,14 @@ import numpy as np
 
 from bnn_perception import Perception
 from bnn_perception.evaluation.bench import hardware, picture
-from bnn_perception.evaluation.cdr import serialize
-from bnn_perception.evaluation.recording import open_recording
-from bnn_perception.evaluation.replay import replay
-from bnn_perception.evaluation.steps import OfflineEngine, Serialized
+from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.messages import standard
 from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.replay.cdr import serialize
+from bnn_perception.replay.engine import OfflineEngine, Serialized
+from bnn_perception.replay.recording import open_recording
+from bnn_perception.replay.run import replay
+from bnn_perception.reports.replay import render_report
 from bnn_perception.sources import open_source
 from bnn_perception.sources.source import COMPRESSED_IMAGE
 
@@ -48,7 +50,13 @@ def main():
         before, start = bare(arguments.frames // 2), time.perf_counter()
         with open_source(Path(scratch, "drive")) as source:
             settings = {"model": arguments.model, "seed": 0, "resample": False, "live": False}
-            replay([(source, source.camera())], lambda: OfflineEngine(perception), Path(scratch), settings=settings)
+            replay(
+                [(source, source.camera())],
+                lambda: OfflineEngine(FrameLoop(perception)),
+                Path(scratch),
+                settings=settings,
+                render_report=render_report,
+            )
         replayed = time.perf_counter() - start
     alone = before + bare(arguments.frames - arguments.frames // 2)
     print(f"{arguments.model}, {perception.backend}, on {hardware(perception.device)}")

@@ -9,10 +9,10 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from bnn_perception.messages import standard
-from bnn_perception.ros.context import ros_context
-from bnn_perception.ros.convert import message_class, to_message
-from bnn_perception.ros.isolation import private_domain, stay_on_loopback
-from bnn_perception.ros.process import node_process
+from bnn_perception.ros.common.context import ros_context
+from bnn_perception.ros.common.convert import message_class, to_message
+from bnn_perception.ros.harness.isolation import private_domain, stay_on_loopback
+from bnn_perception.ros.harness.process import node_process
 from bnn_perception.sources.source import IMAGE
 
 STATUS = "bnn_msgs/msg/Status"

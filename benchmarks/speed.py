@@ -15,9 +15,9 @@ from matplotlib.ticker import LogLocator
 
 import contenders
 from bnn_perception import Perception
+from bnn_perception.backends.kinds import choose_device
 from bnn_perception.evaluation.bench import hardware, picture, with_random_trunk
-from bnn_perception.inference.cuda import choose_device
-from bnn_perception.network.bundle import Bundle, load_bundle
+from bnn_perception.model.bundle import Bundle, load_bundle
 
 HEADLINE = (32, 1920, 1080)
 SWEEP = [(samples, 1920, 1080) for samples in (1, 8, 32, 128)]

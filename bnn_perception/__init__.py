@@ -8,7 +8,7 @@ from bnn_perception.errors import BnnError
 if TYPE_CHECKING:
     from bnn_perception.inference.perception import Perception
     from bnn_perception.inference.prediction import Prediction
-    from bnn_perception.network.custom import Network
+    from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
 
 __version__ = "0.1.0"
@@ -16,7 +16,7 @@ __all__ = ["BnnError", "MonteCarlo", "Network", "Perception", "Prediction", "__v
 
 _LAZY = {
     "MonteCarlo": "posterior.monte_carlo",
-    "Network": "network.custom",
+    "Network": "model.network",
     "Perception": "inference.perception",
     "Prediction": "inference.prediction",
 }

@@ -119,5 +119,5 @@ def _cause(error: Exception) -> str:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
         if "'\\t'" in error.problem:
             return f"{cause}. Indent with spaces, not tabs"
-        return cause + ". Put a path with backslashes in single quotes" * ("escape" in error.problem)
+        return f"{cause}. Put a path with backslashes in single quotes" if "escape" in error.problem else cause
     return one_line(error)

@@ -3,12 +3,14 @@
   ros__parameters:
     # These five are also launch arguments. Set here, they win over the argument.
     # model: road             # a bundle's name or folder, or package.module:factory
-    # device: auto            # auto, cpu, cpu-int8, cuda or cuda:N; cuda with no GPU is an error
+    # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
     # transport: raw          # raw, or compressed for image/compressed
     # steering: true          # false for a camera that does not face ahead
 
     autostart: true           # false leaves the node to a lifecycle manager
+    precision: auto           # float16 on CUDA and float32 on a CPU; or say float32, float16, or int8 for a CPU
+    calibration: ""           # a folder that `bnn calibrate` wrote for this model
     seed: 0                   # chooses the sampled networks
     resample: false           # true draws new networks for each frame, from the seed and its stamp
     cpu_threads: 0            # for inference on the CPU; 0 leaves it to torch

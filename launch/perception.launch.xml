@@ -4,7 +4,7 @@
   <arg name="image" default="image" description="The camera's image topic; its camera_info is found beside it"/>
   <arg name="transport" default="raw" description="raw, or compressed for IMAGE/compressed"/>
   <arg name="model" default="road" description="A bundle's name or folder, or package.module:factory"/>
-  <arg name="device" default="auto" description="auto, cpu, cpu-int8, cuda or cuda:N"/>
+  <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="steering" default="true" description="Predict steering; false for a camera that does not face ahead"/>
   <arg name="namespace" default="/" description="The node's namespace"/>

@@ -7,7 +7,7 @@
   <arg name="rectified" default="false" description="Whether the image is the rectified one"/>
   <arg name="odom" default="odom" description="The nav_msgs/Odometry topic"/>
   <arg name="model" default="road" description="A bundle's name or folder"/>
-  <arg name="device" default="auto" description="auto, cpu, cpu-int8, cuda or cuda:N"/>
+  <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="namespace" default="/" description="The nodes' namespace"/>
   <arg name="params_file" default="$(find-pkg-share bnn_perception)/config/perception.yaml"

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.cli.demo import DEMO_DRIVE
-from bnn_perception.evaluation.cdr import typestore
+from bnn_perception.datasets.matching import StampMatcher
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.replay.cdr import typestore
 from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.companion import Companion
 from bnn_perception.sources.source import stamp_ns
 from sim import protocol
 
@@ -56,7 +56,7 @@ def draw(demo: Path) -> NDArray[np.uint8]:
         for picture, title in zip(rows[0], _MOMENTS, strict=True):
             legend.caption(picture, f"{title}, with the 90% steering band", alarm=False)
         for name in ("segmentation", "uncertainty", "novelty"):
-            overlays = Companion(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
+            overlays = StampMatcher(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
             rows.append([overlay.decode() for frame in chosen if (overlay := overlays.at(frame))])
     margin = ((0, _GAP), (0, _GAP), (0, 0))
     sheet = np.vstack([np.hstack([np.pad(picture, margin, constant_values=255) for picture in row]) for row in rows])

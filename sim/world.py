@@ -102,7 +102,9 @@ class World:
         for shift, earlier, picture in self._drawn:
             if shift == self._shift and (np.abs(view - earlier) < _SAME_POSE).all():
                 return picture
-        strengths = tuple(self._shift.severity * (self._shift.condition == name) for name in ("dirt", "night", "fog"))
+        strengths = tuple(
+            self._shift.severity if self._shift.condition == name else 0.0 for name in ("dirt", "night", "fog")
+        )
         picture = self._camera.draw(pose, variety=self._variety, shift=strengths)
         self._drawn.append((self._shift, view, picture))
         return picture

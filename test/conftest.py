@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bnn_perception.ros.isolation import stay_on_loopback
+from bnn_perception.ros.harness.isolation import stay_on_loopback
 
 stay_on_loopback()
 # Humble always checks the types of message fields. Later distributions do so only with this.

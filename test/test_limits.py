@@ -85,7 +85,7 @@ def test_an_image_over_64_megapixels_is_refused_and_the_next_is_read(tmp_path):
     assert ["64 megapixels" in line for line in [*files, message]] == [True] * 6
     assert (long, good) == ("5.png: The file is over the limit of 1 GiB.", "(96, 128, 3)")
 
-    code = "from bnn_perception.sources.labels import Legend; Legend({0: 0}).read(path)"
+    code = "from bnn_perception.datasets.labels import Legend; Legend({0: 0}).read(path)"
     assert ["64 megapixels" in line for line in printed(code, *tmp_path.glob("[0-4].*"))] == [True] * 5
 
 

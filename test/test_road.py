@@ -5,8 +5,8 @@ import PIL.Image
 import pytest
 
 from bnn_perception import Perception
+from bnn_perception.datasets.steering_log import read_steering_log
 from bnn_perception.sources.folder import read_image
-from bnn_perception.sources.steering_log import read_steering_log
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from bnn_perception.console import say, warn
 def bench(
     model: options.Model = "road",
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     samples: options.Samples = 32,
     width: Annotated[int, typer.Option(min=1, max=8000, help="The camera's, in pixels.")] = 1920,
     height: Annotated[int, typer.Option(min=1, max=8000, help="The camera's, in pixels.")] = 1080,
@@ -25,22 +26,19 @@ def bench(
     """Measure latency, its stages and peak memory on this machine."""
     from bnn_perception import Perception
     from bnn_perception.evaluation.bench import measure, with_random_trunk
-    from bnn_perception.network.bundle import load_bundle
+    from bnn_perception.model.bundle import load_bundle
+    from bnn_perception.model.kinds import read_model
 
     with tempfile.TemporaryDirectory(prefix="bnn-bench-") as scratch:
-        if random_weights:
-            perception = Perception(
-                with_random_trunk(load_bundle(model), Path(scratch)), device=device, samples=samples
-            )
-        else:
-            perception = Perception.load(model, device=device, samples=samples)
+        source = with_random_trunk(load_bundle(model), Path(scratch)) if random_weights else read_model(model)
+        perception = Perception(source, device=device, precision=precision, samples=samples)
         cost = measure(perception, width=width, height=height, frames=frames)
     for fallback in cost.fallbacks:
         warn(f"{fallback}.")
     if as_json:
         say(json.dumps(dataclasses.asdict(cost) | {"random_weights": random_weights}))
         return
-    say(f"{cost.model}{' with random weights' * random_weights}, {cost.samples} samples, {width}x{height}")
+    say(f"{cost.model}{' with random weights' if random_weights else ''}, {cost.samples} samples, {width}x{height}")
     say(f"{cost.backend} on {cost.hardware}")
     say(f"Latency over {frames} frames: median {cost.median_ms:.1f} ms, 99th percentile {cost.p99_ms:.1f} ms")
     if cost.stages_ms and cost.peak_gpu_mb is not None:

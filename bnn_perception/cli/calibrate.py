@@ -15,6 +15,7 @@ def _rate(value: float) -> float:
 
 
 def calibrate(
+    context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Ordinary drives of one camera, unlabelled.")],
     out: options.NewBundle,
     model: options.Model = "road",
@@ -27,23 +28,23 @@ def calibrate(
     limit: options.Limit = None,
     rate: options.Rate = None,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    params_file: options.ParamsFile = None,
+    node: options.Node = "bnn_perception",
 ) -> None:
     """Fit the alarm to your own camera: what counts as familiar changes, and what the heads have learned does not."""
+    from bnn_perception.cli.parameters import node_parameters
     from bnn_perception.sources import open_source
-    from bnn_perception.sources.folder import read_mask
 
+    parameters = node_parameters(context, params_file, node)
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in paths]
         cameras = [source.camera(topic) for source in sources]
-        from bnn_perception.network.novelty import IgnoreMask
-        from bnn_perception.training.calibrate import Footage, calibrate_bundle
+        from bnn_perception.training.calibrate import Footage, calibrate_model
 
         footage = [Footage(source, camera, rate, limit) for source, camera in zip(sources, cameras, strict=True)]
-        ignore = IgnoreMask(read_mask(ignore_mask) if ignore_mask else None)
-        calibration = calibrate_bundle(
-            model, footage, out, false_alarm_rate=false_alarm_rate, frames=frames, ignore=ignore, device=device
-        )
+        calibration = calibrate_model(parameters, footage, out, false_alarm_rate=false_alarm_rate, frames=frames)
     for warning in calibration.warnings:
         warn(warning)
     say(f"Calibrated for a false-alarm rate of {100 * false_alarm_rate:g}%, on {calibration.description}.")
-    say(f"Bundle: {out}")
+    say(f"{calibration.kind}: {out}")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from bnn_perception.cli import options
-from bnn_perception.cli.replay import replay
+from bnn_perception.cli.replay import run_replay
 from bnn_perception.console import say
 
 DEMO_DRIVE = Path(__file__).parent.parent / "drives" / "highway_then_dirt"
@@ -28,17 +28,20 @@ def demo(
     """Play a drive into the real node over DDS, record what it publishes, and write a report."""
     if path is None:
         say("Playing a simulated drive: highway, an unknown obstacle from 7 s, then a dirt track from 10 s.")
-    replay(
+    from bnn_perception.inference.parameters import Parameters
+    from bnn_perception.parameter_files import validated
+
+    parameters = validated(Parameters, {"model": model or ("road" if path else "sim"), "device": device})
+    run_replay(
         [path or DEMO_DRIVE],
         out,
-        topic=topic,
-        limit=limit,
-        rate=rate,
-        model=model or ("road" if path else "sim"),
-        device=device,
-        record=True,
+        parameters,
+        topic,
         live=True,
         speed=speed,
         domain=domain,
+        rate=rate,
+        limit=limit,
+        record=True,
         overwrite=True,
     )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
+    context: typer.Context,
     suite_file: Annotated[Path | None, typer.Argument(metavar="[SUITE.yaml]", help="What to evaluate.")] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for the results. Run again with it to resume.")] = None,
     familiar: Annotated[list[str] | None, typer.Option("--in", help="Inputs in distribution, without a file.")] = None,
@@ -28,6 +29,10 @@ def evaluate(
     samples: options.Samples = 32,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    calibration: options.Calibration = "",
+    params_file: options.ParamsFile = None,
+    node: options.Node = "bnn_perception",
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread over this Ray cluster, or `local`.")
     ] = None,
@@ -53,18 +58,24 @@ def evaluate(
         suite = simple_suite(familiar or [], strange or [], root, shifts=shifts)
     suite = _with_defaults(suite, topic=topic, limit=limit, rate=rate)
     jobs = plan(suite, root)
+    from bnn_perception.cli.parameters import node_parameters
     from bnn_perception.evaluation.suite.gate import Baseline
-    from bnn_perception.network.bundle import portable_name
+    from bnn_perception.model.bundle import portable_name
 
     earlier = Baseline.read(baseline) if baseline else None
+    parameters = node_parameters(context, params_file, node)
+    masks = {Path(mask).expanduser().resolve() for mask in (suite.ignore_mask, parameters.ignore_mask) if mask}
+    if len(masks) > 1:
+        raise ConfigError("The suite and the parameter file name different ignore masks. Leave one of them out.")
+    paths = {
+        "model": portable_name(parameters.model),
+        "calibration": parameters.calibration and str(Path(parameters.calibration).expanduser().resolve()),
+        "ignore_mask": str(masks.pop()) if masks else "",
+    }
     settings = Settings(
-        model=portable_name(model),
-        device=device,
-        samples=samples,
-        seed=seed,
+        **parameters.model_dump(include=set(Settings.model_fields)) | paths,
         block_seconds=suite.block_seconds,
         large_error=suite.large_error,
-        ignore_mask=suite.ignore_mask.resolve() if suite.ignore_mask else None,
         msg_path=[folder.resolve() for folder in msg_path or []],
     )
     if check or out is None:
@@ -79,11 +90,14 @@ def evaluate(
         say("The suite is valid.")
         return
     from bnn_perception.evaluation.suite import fleet, run
+    from bnn_perception.reports.evaluation import render_report
 
     if ray:
         fleet.require_ray()
     cluster = run.Cluster(ray, ray_cpus) if ray else None
-    summary, resumed = run.evaluate(suite, jobs, settings, out, baseline=earlier, cluster=cluster, overwrite=overwrite)
+    summary, resumed = run.evaluate(
+        suite, jobs, settings, out, render_report=render_report, baseline=earlier, cluster=cluster, overwrite=overwrite
+    )
     if resumed:
         say(f"Resumed: {resumed} of {len(jobs)} passes were already done.")
     _describe(summary)

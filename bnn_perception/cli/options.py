@@ -27,13 +27,15 @@ Rate = Annotated[
     ),
 ]
 Speed = Annotated[float | None, typer.Option(callback=_positive, help="Publish at this multiple of the recorded pace.")]
-Model = Annotated[
-    str,
-    typer.Option(
-        help="A shipped bundle's name, or a bundle's folder. Replay and bench also take package.module:factory."
-    ),
+Model = Annotated[str, typer.Option(help="A shipped bundle's name, a bundle's folder, or package.module:factory.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, typer.Option(help="auto, float32, float16 (on CUDA) or int8 (on a CPU).")]
+Calibration = Annotated[str, typer.Option(metavar="FOLDER", help="What `bnn calibrate` wrote for this model.")]
+ParamsFile = Annotated[
+    list[Path] | None,
+    typer.Option(help="The node's own parameter file. It may be repeated, and an option given here wins over it."),
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N; except to train, also cpu-int8.")]
+Node = Annotated[str, typer.Option(help="The perception node's full name, if the parameter file is for several.")]
 Samples = Annotated[int, typer.Option(callback=checked_samples, help="Networks sampled for each frame.")]
 Domain = Annotated[
     int | None,

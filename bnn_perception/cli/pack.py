@@ -11,7 +11,7 @@ def pack(
     out: options.NewBundle,
 ) -> None:
     """Copy a bundle with its trunk inside, for a vehicle with no network."""
-    from bnn_perception.network.bundle import pack_bundle
+    from bnn_perception.model.bundle import pack_bundle
 
     pack_bundle(model, out)
     say(f"Packed into {out}. Copy that folder to the vehicle and pass it as model:=FOLDER.")

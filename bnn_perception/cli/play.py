@@ -28,7 +28,7 @@ def play(
 ) -> None:
     """Publish an input's camera, calibration, odometry and static transforms, in this shell's ROS domain."""
     from bnn_perception.progress import track
-    from bnn_perception.ros.context import require_ros
+    from bnn_perception.ros.common.context import require_ros
     from bnn_perception.sources import open_source, vehicle
 
     with open_source(path) as source:
@@ -39,7 +39,7 @@ def play(
             odometry = []
         transforms = [] if camera_only else vehicle.static_transforms(source)
         require_ros()
-        from bnn_perception.ros.playback import open_playback
+        from bnn_perception.ros.harness.playback import open_playback
 
         with open_playback(
             to, odom_to if odometry else None, transforms, clock=clock, wait=wait, warn=warn

@@ -9,10 +9,12 @@ from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
 
 if TYPE_CHECKING:
-    from bnn_perception.evaluation.steps import Engine
+    from bnn_perception.inference.parameters import Parameters
+    from bnn_perception.replay.engine import Engine
 
 
 def replay(
+    context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help=options.INPUT_HELP)],
     out: Annotated[Path, typer.Option(help="The folder for frames.csv, summary.json and report.html.")],
     topic: options.Topic = None,
@@ -23,6 +25,10 @@ def replay(
     seed: options.Seed = 0,
     resample: Annotated[bool, typer.Option("--resample", help="Draw new networks for each frame.")] = False,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    calibration: options.Calibration = "",
+    params_file: options.ParamsFile = None,
+    node: options.Node = "bnn_perception",
     record: Annotated[bool, typer.Option("--record", help="Also write the node's topics to a bag.")] = False,
     live: Annotated[bool, typer.Option("--live", help="Go through the real node, over DDS on loopback.")] = False,
     speed: options.Speed = None,
@@ -33,39 +39,66 @@ def replay(
 
     With --live, each frame waits for the last one's result, unless --speed sets the camera's pace.
     """
-    from bnn_perception.sources import open_source
+    from bnn_perception.cli.parameters import node_parameters
 
     if not live and (speed is not None or domain is not None):
         raise ConfigError("--speed and --domain apply to the live node. Add --live.")
-    parameters = {"model": model, "device": device, "samples": samples, "seed": seed, "resample": resample}
+    parameters = node_parameters(context, params_file, node)
+    run_replay(
+        paths,
+        out,
+        parameters,
+        topic,
+        live=live,
+        speed=speed,
+        domain=domain,
+        rate=rate,
+        limit=limit,
+        record=record,
+        overwrite=overwrite,
+    )
+
+
+def run_replay(
+    paths: list[Path],
+    out: Path,
+    parameters: "Parameters",
+    topic: str | None,
+    *,
+    live: bool,
+    speed: float | None,
+    domain: int | None,
+    **run_options: Any,
+) -> None:
+    from bnn_perception.inference.parameters import LoopParameters
+    from bnn_perception.sources import open_source
 
     def make_engine() -> "Engine":
         if live:
-            from bnn_perception.ros.context import require_ros
+            from bnn_perception.ros.common.context import require_ros
 
             require_ros("bnn_msgs")
-            from bnn_perception.ros.live import LiveEngine
+            from bnn_perception.ros.harness.live import LiveEngine
 
             return LiveEngine(parameters, speed=speed, domain=domain)
-        from bnn_perception import Perception
-        from bnn_perception.evaluation.steps import OfflineEngine
+        from bnn_perception.inference.loop import FrameLoop
+        from bnn_perception.replay.engine import OfflineEngine
 
-        return OfflineEngine(Perception.load(model, device=device, samples=samples, seed=seed), resample=resample)
+        return OfflineEngine(FrameLoop.load(parameters), parameters)
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in paths]
         cameras = [(source, source.camera(topic)) for source in sources]
-        from bnn_perception.evaluation.replay import replay as run
+        from bnn_perception.replay.run import replay as run
+        from bnn_perception.reports.replay import render_report
 
-        settings = {**parameters, "live": live, "speed": speed}
-        summary = run(
-            cameras, make_engine, out, settings=settings, rate=rate, limit=limit, record=record, overwrite=overwrite
-        )
+        settings = parameters.model_dump(include=set(LoopParameters.model_fields)) | {"live": live, "speed": speed}
+        summary = run(cameras, make_engine, out, settings=settings, render_report=render_report, **run_options)
     for fallback in summary["fallbacks"]:
         warn(f"{fallback}.")
     for drive in summary["inputs"]:
         _describe(drive, has_alarm=summary["bundle"]["false_alarm_rate"] is not None)
-    if record:
+    if run_options["record"]:
         say(f"Recording: {out / 'recording'}")
     say(f"Report: {out / 'report.html'}")
 

@@ -79,30 +79,36 @@ def chernoff_bound(samples: int, gamma: float = GAMMA) -> float:
 
 class Planner:
     def __init__(self, settings: PlannerSettings | None = None) -> None:
-        self.settings = own = settings or PlannerSettings()
-        self._horizon = own.cruise_speed * own.reaction_time + own.cruise_speed**2 / (2 * own.deceleration) + own.margin
+        self.settings = settings = settings or PlannerSettings()
+        self._horizon = (
+            settings.cruise_speed * settings.reaction_time
+            + settings.cruise_speed**2 / (2 * settings.deceleration)
+            + settings.margin
+        )
 
     def decide(
         self, samples: ArrayLike, variances: ArrayLike, grid: Grid, *, pose: Pose, alarm: bool = False
     ) -> Decision:
         """`samples` and `variances` are each network's steering and noise. `pose` is the vehicle's in the grid."""
-        own, means, noises = self.settings, np.asarray(samples, float), np.asarray(variances, float)
+        settings, means, noises = self.settings, np.asarray(samples, float), np.asarray(variances, float)
         if not means.size or means.shape != noises.shape or not np.isfinite([means, noises]).all() or noises.min() < 0:
             return Decision(Action.STOP, "The steering is missing or not finite.")
-        angle = float(np.clip(means.mean(), -own.max_angle, own.max_angle))
-        confidence = float(np.mean(np.abs(means - angle) <= own.epsilon))
+        angle = float(np.clip(means.mean(), -settings.max_angle, settings.max_angle))
+        confidence = float(np.mean(np.abs(means - angle) <= settings.epsilon))
         paths, free_points, free, obstacle = self._fan(means, noises, grid, pose)
 
-        limits = [(own.cruise_speed, "The way is free.")]
+        limits = [(settings.cruise_speed, "The way is free.")]
         if free < self._horizon:
             limits.append((self._stoppable(free), f"{obstacle} {free:.1f} m ahead."))
-        if confidence < max(own.slow_confidence, own.stop_confidence):
-            speed = 0 if confidence < own.stop_confidence else own.slow_speed
+        if confidence < max(settings.slow_confidence, settings.stop_confidence):
+            speed = 0 if confidence < settings.stop_confidence else settings.slow_speed
             limits.append((speed, f"Only {confidence:.0%} of the steering samples agree."))
         if alarm:
-            limits.append((own.slow_speed * (own.on_alarm == "slow"), "The scene is unlike the training data."))
+            limits.append(
+                (settings.slow_speed if settings.on_alarm == "slow" else 0.0, "The scene is unlike the training data.")
+            )
         speed, reason = min(limits, key=lambda limit: limit[0])
-        slow = alarm or confidence < own.slow_confidence or speed < _NEARLY_CRUISING * own.cruise_speed
+        slow = alarm or confidence < settings.slow_confidence or speed < _NEARLY_CRUISING * settings.cruise_speed
         action = Action.STOP if speed < _CREEP else Action.SLOW if slow else Action.DRIVE
         speed = 0.0 if action == Action.STOP else speed
         return Decision(action, reason, speed, angle, confidence, chernoff_bound(means.size), free, paths, free_points)
@@ -111,21 +117,23 @@ class Planner:
         self, means: NDArray[np.float64], noises: NDArray[np.float64], grid: Grid, pose: Pose
     ) -> tuple[NDArray[np.float64], NDArray[np.int64], float, str]:
         """The paths and their free points; then how far the one that counts runs free, and what ends it."""
-        own, step = self.settings, min(max(grid.resolution, 0.05), 0.25)
+        settings, step = self.settings, min(max(grid.resolution, 0.05), 0.25)
         # The same draws of noise every time, so that a decision does not flicker.
         draws = np.random.default_rng(0).standard_normal((math.ceil(_LEAST_PATHS / means.size), means.size))
-        angles = (means + np.sqrt(noises) * draws).ravel().clip(-own.max_angle, own.max_angle)
+        angles = (means + np.sqrt(noises) * draws).ravel().clip(-settings.max_angle, settings.max_angle)
         distances = np.arange(0, min(self._horizon, _LONGEST_PATH) + step, step, dtype=np.float64)
-        x, y, yaw = np.moveaxis(arc_poses(angles, wheelbase=own.wheelbase, distances=distances), -1, 0)[..., None]
-        sides = np.linspace(-0.5, 0.5, 2 * math.ceil(own.vehicle_width / step / 2) + 1) * own.vehicle_width
+        x, y, yaw = np.moveaxis(arc_poses(angles, wheelbase=settings.wheelbase, distances=distances), -1, 0)[..., None]
+        sides = np.linspace(-0.5, 0.5, 2 * math.ceil(settings.vehicle_width / step / 2) + 1) * settings.vehicle_width
         cos, sin = np.cos(yaw), np.sin(yaw)
-        bumper = np.stack([x + own.vehicle_front * cos - sides * sin, y + own.vehicle_front * sin + sides * cos], -1)
+        bumper = np.stack(
+            [x + settings.vehicle_front * cos - sides * sin, y + settings.vehicle_front * sin + sides * cos], -1
+        )
 
         cells = grid.at(bumper, pose)
-        passed = (cells == UNKNOWN) & (distances + own.vehicle_front < own.blind_range)[:, None]
+        passed = (cells == UNKNOWN) & (distances + settings.vehicle_front < settings.blind_range)[:, None]
         ends = (((cells < 0) | (cells > FREE_UP_TO)) & ~passed).any(axis=2)
         free_points = np.where(ends.any(axis=1), ends.argmax(axis=1), len(distances))
-        counts = np.argsort(free_points, kind="stable")[int(own.risk * len(angles))]
+        counts = np.argsort(free_points, kind="stable")[int(settings.risk * len(angles))]
         worst = cells[counts, free_points[counts] :][: math.ceil(1 / step)].max(initial=UNKNOWN)
         obstacle = "A novel object" if worst == NOVEL else "Blocked" if worst >= BLOCKED_FROM else "Unknown ground"
         free = min(float(step * free_points[counts]), self._horizon)
@@ -133,6 +141,6 @@ class Planner:
 
     def _stoppable(self, free: float) -> float:
         """The highest speed from which the vehicle stops `margin` short of `free` metres."""
-        own = self.settings
-        lag = own.deceleration * own.reaction_time
-        return math.sqrt(lag**2 + 2 * own.deceleration * max(0, free - own.margin)) - lag
+        settings = self.settings
+        lag = settings.deceleration * settings.reaction_time
+        return math.sqrt(lag**2 + 2 * settings.deceleration * max(0, free - settings.margin)) - lag

@@ -12,8 +12,9 @@ from bnn_perception.doctor.finding import Finding
 from bnn_perception.doctor.libraries import INSTALL
 from bnn_perception.errors import BnnError, InstallError, one_line
 from bnn_perception.inference.perception import Perception
-from bnn_perception.network.bundle import is_factory, load_bundle
-from bnn_perception.network.trunk import blotches, find_trunk
+from bnn_perception.model.bundle import is_factory, load_bundle
+from bnn_perception.model.trunk import find_trunk
+from bnn_perception.tasks.images import blotches
 
 _DRIVER = "Check the driver with `nvidia-smi`, and install a CUDA build of torch (on a Jetson, NVIDIA's wheel)."
 
@@ -27,7 +28,7 @@ def print_findings(model: str, device: str) -> None:
 def _findings(model: str, device: str) -> Iterator[Finding]:
     frame = blotches(480, 640)[0].permute(1, 2, 0).numpy()
     try:
-        if not is_factory(model):
+        if not is_factory(model):  # A factory brings its own weights.
             yield _check_trunk(model)
         on_cpu = Perception.load(model, device="cpu")
         on_cpu(frame)

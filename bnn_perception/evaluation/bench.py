@@ -12,10 +12,11 @@ import transformers
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.perception import Perception
-from bnn_perception.network.bundle import Bundle
-from bnn_perception.network.trunk import blotches, trunk_checksum
+from bnn_perception.model.bundle import Bundle
+from bnn_perception.model.trunk import trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
+from bnn_perception.tasks.images import blotches
 
 _SHAPES = {"facebook/dinov2-small": {"hidden_size": 384, "num_attention_heads": 6, "patch_size": 14, "image_size": 518}}
 _WARM_UP_FRAMES = 3

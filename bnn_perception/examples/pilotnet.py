@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bnn_perception.examples.frames import to_batch
-from bnn_perception.network.custom import Network
+from bnn_perception.model.network import Network
 
 BINS = np.linspace(-10, 10, 41).tolist()
 """Degrees at the front wheels."""

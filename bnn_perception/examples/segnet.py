@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from bnn_perception.examples.frames import to_batch
-from bnn_perception.network.custom import Network
-from bnn_perception.network.manifest import SemanticClass
+from bnn_perception.model.manifest import SemanticClass
+from bnn_perception.model.network import Network
 
 CLASSES: list[str | SemanticClass] = [
     SemanticClass(name="road", colour=(128, 64, 128), drivable=True),

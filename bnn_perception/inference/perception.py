@@ -1,8 +1,9 @@
-"""`Perception`: a bundle, or the user's own network, ready to run."""
+"""`Perception` joins a model, a backend and a detector into a function from frames to predictions."""
 
-import dataclasses
+import itertools
 import math
 import operator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bnn_perception.backends.checked import check_agreement
+from bnn_perception.backends.interface import Measures
+from bnn_perception.backends.kinds import choose_placement, make_backend
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
-from bnn_perception.inference.cuda import choose_device, cuda_candidates
-from bnn_perception.inference.custom import ModuleRunner
-from bnn_perception.inference.int8 import INT8, quantise
-from bnn_perception.inference.pipeline import Outputs, Pipeline
 from bnn_perception.inference.prediction import (
     Deterministic,
     FrameMeans,
@@ -24,15 +24,10 @@ from bnn_perception.inference.prediction import (
     Segmentation,
     Steering,
 )
-from bnn_perception.inference.runner import CheckedRunner, Runner, check_agreement
-from bnn_perception.network.bundle import Bundle, is_factory, load_bundle
-from bnn_perception.network.custom import Network, load_network
-from bnn_perception.network.manifest import Description
-from bnn_perception.network.novelty import IgnoreMask, frame_score
-from bnn_perception.network.trunk import blotches
-from bnn_perception.samples import MAX_SAMPLES, checked_samples
-from bnn_perception.samples import MIN_SAMPLES as MIN_SAMPLES
-from bnn_perception.uncertainty.alarm import p_value
+from bnn_perception.model.kinds import ModelSource, make_model, read_model
+from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.samples import checked_samples
+from bnn_perception.tasks.images import blotches
 from bnn_perception.uncertainty.regression import regression_measures
 
 
@@ -41,44 +36,25 @@ class Perception:
 
     def __init__(
         self,
-        bundle: Bundle | Network,
+        bundle: ModelSource,
         *,
         device: str = "auto",
+        precision: str = "auto",
         samples: int = 32,
         seed: int = 0,
         steering: bool = True,
         ignore: NDArray[np.generic] | None = None,
+        calibration: str | Path | None = None,
         deterministic: bool = False,
     ) -> None:
-        self.device = choose_device("cpu" if device == INT8 else device)
+        self.device, precision = choose_placement(device, precision)
         self._samples, self._seed = checked_samples(samples), _checked_seed(seed)
-        self._ignore = IgnoreMask(ignore)
+        self.ignore = IgnoreMask(ignore)
         self._deterministic = deterministic
-        self._runner: CheckedRunner | ModuleRunner
-        self.manifest: Description
-        if isinstance(bundle, Network):
-            if deterministic or (not steering and bundle.task == "steering"):
-                raise ConfigError(
-                    "A network of your own has no deterministic pass, and its task cannot be switched off."
-                )
-            if device == INT8:
-                raise ConfigError(f"{INT8} runs a bundle's trunk. For a network of your own, choose the device cpu.")
-            self._runner = ModuleRunner(bundle, self.device, self._ignore)
-            self.manifest, reference, self._most = (
-                bundle.describe(self._runner.novelty),
-                self._runner.reference,
-                MAX_SAMPLES,
-            )
-        else:
-            if not steering:
-                manifest = bundle.manifest.model_copy(update={"steering": None})
-                bundle = dataclasses.replace(bundle, manifest=manifest, steering=None)
-            self._runner = _bundle_runner(bundle, self.device, deterministic, int8=device == INT8)
-            self.manifest, reference = bundle.manifest, bundle.novelty
-            heads = bundle.manifest.segmentation, bundle.manifest.steering
-            self._most = max((head.networks for head in heads if head), default=MAX_SAMPLES)
-        self._calibration = None if reference is None else reference.calibration.cpu().numpy()
-        self._runner.resample(self._seed, self._samples)
+        model = make_model(bundle, steering=steering, calibration=calibration, ignore=self.ignore)
+        self.model, self._backend = make_backend(model, self.device, precision, deterministic=deterministic)
+        self.manifest = self.model.description
+        self._backend.resample(self._seed, self._samples)
 
     @classmethod
     def load(
@@ -86,21 +62,25 @@ class Perception:
         model: str | Path = "road",
         *,
         device: str = "auto",
+        precision: str = "auto",
         samples: int = 32,
         seed: int = 0,
         steering: bool = True,
         ignore: NDArray[np.generic] | None = None,
+        calibration: str | Path | None = None,
         deterministic: bool = False,
     ) -> "Perception":
         """Load a shipped bundle by name, any other by its folder, or a `Network` as `package.module:factory`.
 
         `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
-        still get results but stay out of the alarm's score and the frame means. `deterministic` adds
-        `Prediction.deterministic`.
+        still get results but stay out of the alarm's score and the frame means. `calibration` is a folder that
+        `bnn calibrate` wrote for this model. `deterministic` adds `Prediction.deterministic`.
         """
         return cls(
-            load_network(str(model)) if is_factory(model) else load_bundle(model),
+            read_model(model),
             device=device,
+            precision=precision,
+            calibration=calibration,
             samples=samples,
             seed=seed,
             steering=steering,
@@ -111,13 +91,13 @@ class Perception:
     @property
     def samples(self) -> int:
         """T: as many as were asked for, or as an ensemble has. Changing it keeps the networks that both share."""
-        return min(self._samples, self._most)
+        return min(self._samples, self.model.most_samples)
 
     @samples.setter
     def samples(self, samples: int) -> None:
         if checked_samples(samples) != self._samples:
             self._samples = int(samples)
-            self._runner.resample(self._seed, self._samples)
+            self._backend.resample(self._seed, self._samples)
 
     @property
     def seed(self) -> int:
@@ -126,17 +106,17 @@ class Perception:
     def reseed(self, seed: int) -> None:
         """Draw new networks: those that loading with this seed would give."""
         self._seed = _checked_seed(seed)
-        self._runner.resample(self._seed, self._samples)
+        self._backend.resample(self._seed, self._samples)
 
     @property
     def backend(self) -> str:
         """The way that frames are being run. On CUDA it is settled by the first frame."""
-        return self._runner.name
+        return self._backend.name
 
     @property
     def fallbacks(self) -> tuple[str, ...]:
         """Why each faster way of running was given up."""
-        return tuple(self._runner.fallbacks)
+        return tuple(self._backend.fallbacks)
 
     def warm_up(self, height: int = 480, width: int = 640) -> None:
         """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
@@ -144,53 +124,50 @@ class Perception:
 
     def __call__(self, rgb: NDArray[np.uint8]) -> Prediction:
         """`rgb` is uint8, `height x width x 3`."""
-        return self._predict(self._runner(_checked_frame(rgb)))
+        return self.batch([rgb])[0]
+
+    def batch(self, frames: Iterable[NDArray[np.uint8]]) -> list[Prediction]:
+        """Give the prediction of each frame, as single calls would. The frames may differ in size."""
+        predictions = []
+        for _, alike in itertools.groupby(map(_checked_frame, frames), key=Tensor.size):
+            while chunk := list(itertools.islice(alike, self._backend.batch_size)):
+                measures = self._backend(chunk[0] if len(chunk) == 1 else torch.cat(chunk))
+                predictions += [self._predict(measures.map(operator.itemgetter(n))) for n in range(len(chunk))]
+        return predictions
 
     def check_against(self, reference: "Perception", rgb: NDArray[np.uint8]) -> None:
         """Raise `DeviceError` if the two differ on this frame by more than half precision explains."""
         frame = _checked_frame(rgb)
-        check_agreement(self._runner(frame), reference._runner(frame))
+        check_agreement(self._backend(frame), reference._backend(frame))
 
     def time_stages(self, rgb: NDArray[np.uint8]) -> dict[str, float]:
-        """Seconds in each stage of the plain path, for this frame. A network of your own has no stages."""
-        return self._runner.time_stages(_checked_frame(rgb)) if isinstance(self._runner, CheckedRunner) else {}
+        """Give the seconds in each stage of the plain path, for this frame."""
+        return self._backend.time_stages(_checked_frame(rgb))
 
-    def _predict(self, outputs: Outputs) -> Prediction:
-        if not all(
-            np.isfinite(tensor.numpy()).all() for tensor in outputs if tensor is not None and tensor.is_floating_point()
-        ):
+    def _predict(self, measures: Measures) -> Prediction:
+        """`measures` are those of one frame, without the batch axis."""
+        values = [tensor.numpy() for tensor in measures if tensor is not None and tensor.is_floating_point()]
+        if not all(np.isfinite(each).all() for each in values):
             raise InferenceError("The network's output for this frame is not finite.")
-        novelty = None if outputs.novelty is None else outputs.novelty.numpy()
-        segmentation = means = deterministic = None
-        if outputs.maps is not None and outputs.labels is not None:
-            maps = outputs.maps.numpy()
-            segmentation = Segmentation(outputs.labels.numpy(), maps[:-3], *maps[-3:])
+        segmentation = means = deterministic = novelty = None
+        ood = OutOfDistribution(math.nan, math.nan, False)
+        if measures.maps is not None and measures.labels is not None:
+            maps = measures.maps.numpy()
+            segmentation = Segmentation(measures.labels.numpy(), maps[:-3], *maps[-3:])
             means = FrameMeans(*map(self._mean, maps[-3:]))
-        elif outputs.bin_measures is not None:
-            means = FrameMeans(*outputs.bin_measures.tolist())
+        elif measures.bin_measures is not None:
+            means = FrameMeans(*measures.bin_measures.tolist())
+        if measures.novelty is not None and self.model.detector:
+            novelty = measures.novelty.numpy()
+            ood = self.model.detector.assess(novelty, self.ignore)
         if self._deterministic:
-            point = None if outputs.point_probabilities is None else outputs.point_probabilities.numpy()
+            point = None if measures.point_probabilities is None else measures.point_probabilities.numpy()
             doubt = None if point is None else 1 - self._mean(point.max(axis=0))
-            deterministic = Deterministic(point, doubt, _steering(outputs.point_steering))
-        return Prediction(segmentation, _steering(outputs.steering), novelty, self._ood(novelty), means, deterministic)
+            deterministic = Deterministic(point, doubt, _steering(measures.point_steering))
+        return Prediction(segmentation, _steering(measures.steering), novelty, ood, means, deterministic)
 
     def _mean(self, values: Map) -> float:
-        return float(values[self._ignore.counted(values.shape)].mean(dtype=np.float64))
-
-    def _ood(self, novelty: Map | None) -> OutOfDistribution:
-        if novelty is None or self._calibration is None or self.manifest.novelty is None:
-            return OutOfDistribution(math.nan, math.nan, False)
-        score = frame_score(novelty[self._ignore.counted(novelty.shape)])
-        p = p_value(score, self._calibration)
-        return OutOfDistribution(score, p, p < self.manifest.novelty.false_alarm_rate)
-
-
-def _bundle_runner(bundle: Bundle, device: torch.device, deterministic: bool, *, int8: bool) -> CheckedRunner:
-    trunk = bundle.load_trunk()
-    pipeline = Pipeline(quantise(trunk) if int8 else trunk, bundle, device, deterministic=deterministic)
-    if device.type == "cuda":
-        return CheckedRunner(Runner(pipeline), "plain CUDA, float32", cuda_candidates(pipeline))
-    return CheckedRunner(Runner(pipeline), "CPU, 8-bit trunk" if int8 else "CPU, float32")
+        return float(values[self.ignore.counted(values.shape)].mean(dtype=np.float64))
 
 
 def _steering(sampled: Tensor | None) -> Steering | None:
@@ -201,12 +178,13 @@ def _steering(sampled: Tensor | None) -> Steering | None:
 
 
 def _checked_frame(rgb: NDArray[np.uint8]) -> Tensor:
+    """Give the frame as a batch of one."""
     if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
         found = f"{rgb.dtype} of shape {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
         raise FrameError(f"A frame must be a uint8 array of height x width x 3 in RGB order, not {found}.")
     if not rgb.flags.c_contiguous or not rgb.flags.writeable or min(rgb.strides) < 0:
         rgb = rgb.copy()
-    return torch.from_numpy(rgb)
+    return torch.from_numpy(rgb)[None]
 
 
 def _checked_seed(seed: int) -> int:

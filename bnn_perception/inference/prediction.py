@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.ood.detector import OutOfDistribution as OutOfDistribution
 from bnn_perception.uncertainty.regression import Z_90
 
 Map = NDArray[np.float32]
@@ -41,14 +42,6 @@ class Steering:
         """The central 90% interval of a Gaussian with the mean and the total variance, in radians."""
         reach = Z_90 * (self.aleatoric_variance + self.epistemic_variance) ** 0.5
         return self.mean - reach, self.mean + reach
-
-
-@dataclass(frozen=True)
-class OutOfDistribution:
-    score: float
-    """Higher is stranger. It does not depend on the number of samples."""
-    p_value: float
-    flagged: bool
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def fan_markers(header: Fields, decision: Decision) -> Fields:
             "header": header,
             "ns": name,
             "type": kind,
-            "pose": {"position": {"z": 2.5 * (kind == _TEXT)}, "orientation": {"w": 1.0}},
+            "pose": {"position": {"z": 2.5 if kind == _TEXT else 0.0}, "orientation": {"w": 1.0}},
             "scale": {"z" if kind == _TEXT else "x": size},
             "color": dict(zip("rgba", (*colour, 0.9), strict=True)),
             "lifetime": time(10**9),

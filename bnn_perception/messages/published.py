@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Segmentation, Steering
-from bnn_perception.inference.stream import Result, State
 from bnn_perception.sources.source import stamp_ns
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from bnn_perception.inference.stream import Result, State
+from bnn_perception.inference.loop import Result, State
 from bnn_perception.messages.standard import Fields, header
 
 STATE_DETAILS = {

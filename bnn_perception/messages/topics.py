@@ -2,36 +2,31 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.inference.loop import Result
+from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import Map, Segmentation, Steering
-from bnn_perception.inference.stream import Result
 from bnn_perception.messages import standard
 from bnn_perception.messages.markers import steering_markers
 from bnn_perception.messages.standard import Fields, Message
-from bnn_perception.network.manifest import Description
+from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 
-NODE_NAME = "bnn_perception"
-BASE_FRAME = "base_link"
-OVERLAY_WIDTH = 640
 _MEASURES = ("entropy", "mutual_information", "variation_ratio")
 
 
 @dataclass(frozen=True)
 class Topics:
     manifest: Description
-    base_frame: str = BASE_FRAME
-    wheelbase: float = 0.0
-    """Metres; zero takes the bundle's."""
-    overlay_width: int = OVERLAY_WIDTH
+    parameters: Parameters = field(default_factory=Parameters)
 
     def types(self) -> dict[str, str]:
         """The message type of each topic that this bundle can fill."""
@@ -53,7 +48,7 @@ class Topics:
     def results(self, result: Result, status: Callable[[], Fields], camera_info: Any) -> Iterator[Message]:
         """Everything but the overlays, most urgent first."""
         header = standard.header(result.stamp_ns, result.frame_id)
-        on_vehicle = standard.header(result.stamp_ns, self.base_frame)
+        on_vehicle = standard.header(result.stamp_ns, self.parameters.base_frame)
         steering, segmentation = result.prediction.steering, result.prediction.segmentation
         novelty = result.prediction.novelty
         if steering:
@@ -73,16 +68,18 @@ class Topics:
         if novelty is not None:
             yield "uncertainty/novelty", lambda: standard.image(header, novelty)
         if steering and self.manifest.steering:
-            wheelbase = self.wheelbase or self.manifest.steering.wheelbase
+            wheelbase = self.parameters.wheelbase or self.manifest.steering.wheelbase
             yield "markers", lambda: steering_markers(on_vehicle, steering, wheelbase=wheelbase, alarm=result.alarm)
 
     def overlays(self, result: Result, camera_info: Any) -> Iterator[Message]:
         """Each picture is drawn once, for whichever of its two topics asks first."""
         header = standard.header(result.stamp_ns, result.frame_id)
-        draw = functools.cache(lambda name: draw_overlay(name, result, self.manifest, width=self.overlay_width))
+        draw = functools.cache(
+            lambda name: draw_overlay(name, result, self.manifest, width=self.parameters.overlay_width)
+        )
 
         def info() -> Fields:
-            height, width, _ = fit_width(result.rgb, self.overlay_width).shape
+            height, width, _ = fit_width(result.rgb, self.parameters.overlay_width).shape
             return standard.scaled_camera_info(header, camera_info, height, width)
 
         def picture(name: str, *, compressed: bool) -> Fields:
@@ -118,7 +115,7 @@ class Topics:
             "entropy": segmentation.entropy.reshape(-1),
             "mutual_information": segmentation.mutual_information.reshape(-1),
             "novelty": np.zeros(0, np.float32) if novelty is None else novelty.reshape(-1),
-            "novelty_limit": self.manifest.novelty.limit if self.manifest.novelty else 0.0,
+            "novelty_limit": self.manifest.novelty.obstacle_threshold if self.manifest.novelty else 0.0,
         }
 
 

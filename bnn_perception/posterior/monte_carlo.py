@@ -114,24 +114,34 @@ class _Call(nn.Module):
         return [self(copies(tensors)) for _ in range(samples)]
 
 
-class _DropoutOn(TorchFunctionMode):
+def ordinary_pass(module: nn.Module, inputs: Tensor) -> Any:
+    """Run the module once in evaluation mode, with all its dropout off, and leave it as it was."""
+    with torch.no_grad(), _sampling(module, dropout=False):
+        return module(inputs)
+
+
+class _DropoutSwitch(TorchFunctionMode):
+    def __init__(self, on: bool) -> None:
+        super().__init__()
+        self._on = on
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if switch := _SWITCHES.get(func):
             place, name = switch
             if len(args) > place:
-                return func(*args[:place], True, *args[place + 1 :], **kwargs)
-            return func(*args, **(kwargs | {name: True}))
+                return func(*args[:place], self._on, *args[place + 1 :], **kwargs)
+            return func(*args, **(kwargs | {name: self._on}))
         return func(*args, **kwargs)
 
 
 @contextmanager
-def _sampling(module: nn.Module) -> Iterator[None]:
+def _sampling(module: nn.Module, *, dropout: bool = True) -> Iterator[None]:
     modes = [(layer, layer.training) for layer in module.modules()]
     try:
         for layer, _ in modes:
-            layer.training = isinstance(layer, _LAYERS)
-        with _DropoutOn():
+            layer.training = dropout and isinstance(layer, _LAYERS)
+        with _DropoutSwitch(dropout):
             yield
     finally:
         for layer, training in modes:

@@ -58,9 +58,9 @@ def _trace(module: nn.Module) -> fx.GraphModule:
     try:
         return fx.GraphModule(module, _Tracer().trace(module))
     finally:
-        for layer, own in attributes:  # Its `forward` may have stored the tracer's stand-ins.
+        for layer, saved in attributes:  # Its `forward` may have stored the tracer's stand-ins.
             vars(layer).clear()
-            vars(layer).update(own)
+            vars(layer).update(saved)
 
 
 class _Watcher(fx.Interpreter):

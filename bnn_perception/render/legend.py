@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.network.manifest import Colour, SemanticClass
+from bnn_perception.model.manifest import Colour, SemanticClass
 
 Picture = NDArray[np.uint8]
 

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.inference.loop import Result
 from bnn_perception.inference.prediction import Map
-from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Description, SemanticClass
+from bnn_perception.model.manifest import Description, SemanticClass
 from bnn_perception.render import legend
 from bnn_perception.render.legend import Picture
 
@@ -21,7 +21,8 @@ _MISTAKES = [
 
 
 def overlay_names(manifest: Description) -> tuple[str, ...]:
-    return ("segmentation", "uncertainty") * bool(manifest.segmentation) + ("novelty",) * bool(manifest.novelty)
+    names = ("segmentation", "uncertainty") if manifest.segmentation else ()
+    return (*names, "novelty") if manifest.novelty else names
 
 
 def fit_width(picture: Picture, limit: int) -> Picture:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
 from bnn_perception.errors import BnnError, RestartError, RosError, explaining_failed_imports, one_line
-from bnn_perception.ros.context import require_ros, ros_context
+from bnn_perception.ros.common.context import require_ros, ros_context
 
 _SHUTDOWN_LIMIT = 8.0
 """Seconds. `ros2 launch` sends SIGKILL after ten."""
@@ -21,7 +21,7 @@ def main() -> int:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
     def start(context: Any, stack: ExitStack) -> Any:
-        from bnn_perception.ros.perception_node import PerceptionNode
+        from bnn_perception.ros.perception.node import PerceptionNode
 
         stack.callback((node := PerceptionNode(context=context)).destroy_node)
         stack.callback(node.on_cleanup)
@@ -36,7 +36,7 @@ def fusion() -> int:
 
     def start(context: Any, stack: ExitStack) -> Any:
         require_ros("nav_msgs")
-        from bnn_perception.ros.fusion_node import FusionNode
+        from bnn_perception.ros.fusion.node import FusionNode
 
         stack.callback((node := FusionNode(context=context)).destroy_node)
         return node
@@ -49,7 +49,7 @@ def planner() -> int:
 
     def start(context: Any, stack: ExitStack) -> Any:
         require_ros("nav_msgs")
-        from bnn_perception.ros.planner_node import PlannerNode
+        from bnn_perception.ros.planner.node import PlannerNode
 
         stack.callback((node := PlannerNode(context=context)).destroy_node)
         stack.callback(node.halt)

@@ -32,6 +32,11 @@ def _padded(name: str) -> str:
     return _FRACTION.sub(lambda time: time[1] + time[2].ljust(9, "0"), name)
 
 
+def has_stamps(files: list[Path]) -> bool:
+    """Say whether every file is named by a Unix time in nanoseconds."""
+    return all(_STAMP.fullmatch(path.stem) for path in files)
+
+
 def read_image(path: Path) -> Rgb:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
@@ -64,11 +69,7 @@ class ImageFiles(Source):
         return self.topics[0]
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
-        return self.timed(rate or DEFAULT_RATE)
-
-    def timed(self, rate: float) -> Iterator[Frame]:
-        """Every file. `rate` spaces them if their names are not stamps."""
-        stamped = all(_STAMP.fullmatch(path.stem) for path in self.files)
+        is_stamped = has_stamps(self.files)
         for index, path in enumerate(self.files):
-            stamp = int(path.stem) if stamped else round(index * 1e9 / rate)
+            stamp = int(path.stem) if is_stamped else round(index * 1e9 / (rate or DEFAULT_RATE))
             yield Frame(stamp, stamp, partial(read_image, path), name=path.name, key=path.stem)

@@ -66,6 +66,8 @@ class Source(ABC):
         self.files = [path]
         self.topics: list[Topic] = []
         self.warnings: list[str] = []
+        self.was_thinned = False
+        """Whether a `rate` has left any frame out so far."""
         self._resources = ExitStack()
 
     def __enter__(self: _Self) -> _Self:
@@ -93,7 +95,7 @@ class Source(ABC):
     def frames(self, topic: Topic, *, rate: float | None = None, limit: int | None = None) -> Iterator[Frame]:
         """The first `limit` frames, thinned to about `rate` frames for each second of the recording."""
         frames = self._frames(topic, rate)
-        return itertools.islice(_thinned(frames, rate) if rate else frames, limit)
+        return itertools.islice(self._thinned(frames, rate) if rate else frames, limit)
 
     @abstractmethod
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
@@ -103,19 +105,20 @@ class Source(ABC):
         if text not in self.warnings:
             self.warnings.append(text)
 
-
-def _thinned(frames: Iterator[Frame], rate: float) -> Iterator[Frame]:
-    period = 1e9 / rate
-    start, last_slot = None, None
-    for frame in frames:
-        start = frame.time_ns if start is None else start
-        # The allowance stops a camera that runs at `rate` from losing frames to jitter.
-        slot = (frame.time_ns - start + 0.1 * period) // period
-        if slot != last_slot:
-            last_slot = slot
-            yield frame
+    def _thinned(self, frames: Iterator[Frame], rate: float) -> Iterator[Frame]:
+        period = 1e9 / rate
+        start, last_slot = None, None
+        for frame in frames:
+            start = frame.time_ns if start is None else start
+            # The allowance stops a camera that runs at `rate` from losing frames to jitter.
+            slot = (frame.time_ns - start + 0.1 * period) // period
+            if slot != last_slot:
+                last_slot = slot
+                yield frame
+            else:
+                self.was_thinned = True
 
 
 def _listing(topics: list[Topic]) -> str:
     shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
-    return ", ".join(shown + ["and more; see `bnn info`"] * (len(topics) > 20)) or "no topics"
+    return ", ".join([*shown, "and more; see `bnn info`"] if len(topics) > 20 else shown) or "no topics"

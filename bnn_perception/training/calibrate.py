@@ -12,22 +12,19 @@ import numpy as np
 import torch
 
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.evaluation.drive import Clock
-from bnn_perception.inference.cuda import choose_device
-from bnn_perception.inference.int8 import INT8, quantise
-from bnn_perception.inference.stream import is_blank
-from bnn_perception.network.bundle import Bundle, load_bundle, write_bundle
-from bnn_perception.network.novelty import IgnoreMask
-from bnn_perception.network.reference import check_enough_frames, fit_reference
-from bnn_perception.network.trunk import Trunk
+from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.progress import track
+from bnn_perception.replay.drive import Clock
 from bnn_perception.sources import Source, Topic
 from bnn_perception.staging import new_folder
-from bnn_perception.training.features import FeatureCache, load_features
+from bnn_perception.training.features import load_features
 from bnn_perception.training.folds import time_folds
 
 BLOCK_SECONDS = 10.0
 _FOLDS = 5
+_LARGEST_HALF = 65504
 _DENSEST = 4.0
 """Frames a second. Closer ones are near copies."""
 
@@ -48,46 +45,48 @@ class Footage:
 class Calibration:
     description: str
     warnings: list[str]
+    kind: str
+    """What the folder that was written is called."""
 
 
-def calibrate_bundle(
-    model: str | Path,
+def calibrate_model(
+    parameters: LoopParameters,
     footage: Sequence[Footage],
     out: Path,
     *,
     false_alarm_rate: float = 0.05,
     frames: int = 600,
-    ignore: IgnoreMask | None = None,
-    device: str = "auto",
 ) -> Calibration:
-    """Write a copy of the bundle with a new novelty reference, from about `frames` evenly spaced frames."""
+    """Write a new novelty reference for the model into `out`, from about `frames` evenly spaced frames."""
     if len({(each.source.path.resolve(), each.camera) for each in footage}) < len(footage):
         raise InputError("An input is given twice, so held-out frames would have copies among the fitted ones.")
-    bundle, times = load_bundle(model), [each.times() for each in footage]
+    times = [each.times() for each in footage]
     total, seconds = sum(map(len, times)), sum(drive[-1] for drive in times if drive)
     check_enough_frames(total, false_alarm_rate)
     wanted = min(total, max(math.ceil(2 / false_alarm_rate), min(frames, math.ceil(_DENSEST * seconds))))
     with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+        loop = FrameLoop.load(parameters.model_copy(update={"calibration": ""}))
+        perception = loop.perception
         torch.manual_seed(0)
         chosen = set(np.linspace(0, total - 1, wanted).round().astype(int).tolist())
-        features, drives, skipped = _features(bundle, footage, times, chosen, Path(scratch), device)
+        features, drives, skipped = _features(loop, footage, times, chosen, Path(scratch))
         check_enough_frames(len(features), false_alarm_rate)
         # Whole drives are held out if there are enough. A single short one is cut into shorter blocks.
         longest = max(drive[-1] - drive[0] for drive in drives)
         block = longest + 1 if len(drives) >= _FOLDS else max(1e-3, min(BLOCK_SECONDS, longest / _FOLDS))
         folds = time_folds([[round(t * 1e9) for t in drive] for drive in drives], folds=_FOLDS, block_seconds=block)
-        spec, reference = fit_reference(
+        detector = fit_novelty(
             lambda index: load_features(features[index]),
             folds,
-            centres=bundle.manifest.novelty.centres,
+            centres=perception.manifest.novelty.centres if perception.manifest.novelty else CENTRES,
             false_alarm_rate=false_alarm_rate,
-            ignore=ignore,
+            ignore=perception.ignore,
         )
-        description = f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' * (len(drives) > 1)}"
-        manifest = bundle.manifest.model_copy(
-            update={"novelty": spec.model_copy(update={"calibrated_on": description})}
+        description = (
+            f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
         )
-        write_bundle(dataclasses.replace(bundle, manifest=manifest, novelty=reference), folder, packed=bundle.packed)
+        spec = detector.spec.model_copy(update={"calibrated_on": description})
+        kind = perception.model.write_calibration(dataclasses.replace(detector, spec=spec), folder)
 
     warnings = [warning for each in footage for warning in each.source.warnings]
     if skipped:
@@ -99,22 +98,17 @@ def calibrate_bundle(
             f"Neighbouring frames are near copies, so that takes at least {needed} blocks of {BLOCK_SECONDS:g} s, and "
             f"it has {blocks}. Expect more false alarms on other drives."
         )
-    return Calibration(description, warnings)
+    return Calibration(description, warnings, kind)
 
 
 def _features(
-    bundle: Bundle,
+    loop: FrameLoop,
     footage: Sequence[Footage],
     times: Sequence[list[float]],
     chosen: set[int],
     scratch: Path,
-    device: str,
 ) -> tuple[list[Path], list[list[float]], int]:
     """The usable frames' files of features, their times in each drive, and how many were not usable."""
-    spec = bundle.manifest.trunk
-    trunk = Trunk(bundle.trunk_folder(), spec.layers[-1:])
-    trunk = quantise(trunk) if device == INT8 else trunk.to(choose_device(device))
-    cache = FeatureCache(trunk, identity="", pixels=spec.pixels, folder=scratch)
     everything = (
         (number, time, frame)
         for number, each in enumerate(footage)
@@ -122,14 +116,14 @@ def _features(
             times[number], each.source.frames(each.camera, rate=each.rate, limit=each.limit), strict=False
         )
     )
-    features, drives = [], dict[int, list[float]]()
+    features, drives = list[Path](), dict[int, list[float]]()
     picked = itertools.compress(everything, (index in chosen for index in itertools.count()))
     for number, time, frame in track(picked, "features", len(chosen)):
         try:
-            rgb = frame.decode()
+            found = loop.features(frame)
         except FrameError:
             continue
-        if not is_blank(rgb):
-            features.append(cache.add(rgb))
-            drives.setdefault(number, []).append(time)
+        features.append(scratch / f"{len(features)}.npy")
+        np.save(features[-1], found.numpy().clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16))
+        drives.setdefault(number, []).append(time)
     return features, list(drives.values()), len(chosen) - len(features)

@@ -5,111 +5,31 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    Discriminator,
     Field,
     StrictBool,
     StrictInt,
-    Tag,
     ValidationInfo,
     model_validator,
 )
 
-from bnn_perception.network.manifest import (
+from bnn_perception.datasets.entries import Labelled, Steered
+from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K
+from bnn_perception.model.manifest import (
     Classes,
     Colour,
     DropoutRate,
-    FalseAlarmRate,
     Method,
     Noise,
     SkipTop,
     TrunkChoice,
     Width,
 )
-from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema, read_yaml
-from bnn_perception.sources.datasets import CITYSCAPES, COMMA10K
+from bnn_perception.ood.novelty import FalseAlarmRate
+from bnn_perception.schema import Positive, Schema, read_yaml
 
 Steps = Annotated[StrictInt, Field(ge=0, le=10**6)]
 Batch = Annotated[StrictInt, Field(ge=2, le=1024)]
-Every = Annotated[StrictInt, Field(ge=1)]
-"""Use every nth frame."""
-Ratio = NonZero
-"""Logged units for each radian of the front wheels. Negative if the log is right positive."""
-
-
-class Folder(Schema):
-    images: DataPath
-    every: Every = 1
-    rate: Positive = 10.0
-    """Frames a second, unless the files are named by their stamps."""
-
-
-class LabelledFolder(Folder):
-    labels: DataPath
-
-
-class SteeredFolder(Folder):
-    log: DataPath
-    frame_column: str = "frame_id"
-    angle_column: str = "steering_angle"
-    ratio: Ratio = 1.0
-
-
-class Bags(Schema):
-    bags: DataPaths
-    topic: str | None = None
-    every: Every = 1
-
-
-class LabelledBags(Bags):
-    labels_topic: str
-
-
-class SteeredBags(Bags):
-    steering_topic: str
-    field: str
-    """The angle's place in a message, such as `position.0`."""
-    tolerance: Positive = 0.05
-    """The most seconds between a frame's stamp and its angle's."""
-    ratio: Ratio = 1.0
-
-
-class Cityscapes(Schema):
-    cityscapes: DataPath
-    subset: Literal["train", "val"] = "train"
-    every: Every = 1
-
-
-class Comma10k(Schema):
-    comma10k: DataPath
-    every: Every = 1
-
-
-class UdacityLog(Schema):
-    udacity_log: DataPath
-    every: Every = 1
-
-
 _DATASETS = {"cityscapes": CITYSCAPES, "comma10k": COMMA10K}
-
-
-def _kind(*keys: str) -> Discriminator:
-    """An entry of footage is known by its first key, and is otherwise a folder."""
-    return Discriminator(lambda entry: next((f"({k})" for k in keys if isinstance(entry, dict) and k in entry), "()"))
-
-
-Labelled = Annotated[
-    Annotated[LabelledFolder, Tag("()")]
-    | Annotated[LabelledBags, Tag("(bags)")]
-    | Annotated[Cityscapes, Tag("(cityscapes)")]
-    | Annotated[Comma10k, Tag("(comma10k)")],
-    _kind("bags", *_DATASETS),
-]
-Steered = Annotated[
-    Annotated[SteeredFolder, Tag("()")]
-    | Annotated[SteeredBags, Tag("(bags)")]
-    | Annotated[UdacityLog, Tag("(udacity_log)")],
-    _kind("bags", "udacity_log"),
-]
 
 
 class PosteriorConfig(Schema):

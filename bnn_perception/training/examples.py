@@ -4,25 +4,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bnn_perception.network.manifest import SteeringSpec
+from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.labels import check_cover
+from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.model.manifest import SteeringSpec
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
-from bnn_perception.sources.labels import check_cover
 from bnn_perception.training.features import FeatureCache
-from bnn_perception.training.footage import Clip, LabelReader
 from bnn_perception.training.segmentation import SegmentationExample
 from bnn_perception.training.steering import SteeringData
 
 T = TypeVar("T")
 
 
-def labelled(clips: Sequence[Clip[LabelReader]], cache: FeatureCache, *, mirror: bool) -> list[SegmentationExample]:
+def labelled(clips: Sequence[Clip[PixelReader]], cache: FeatureCache, *, mirror: bool) -> list[SegmentationExample]:
     examples = []
     for rgb, read in _decoded(clips):
         labels = read()
         check_cover(labels.shape, rgb.shape)
         for view, truth in zip(_views(rgb, mirror), _views(labels, mirror), strict=True):
-            examples.append(SegmentationExample.of(cache.add(view), cache.network_input(view), truth, cell=cache.cell))
+            examples.append(
+                SegmentationExample.of(cache.add(view), cache.network_input(view), truth, cell=cache.stride)
+            )
     return examples
 
 

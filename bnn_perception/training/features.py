@@ -9,7 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.network.trunk import Trunk, resize
+from bnn_perception.model.manifest import TrunkSpec
+from bnn_perception.model.trunk import Trunk
+from bnn_perception.tasks.images import resize
 
 
 def default_cache() -> Path:
@@ -19,11 +21,12 @@ def default_cache() -> Path:
 class FeatureCache:
     """One half-precision file per picture, named by the trunk and the pixels, so no entry can go stale."""
 
-    def __init__(self, trunk: Trunk, *, identity: str, pixels: int, folder: Path) -> None:
+    def __init__(self, trunk: Trunk, spec: TrunkSpec, folder: Path) -> None:
         self._trunk = trunk
-        self.cell = trunk.cell
-        self._pixels = pixels
-        self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self.stride = trunk.stride
+        self._pixels = spec.pixels
+        self.identity = f"{spec.sha256} {spec.layers} {trunk.stride}"
+        self._folder = folder / hashlib.sha256(self.identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:

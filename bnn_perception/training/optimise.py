@@ -61,7 +61,7 @@ def _descend(
         return ", ".join(f"{name} {points[-1][1]:.3f}" for name, points in curves.items() if points)
 
     saved, stride = time.monotonic(), -(-steps // _POINTS)
-    label = stage.label + f", resumed at step {len(losses)}" * bool(losses)
+    label = f"{stage.label}, resumed at step {len(losses)}" if losses else stage.label
     for step in track(range(len(losses) + 1, steps + 1), label, unit="step", note=latest):
         head.train()
         optimiser.zero_grad()

@@ -8,19 +8,20 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.datasets.clips import Clip, labelled_clips, steered_clips
+from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
-from bnn_perception.network.reference import check_enough_frames
+from bnn_perception.ood.fitting import check_enough_frames
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.folds import drive_folds, time_folds
-from bnn_perception.training.footage import Clip, LabelReader, labelled_clips, steered_clips
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Plan:
-    train: list[Clip[LabelReader]]
-    val: list[Clip[LabelReader]]
+    train: list[Clip[PixelReader]]
+    val: list[Clip[PixelReader]]
     steered: list[Clip[float]]
     steering_splits: list[tuple[NDArray[np.int64], NDArray[np.int64]]]
     """The frames of `steered` to fit and to hold out: once with `val`, and else for each fold."""
@@ -36,8 +37,8 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
         return time_folds(stamps, folds=config.folds, block_seconds=config.block_seconds)
 
     segmentation, steering = config.segmentation, config.steering
-    train = labelled_clips(segmentation.train, segmentation) if segmentation else []
-    val = labelled_clips(segmentation.val, segmentation) if segmentation else []
+    train = labelled_clips(segmentation.train, segmentation.classes, segmentation.void) if segmentation else []
+    val = labelled_clips(segmentation.val, segmentation.classes, segmentation.void) if segmentation else []
     steered = steered_clips(steering.drives, msg_path) if steering else []
     steered_val = steered_clips(steering.val, msg_path) if steering else []
     _check_apart(train, val)

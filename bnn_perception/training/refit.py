@@ -6,8 +6,8 @@ import statistics
 import torch
 from torch import Tensor
 
-from bnn_perception.network.manifest import HeadSpec
-from bnn_perception.network.methods import new_sampled_layers
+from bnn_perception.model.manifest import HeadSpec
+from bnn_perception.model.methods import new_sampled_layers
 from bnn_perception.posterior import hmc
 from bnn_perception.posterior.dropout import DropoutPerceptron, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
@@ -77,8 +77,8 @@ def _sample(
         problem, common = problem.of_last_layer(vector), vector[: -problem.layout.last_layer]
     nuts = hmc.Nuts(settings.warm_up, settings.draws, settings.tree_depth)
 
-    def chain(own: Stage) -> hmc.Chain:
-        return hmc.Chain(**own.once(lambda: nuts.chain(problem, descent, label=own.label)._asdict()))
+    def chain(substage: Stage) -> hmc.Chain:
+        return hmc.Chain(**substage.once(lambda: nuts.chain(problem, descent, label=substage.label)._asdict()))
 
     chains = [chain(stage.within(f"chain {number}")) for number in range(1, settings.chains + 1)]
     watched = _spaced(len(problem), _WATCHED_ROWS)

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
-from bnn_perception.network.bundle import Bundle, new_segmentation_head
-from bnn_perception.network.manifest import SegmentationSpec, TrunkSpec
-from bnn_perception.network.segmentation import MAP_SCALE, SegmentationHead, neighbours, to_map
-from bnn_perception.network.trunk import resize
+from bnn_perception.model.bundle import Bundle, new_segmentation_head
+from bnn_perception.model.manifest import SegmentationSpec, TrunkSpec
 from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.problem import Problem
 from bnn_perception.progress import track
-from bnn_perception.sources.labels import VOID
+from bnn_perception.tasks.images import resize
+from bnn_perception.tasks.segmentation import MAP_SCALE, SegmentationHead, neighbours, to_map
 from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.features import load_features
@@ -174,7 +174,7 @@ def _sampled_pixels(head: SegmentationHead, examples: Sequence[SegmentationExamp
     logits, truth = [], []
     for example in examples:
         coarse, detail = head.sample(load_features(example.features)[None], example.image[None], networks)
-        sampled = to_map(coarse) + detail
+        sampled = to_map(coarse[0]) + detail[0]
         chosen = _labelled_pixels(example, 1 + _CALIBRATION_PIXELS // len(examples))
         logits.append(sampled.flatten(2)[:, :, chosen].permute(2, 0, 1))
         truth.append(example.labels.flatten()[chosen].long())

@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from bnn_perception.errors import ConfigError
-from bnn_perception.network.bundle import Bundle
-from bnn_perception.network.manifest import TrunkChoice
-from bnn_perception.network.segmentation import SegmentationHead
-from bnn_perception.network.steering import SteeringHead
+from bnn_perception.model.bundle import Bundle
+from bnn_perception.model.manifest import TrunkChoice
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.networks import SampledLayers
+from bnn_perception.tasks.segmentation import SegmentationHead
+from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.training.config import TrainingConfig
 
 
@@ -21,11 +21,11 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
     """The config with the shapes of `start`, and its terms. A key that says otherwise is refused."""
     old = start.manifest
 
-    def adopt(name: str, own: Any, fixed: Mapping[str, object]) -> dict[str, Any]:
+    def adopt(name: str, section: Any, fixed: Mapping[str, object]) -> dict[str, Any]:
         for key, value in fixed.items():
-            if key in own.model_fields_set and getattr(own, key) != value:
+            if key in section.model_fields_set and getattr(section, key) != value:
                 raise ConfigError(f"{name}.{key} is {value} in the bundle under start_from. Leave it out.")
-        return {name: own.model_copy(update=fixed)}
+        return {name: section.model_copy(update=fixed)}
 
     changes = adopt("trunk", config.trunk, old.trunk.model_dump(include=set(TrunkChoice.model_fields)))
     if config.segmentation and old.segmentation:
@@ -36,7 +36,7 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
         shape = old.steering.model_dump(include={"width", "skip_top"})
         changes |= adopt("steering", config.steering, shape | {"layers": layers})
     for task in ("segmentation", "steering"):
-        if (own := getattr(config, task)) and not own.steps and not getattr(old, task):
+        if (section := getattr(config, task)) and not section.steps and not getattr(old, task):
             raise ConfigError(f"{task}.steps is 0, but the bundle under start_from has no {task} to keep.")
     changes["licence"] = f"{config.licence} It started from {old.name}: {old.licence}"
     changes["trained_on"] = f"{config.trained_on} It started from {old.name}: {old.trained_on}"
@@ -47,13 +47,13 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
 def start_segmentation(head: SegmentationHead, old: SegmentationHead, classes: list[str], known: list[str]) -> None:
     """A class that `old` knows by name keeps its weights, and the others keep their random ones."""
     _copy(head, old, but=("classifier.", "detail."))
-    own_rows = [index for index, name in enumerate(classes) if name in known]
-    old_rows = [known.index(classes[index]) for index in own_rows]
-    own, before = head.classifier.point(), old.classifier.point()  # The first are views of the head's weights.
-    for mine, theirs in ((own.weights, before.weights), (own.biases, before.biases)):
+    new_rows = [index for index, name in enumerate(classes) if name in known]
+    old_rows = [known.index(classes[index]) for index in new_rows]
+    new, before = head.classifier.point(), old.classifier.point()  # The first are views of the head's weights.
+    for mine, theirs in ((new.weights, before.weights), (new.biases, before.biases)):
         mine[0].copy_(theirs[0])
-        mine[1][:, own_rows] = theirs[1][:, old_rows]
-    head.detail.weight[own_rows] = old.detail.weight[old_rows]
+        mine[1][:, new_rows] = theirs[1][:, old_rows]
+    head.detail.weight[new_rows] = old.detail.weight[old_rows]
 
 
 def start_steering(head: SteeringHead, old: SteeringHead) -> None:

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
-from bnn_perception.network.bundle import new_steering_head
-from bnn_perception.network.manifest import SteeringSpec, TrunkSpec
-from bnn_perception.network.steering import LOG_NOISE_RANGE, SteeringHead
+from bnn_perception.model.bundle import new_steering_head
+from bnn_perception.model.manifest import SteeringSpec, TrunkSpec
 from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.problem import Problem
+from bnn_perception.tasks.steering import LOG_NOISE_RANGE, SteeringHead
 from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import SteeringConfig
 from bnn_perception.training.features import load_features
@@ -75,7 +75,7 @@ def fit_steering(
     runs = [(f"fold {n} of {len(splits)}", *split) for n, split in enumerate(splits, 1) if len(splits) > 1]
     runs.append(("", np.arange(len(data.angles)), np.arange(0)) if runs else ("", *splits[0]))
     stages = [stage.within(label, seen.tolist()) for label, seen, _ in runs]
-    heads = [_train(data, *run[1:], spec, config, own, start) for run, own in zip(runs, stages, strict=True)]
+    heads = [_train(data, *run[1:], spec, config, substage, start) for run, substage in zip(runs, stages, strict=True)]
     final, truth = heads[-1], torch.cat([data.angles[unseen, 0] for _, unseen in splits])
 
     def held_out() -> RegressionMeasures:
@@ -93,9 +93,11 @@ def fit_steering(
             head.noise.copy_(torch.tensor([final.angle_scale**2 / figures["tau"], 0]))
     if config.refits:
         spec = spec.model_copy(update={"method": config.method, **storage(config, Layout(final.regressor.widths))})
-        for head, (_, seen, _), own in zip(heads, runs, stages, strict=True):
+        for head, (_, seen, _), substage in zip(heads, runs, stages, strict=True):
             problem = _problem(head, data, seen, config)
-            head.regressor, mixing = refit(head.regressor, problem, spec, config.posterior, own.within("", head.noise))
+            head.regressor, mixing = refit(
+                head.regressor, problem, spec, config.posterior, substage.within("", head.noise)
+            )
         figures |= mixing
 
     error = held_out_error()

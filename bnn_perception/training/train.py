@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from bnn_perception import __version__
-from bnn_perception.inference.cuda import choose_device
-from bnn_perception.network.bundle import Bundle, load_bundle, write_bundle
-from bnn_perception.network.manifest import Manifest, TrunkSpec
-from bnn_perception.network.reference import fit_reference
-from bnn_perception.network.trunk import Trunk, locate_trunk, trunk_checksum
+from bnn_perception.backends.kinds import choose_device
+from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
+from bnn_perception.model.manifest import Manifest, TrunkSpec
+from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
+from bnn_perception.ood.fitting import fit_novelty
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.staging import new_folder
 from bnn_perception.training import examples
@@ -35,11 +35,11 @@ def train_bundle(
     with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
         plan = make_plan(config, msg_path)
         trunk_folder = start.trunk_folder() if start else locate_trunk(config.trunk.name)
-        trunk = Trunk(trunk_folder, config.trunk.layers).to(choose_device(device))
-        spec = TrunkSpec(**config.trunk.model_dump(), sha256=trunk_checksum(trunk_folder), channels=trunk.channels)
-        identity = f"{spec.sha256} {spec.layers}"
-        features = FeatureCache(trunk, identity=identity, pixels=spec.pixels, folder=cache)
-        stage = Stage(cache / "checkpoints").within("", identity, config.seed, __version__, torch.__version__)
+        trunk = start.load_trunk() if start else Trunk(trunk_folder, config.trunk.layers, config.trunk.stride)
+        measured = {"stride": trunk.stride, "sha256": trunk_checksum(trunk_folder), "channels": trunk.channels}
+        spec = TrunkSpec(**config.trunk.model_dump() | measured)
+        features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
+        stage = Stage(cache / "checkpoints").within("", features.identity, config.seed, __version__, torch.__version__)
         bundle = _fit_bundle(config, plan, spec, features, stage, start)
         if stage.curves:
             draw_curves(stage.curves, folder / "curves.png")
@@ -67,7 +67,7 @@ def _fit_bundle(
         figures |= more
     frames = examples.unlabelled(plan.familiar, cache)
     stage.within("novelty").seed()
-    novelty, reference = fit_reference(
+    detector = fit_novelty(
         lambda index: load_features(frames[index], trunk.channels[-1]),
         plan.familiar_folds,
         **config.novelty.model_dump(),
@@ -78,7 +78,7 @@ def _fit_bundle(
         trunk=trunk,
         segmentation=segmentation,
         steering=steering,
-        novelty=novelty,
+        novelty=detector.spec,
         training=figures,
     )
-    return Bundle(manifest, segmentation_head, steering_head, reference, start.folder if start else None)
+    return Bundle(manifest, segmentation_head, steering_head, detector.reference, start.folder if start else None)

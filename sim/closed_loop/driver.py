@@ -8,8 +8,8 @@ from bnn_perception.decision.lens import Lens
 from bnn_perception.decision.planner import Decision, Planner, PlannerSettings
 from bnn_perception.decision.poses import Mounting, Pose
 from bnn_perception.inference.prediction import Prediction
-from bnn_perception.network.manifest import Description
-from bnn_perception.uncertainty.alarm import Alarm
+from bnn_perception.model.manifest import Description
+from bnn_perception.ood.alarm import Alarm
 from sim import protocol
 from sim.protocol import Observation
 

@@ -29,13 +29,15 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         name: float(np.quantile(np.concatenate([episode.measures[name] for episode in groups[HIGHWAY]]), QUIET))
         for name in mean[0].measures
     }
-    foretold = {name: own for name, own in groups.items() if not name.startswith("all ")} | {"pooled": mean}
+    foretold = {name: members for name, members in groups.items() if not name.startswith("all ")} | {"pooled": mean}
     return {
-        "outcomes": {name: outcomes([(e, twins[e.condition, e.seed]) for e in own]) for name, own in groups.items()},
+        "outcomes": {
+            name: outcomes([(e, twins[e.condition, e.seed]) for e in members]) for name, members in groups.items()
+        },
         "warnings": {
-            name: {measure: warning(own, measure, limit) for measure, limit in limits.items()}
-            for name, own in foretold.items()
-            if any(episode.crashed for episode in own)
+            name: {measure: warning(members, measure, limit) for measure, limit in limits.items()}
+            for name, members in foretold.items()
+            if any(episode.crashed for episode in members)
         },
         "safety": {
             name: safety([e for e in sampled if e.condition == name])

@@ -2,12 +2,14 @@ import json
 import os
 import resource
 
+import numpy as np
 import pytest
 import yaml
 
-from bnn_perception.evaluation.cdr import typestore
+from bnn_perception.replay.cdr import typestore
 from support.bags import PERIOD, START, camera_info, drive, raw, read_recording, write_bag
-from support.commands import read_rows, refusal, succeed
+from support.commands import here, read_rows, refusal, succeed
+from support.probe import image
 from support.scenes import road, save, strange
 
 
@@ -131,3 +133,35 @@ def test_a_disk_that_fills_during_a_recording_leaves_the_earlier_results(bag, ti
     line = refusal("replay", bag, "--model", tiny, "--out", tmp_path, "--record", "--overwrite", preexec_fn=small_disk)
     assert f"Cannot write {tmp_path}" in line
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"summary.json": "earlier"}
+
+
+def test_the_node_the_replay_and_the_evaluation_agree_on_the_nodes_own_file(offline, bag, tiny, probe, tmp_path):
+    save(tmp_path / "bonnet.png", np.repeat([[0], [0], [255]], 4, axis=1).astype(np.uint8))
+    values = {"model": str(tiny), "samples": 12, "seed": 3, "ignore_mask": str(tmp_path / "bonnet.png")}
+    values |= {"alarm_raise_after": 0.1, "reliability": "reliable"}
+    (file := tmp_path / "node.yaml").write_text(yaml.safe_dump({"bnn_perception": {"ros__parameters": values}}))
+    probe.start("--params-file", file)
+    assert here("replay", bag, "--params-file", file, "--out", tmp_path / "replay") == 0
+    assert here("evaluate", "--in", bag, "--params-file", file, "--out", tmp_path / "evaluation") == 0
+    rows = read_rows(tmp_path / "replay")
+    assert "".join(row["alarm"] for row in rows) == "000000011111"
+    assert rows[0]["ood_score"] != read_rows(offline[0])[0]["ood_score"]
+
+    probe.connect({"status": "bnn_msgs/msg/Status"})
+    camera, pictures = probe.camera(), [*map(road, range(6)), *map(strange, range(7, 13))]
+    for row, evaluated, rgb in zip(rows, read_rows(tmp_path / "evaluation"), pictures, strict=True):
+        status = probe.ask(camera, image(rgb, int(row["stamp_ns"])))
+        for column in ("entropy", "mutual_information", "ood_score", "ood_p_value", "ood_flagged", "alarm"):
+            assert np.float32(row[column]) == np.float32(getattr(status, column)), column
+            assert float(evaluated[column]) == pytest.approx(float(row[column]), abs=1e-5), column
+
+
+def test_thinning_says_which_alarm_it_hid(tiny, tmp_path, capsys):
+    pictures = [strange(n) if 8 <= n < 15 else road(n) for n in range(25)]
+    bag = write_bag(tmp_path / "bag", [("/cam", raw(rgb, START + n * PERIOD)) for n, rgb in enumerate(pictures)])
+    here("replay", bag, "--model", tiny, "--rate", 10, "--out", tmp_path / "whole")
+    printed = capsys.readouterr()
+    assert ("The alarm rose at 1.1 s" in printed.out, "thinned" in printed.err) == (True, False)
+    here("replay", bag, "--model", tiny, "--rate", 1, "--out", tmp_path / "thin")
+    for text in (capsys.readouterr().err, (tmp_path / "thin/report.html").read_text()):
+        assert "Flagged frames raised no alarm at 0.9 s" in text

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from bnn_perception import Perception
+from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError, DeviceError, FrameError, InferenceError
-from bnn_perception.network.bundle import load_bundle
+from bnn_perception.model.bundle import load_bundle
 from support.scenes import road, scene, strange
 
 
@@ -137,3 +138,33 @@ def test_the_deterministic_pass_changes_no_sample_and_has_no_seed(tiny, percepti
     np.testing.assert_allclose(first.deterministic.probabilities, second.deterministic.probabilities, atol=1e-6)
     assert first.deterministic.steering.mean == pytest.approx(second.deterministic.steering.mean)
     assert first.deterministic.steering.epistemic_variance == 0
+
+
+@pytest.mark.parametrize("model", [None, "support.factories:with_novelty", "bnn_perception.examples.pilotnet:binned"])
+def test_a_batch_equals_the_single_calls(tiny, model, monkeypatch):
+    perception = Perception.load(model or tiny, device="cpu", samples=4, deterministic=True)
+    frames = [road(0), strange(), road(1), road(2, height=60, width=200), road(3)]
+    single = [dataclasses.asdict(perception(rgb)) for rgb in frames]
+    np.testing.assert_equal([dataclasses.asdict(each) for each in perception.batch(frames)], single)
+    assert perception.batch([]) == []
+
+    # A GPU is given several frames at once, which changes only the order of sums.
+    monkeypatch.setattr(TorchBackend, "batch_size", 2)
+    for together, alone in zip(map(dataclasses.asdict, perception.batch(frames)), single, strict=True):
+        for task, field in (
+            ("segmentation", "probabilities"),
+            ("steering", "samples"),
+            ("means", "entropy"),
+            ("ood", "score"),
+        ):
+            if alone[task]:
+                np.testing.assert_allclose(together[task][field], alone[task][field], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "message"),
+    [("cpu", "float16", "cannot run on cpu"), ("cpu-int8", "float32", "contradicts"), ("cpu", "half", "unknown")],
+)
+def test_a_precision_that_cannot_run_is_refused(tiny, device, precision, message):
+    with pytest.raises(DeviceError, match=message):
+        Perception.load(tiny, device=device, precision=precision)

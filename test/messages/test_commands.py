@@ -11,7 +11,7 @@ from bnn_perception.messages import commands
 from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.topics import Topics
-from bnn_perception.ros.convert import to_message
+from bnn_perception.ros.common.convert import to_message
 
 HEADER = header(10**9, "base_link")
 LEFT = Decision(Action.SLOW, "", speed=3.0, angle=0.1)

@@ -6,20 +6,20 @@ import pytest
 from bnn_msgs.msg import Status
 from rclpy.serialization import deserialize_message, serialize_message
 
-from bnn_perception.evaluation.cdr import serialize
-from bnn_perception.inference.stream import State, Stream
+from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.messages import standard
 from bnn_perception.messages.status import Counts, result_status
 from bnn_perception.messages.topics import Topics
-from bnn_perception.ros.convert import message_class, to_message
+from bnn_perception.replay.cdr import serialize
+from bnn_perception.ros.common.convert import message_class, to_message
 from support.bags import ROS1, camera_info
 from support.commands import ROOT
-from support.scenes import scene
+from support.scenes import frame_of, scene
 
 
 def test_rclpy_reads_what_is_serialized_without_it(perception):
     topics = Topics(perception.manifest)
-    result = Stream(perception).process(scene(0.05)[0], stamp_ns=12_345_678_901, frame_id="lens")
+    result = FrameLoop(perception).process(frame_of(scene(0.05)[0], 12_345_678_901, "lens"))
     status = result_status(result, Counts(4, 3, 1, 0), latency=0.5)
     messages = dict([*topics.results(result, status.copy, camera_info(0)), *topics.overlays(result, camera_info(0))])
     assert messages.keys() == topics.types().keys()
@@ -31,7 +31,7 @@ def test_rclpy_reads_what_is_serialized_without_it(perception):
 
 
 def test_the_arc_bends_the_way_that_it_steers(perception):
-    result = Stream(perception).process(scene(0.08)[0], stamp_ns=0, frame_id="lens")
+    result = FrameLoop(perception).process(frame_of(scene(0.08)[0], 0, "lens"))
     line, band = dict(Topics(perception.manifest).results(result, dict, None))["markers"]()["markers"]
     assert line["points"][-1]["y"] > 1
     assert line["header"]["frame_id"] == "base_link"

@@ -10,15 +10,17 @@ import yaml
 from rclpy.serialization import deserialize_message
 from rosbags.highlevel import AnyReader
 
+from bnn_perception import Perception
 from bnn_perception.evaluation.suite.config import Suite
-from bnn_perception.ros.convert import message_class
-from bnn_perception.ros.fusion_node import FusionParameters
-from bnn_perception.ros.parameters import Parameters
-from bnn_perception.ros.planner_node import PlannerParameters
+from bnn_perception.inference.parameters import Parameters
+from bnn_perception.ros.common.convert import message_class
+from bnn_perception.ros.fusion.node import FusionParameters
+from bnn_perception.ros.planner.node import PlannerParameters
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows
+from support.scenes import road
 from support.surface import surface
 
 V1 = Path(__file__).parent / "v1"
@@ -74,3 +76,15 @@ def test_the_parameter_files_are_still_taken():
 def test_the_suite_and_the_training_config_are_still_taken(data):
     assert len(read_yaml(V1 / "config/suite.yaml", Suite, {"data": data}).limits) == 6
     assert read_yaml(V1 / "config/training.yaml", TrainingConfig, {"data": data}).steering.wheelbase == 2.85
+
+
+def test_a_bundle_of_format_1_is_written_again_as_format_2_with_the_same_meaning(tmp_path):
+    assert here("pack", V1 / "bundle", "--out", tmp_path / "new") == 0
+    old, new = (json.loads((folder / "bundle.json").read_text()) for folder in (V1 / "bundle", tmp_path / "new"))
+    assert (new["format_version"], new["trunk"]["stride"], new["novelty"]["frame_score"]) == (2, 8, "mean")
+    assert (new["novelty"]["obstacle_threshold"], new["sha256"]) == (old["novelty"]["display_range"][1], old["sha256"])
+
+    # Format 2 changed only bundle.json, so v2/ holds only that.
+    shutil.copy(V1.parent / "v2/bundle.json", tmp_path / "new")
+    then, now = (Perception.load(folder, device="cpu")(road()) for folder in (V1 / "bundle", tmp_path / "new"))
+    assert (now.ood, now.means) == (then.ood, then.means)

@@ -3,14 +3,14 @@ import dataclasses
 import numpy as np
 import pytest
 
-from bnn_perception.inference.stream import Stream
+from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.render.legend import RED
 from bnn_perception.render.overlays import draw_overlay, overlay_names
-from support.scenes import road
+from support.scenes import frame_of, road
 
 
 def result_of(perception, rgb):
-    return Stream(perception).process(rgb, stamp_ns=0, frame_id="")
+    return FrameLoop(perception).process(frame_of(rgb, 0, ""))
 
 
 @pytest.mark.parametrize(("size", "expected"), [((720, 1280), (180, 320)), ((2, 2), (2, 2)), ((3000, 3), (640, 1))])

@@ -9,8 +9,8 @@ import yaml
 from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.poses import Pose
 from bnn_perception.messages.ground import obstacle_cloud
-from bnn_perception.ros.convert import to_message
-from bnn_perception.ros.outputs import LATCHED
+from bnn_perception.ros.common.convert import to_message
+from bnn_perception.ros.common.publishers import LATCHED
 from support.commands import BIN, ROOT
 from support.probe import STAND_INS
 

@@ -15,9 +15,9 @@ from bnn_perception.decision.grid import NOVEL, UNKNOWN, Grid
 from bnn_perception.decision.poses import Pose
 from bnn_perception.messages.ground import occupancy_grid
 from bnn_perception.messages.standard import header
-from bnn_perception.ros.convert import message_class, to_message
-from bnn_perception.ros.fusion_node import FusionParameters
-from bnn_perception.ros.planner_node import PlannerParameters
+from bnn_perception.ros.common.convert import message_class, to_message
+from bnn_perception.ros.fusion.node import FusionParameters
+from bnn_perception.ros.planner.node import PlannerParameters
 from support.commands import BIN, ROOT
 from support.ground import HEIGHT, MOUNTING, WIDTH, ground_of_pixels, info_fields
 from support.probe import stamp_of

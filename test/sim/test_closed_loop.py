@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from bnn_perception import Perception
 from bnn_perception.decision.planner import Action
-from bnn_perception.ros.convert import message_class, to_message
+from bnn_perception.ros.common.convert import message_class, to_message
 from sim.bag import drive_messages
 from sim.closed_loop.driver import MOUNTING, SETTINGS
 from sim.closed_loop.episodes import Episode, drive_pair

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from bnn_perception.network.trunk import Trunk
+from bnn_perception.model.trunk import Trunk
 from bnn_perception.ros.main import main
 
 FILE = Path(os.environ["FAULT"])

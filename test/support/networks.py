@@ -11,7 +11,7 @@ def save_trunk(folder, **shape):
 
 
 def reduction_cases():
-    """(logits, detail) pairs: odd sizes, one sample, one cell, both precisions, and the largest halves."""
+    """(logits, detail) pairs: odd sizes, one sample, one cell, both precisions, two frames, and the largest halves."""
     torch.manual_seed(0)
     cases = []
     for samples, classes, rows, columns, dtype in [
@@ -21,6 +21,10 @@ def reduction_cases():
         (3, 19, 4, 1, torch.float16),
     ]:
         logits, detail = 4 * torch.randn(samples, classes, rows, columns), torch.randn(classes, 4 * rows, 4 * columns)
-        cases.append((logits.to(dtype), detail.to(dtype)))
+        cases.append((logits.to(dtype)[None], detail.to(dtype)[None]))
     extreme = 60000 * torch.randn(4, 3, 1, 1).sign().expand(4, 3, 2, 2).half()
-    return [*cases, (extreme, torch.zeros(3, 8, 8, dtype=torch.float16))]
+    return [
+        *cases,
+        (torch.randn(2, 3, 4, 2, 3), torch.randn(2, 4, 8, 12)),
+        (extreme[None], torch.zeros(1, 3, 8, 8).half()),
+    ]

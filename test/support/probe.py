@@ -14,11 +14,11 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from bnn_perception.inference.stream import State
+from bnn_perception.inference.loop import State
 from bnn_perception.messages import standard
-from bnn_perception.ros.context import ros_context
-from bnn_perception.ros.convert import message_class, to_message
-from bnn_perception.ros.isolation import private_domain
+from bnn_perception.ros.common.context import ros_context
+from bnn_perception.ros.common.convert import message_class, to_message
+from bnn_perception.ros.harness.isolation import private_domain
 from support.commands import BIN, ROOT
 
 NODE = "/bnn_perception"

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from bnn_perception.sources import Frame
+
 HEIGHT, WIDTH = 96, 128
 CLASSES = [
     {"name": "sky", "colour": [70, 130, 180]},
@@ -76,3 +78,7 @@ def training_config(folder, trunk):
         },
         "novelty": {"centres": 64},
     }
+
+
+def frame_of(rgb, stamp_ns=0, frame_id=""):
+    return Frame(stamp_ns, stamp_ns, lambda: rgb, frame_id=frame_id)

@@ -1,6 +1,7 @@
 """What programs can depend on, one fact a line. `python -m support.surface`, from test/, prints it."""
 
 import dataclasses
+import importlib
 import inspect
 import re
 from xml.etree import ElementTree
@@ -10,13 +11,13 @@ import typer
 import bnn_perception
 from bnn_perception import errors
 from bnn_perception.cli.main import app
-from bnn_perception.evaluation.table import Row
 from bnn_perception.inference import prediction
+from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import Topics
-from bnn_perception.network.bundle import SHIPPED, load_bundle
-from bnn_perception.ros.fusion_node import FusionParameters
-from bnn_perception.ros.parameters import Parameters
-from bnn_perception.ros.planner_node import PlannerParameters
+from bnn_perception.model.bundle import SHIPPED, load_bundle
+from bnn_perception.replay.table import Row
+from bnn_perception.ros.fusion.node import FusionParameters
+from bnn_perception.ros.planner.node import PlannerParameters
 from support.commands import ROOT
 
 
@@ -36,6 +37,26 @@ def python():
                 yield f"python {kind.__name__}.{name}"
                 if inspect.isroutine(member := getattr(kind, name)):
                     yield from (f"python {kind.__name__}.{name}({argument})" for argument in _arguments(member))
+
+
+def decision():
+    """The docs show `bnn_perception.decision`, so every name that its released modules define is public."""
+    for module in ("bicycle", "evidence", "fusion", "grid", "lens", "planner", "poses"):
+        defined = vars(importlib.import_module(f"bnn_perception.decision.{module}"))
+        for name, value in defined.items():
+            prefix = f"python decision.{module}.{name}"
+            if name[0] == "_" or not (name.isupper() or getattr(value, "__module__", "").endswith(f".{module}")):
+                continue
+            yield prefix
+            if inspect.isfunction(value):
+                yield from (f"{prefix}({argument})" for argument in _arguments(value))
+            elif hasattr(value, "model_fields"):
+                yield from (f"{prefix}({field}=)" for field in value.model_fields)
+            elif inspect.isclass(value):
+                for member in (member for member in vars(value) if member[0] != "_" or member == "__init__"):
+                    yield f"{prefix}.{member}"
+                    if inspect.isroutine(method := getattr(value, member)):
+                        yield from (f"{prefix}.{member}({argument})" for argument in _arguments(method))
 
 
 def _arguments(function):
@@ -67,7 +88,7 @@ def ros():
 
 
 def surface():
-    return {*python(), *commands(), *ros()}
+    return {*python(), *decision(), *commands(), *ros()}
 
 
 if __name__ == "__main__":

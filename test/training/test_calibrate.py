@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bnn_perception import Perception
-from bnn_perception.errors import InputError, OutputError
+from bnn_perception.errors import BundleError, InputError, OutputError
 from support.bags import PERIOD, START, raw, write_bag
 from support.commands import here
 from support.scenes import road, strange
@@ -32,6 +32,10 @@ def test_a_new_camera_becomes_familiar_and_the_heads_stay(tiny, tmp_path, capsys
     assert flagged(tmp_path / "mine", map(strange, range(20))) == 1
     for head in ("segmentation.safetensors", "steering.safetensors"):
         assert (tmp_path / "mine" / head).read_bytes() == (tiny / head).read_bytes()
+    as_option = Perception.load(tiny, device="cpu", calibration=tmp_path / "mine")
+    assert as_option(unseen[0]).ood == Perception.load(tmp_path / "mine", device="cpu")(unseen[0]).ood
+    with pytest.raises(BundleError, match="other features"):
+        Perception.load("sim", calibration=tmp_path / "mine")
     with pytest.raises(OutputError, match="already exists"):
         here("calibrate", *drives, "--model", tiny, "--out", tmp_path / "mine")
 

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from bnn_perception import Perception
+from bnn_perception.backends.checked import check_agreement
+from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError
-from bnn_perception.inference.pipeline import Pipeline
-from bnn_perception.inference.runner import Runner, check_agreement
-from bnn_perception.network.bundle import load_bundle
-from bnn_perception.network.segmentation import neighbours, to_map
+from bnn_perception.model.bundle import load_bundle
+from bnn_perception.model.trained import TrainedModel
+from bnn_perception.tasks.segmentation import neighbours, to_map
 from support.scenes import scene
 from support.suites import TRUTH, evaluated, values, write_drive, write_suite
 
@@ -42,11 +43,11 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     bundle = load_bundle(folder)
     weights = bundle.segmentation.classifier.draw(0, networks).weights[-1]
     assert len(weights.unique(dim=0)) > networks / 3
-    pipeline = Pipeline(bundle.load_trunk(), bundle, torch.device("cpu"))
-    runners = Runner(pipeline.in_half_precision()), Runner(pipeline)
-    for runner in runners:
-        runner.resample(0, 8)
-    check_agreement(*(runner(torch.from_numpy(rgb)) for runner in runners))
+    model = TrainedModel(bundle)
+    backends = TorchBackend(model.to(model.device, "float16")), TorchBackend(model)
+    for backend in backends:
+        backend.resample(0, 8)
+    check_agreement(*(backend(torch.from_numpy(rgb)[None]) for backend in backends))
 
     suite = write_suite(tmp_path, {"path": write_drive(tmp_path / "drive", 3).name, "distribution": "in", **TRUTH})
     scores = values(evaluated(suite, folder))

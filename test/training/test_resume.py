@@ -10,7 +10,7 @@ import yaml
 from bnn_perception import Perception
 from bnn_perception.checksum import checksum
 from bnn_perception.errors import ConfigError
-from bnn_perception.network.bundle import load_bundle
+from bnn_perception.model.bundle import load_bundle
 from bnn_perception.training import optimise, segmentation
 from support.commands import BIN, here
 from support.scenes import CLASSES, scene

@@ -1,8 +1,8 @@
 """Scores of the alarm over time: how often it rises for nothing, and how soon it rises when it should."""
 
 from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally
-from bnn_perception.inference.stream import Result
-from bnn_perception.uncertainty.alarm import Alarm
+from bnn_perception.inference.loop import Result
+from bnn_perception.ood.alarm import Alarm
 
 
 class Stretch:

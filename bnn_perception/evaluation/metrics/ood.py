@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     FRAME_STEPS,
@@ -18,7 +19,6 @@ from bnn_perception.evaluation.metrics.histogram import (
 )
 from bnn_perception.evaluation.metrics.segmentation import to_size
 from bnn_perception.inference.prediction import Map
-from bnn_perception.sources.labels import VOID
 
 
 def tally_frame(measures: Mapping[str, float], *, out: bool) -> Tally:

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     PIXEL_STEPS,
@@ -26,7 +27,6 @@ from bnn_perception.evaluation.metrics.histogram import (
     under,
 )
 from bnn_perception.inference.prediction import Map
-from bnn_perception.sources.labels import VOID
 
 PATCH = 4
 PATCH_ACCURACY = 0.5
@@ -119,8 +119,8 @@ def pixel_scores(tally: Tally, classes: Sequence[str]) -> Scores:
     oracle = _sparsification(tally["oracle"])
     for name, histogram in under("errors", tally).items():
         ause = ranking.area(_DROPPED, _sparsification(histogram) - oracle)
-        own = {"ause": ause} | _pavpu(tally[f"patches.{name}"]) | ranking.error_detection(histogram)
-        scores |= named(f"errors.{name}", own)
+        of_measure = {"ause": ause} | _pavpu(tally[f"patches.{name}"]) | ranking.error_detection(histogram)
+        scores |= named(f"errors.{name}", of_measure)
     return scores
 
 
@@ -131,8 +131,10 @@ def pixel_curves(tally: Tally) -> Curves:
     curves = {"reliability": curve(confidence / pixels, right / pixels)}
     curves["errors.oracle.sparsification"] = curve(_DROPPED, _sparsification(tally["oracle"]))
     for name, histogram in under("errors", tally).items():
-        own = {"sparsification": curve(_DROPPED, _sparsification(histogram))} | ranking.detection_curves(histogram)
-        curves |= named(f"errors.{name}", own)
+        of_measure = {"sparsification": curve(_DROPPED, _sparsification(histogram))} | ranking.detection_curves(
+            histogram
+        )
+        curves |= named(f"errors.{name}", of_measure)
     return curves
 
 

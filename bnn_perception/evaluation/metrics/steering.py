@@ -23,13 +23,15 @@ from bnn_perception.evaluation.metrics.histogram import (
 )
 from bnn_perception.inference.prediction import Steering
 
+LEAST_VARIANCE = 1e-12
+"""Radians squared. It keeps the scores finite for a network that claims to have no noise."""
 _STEPS = 100
 _LEVELS = np.arange(_STEPS + 1) / _STEPS
 
 
 def tally_angle(steering: Steering, truth: float, measures: Mapping[str, float], *, large_error: float) -> Tally:
     """Angles are in radians."""
-    deviations = np.sqrt(steering.sample_variances.astype(float))
+    deviations = np.sqrt(steering.sample_variances.astype(float).clip(LEAST_VARIANCE))
     z = (truth - steering.samples.astype(float)) / deviations
     log_probability = np.logaddexp.reduce(-(z**2) / 2 - np.log(deviations * math.sqrt(math.tau) * len(z)))
     # The level of the narrowest central interval of the mixture that holds the truth.

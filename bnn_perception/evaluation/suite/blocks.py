@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bnn_perception.evaluation.metrics.histogram import Tally, merged
-from bnn_perception.evaluation.suite.config import Place
+from bnn_perception.evaluation.suite.config import FrameGroup
 from bnn_perception.evaluation.suite.shard import Block
 
 _MOST_BLOCKS = 24
@@ -20,21 +20,21 @@ class _Sums:
 class Blocks:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._sums: dict[tuple[Place, int], _Sums] = {}
+        self._sums: dict[tuple[FrameGroup, int], _Sums] = {}
 
-    def add(self, place: Place, time: float, tallies: Mapping[str, Tally], *, frames: int, seconds: float) -> None:
-        self._add((place, int(time / self._seconds)), _Sums(frames, seconds, dict(tallies)))
+    def add(self, group: FrameGroup, time: float, tallies: Mapping[str, Tally], *, frames: int, seconds: float) -> None:
+        self._add((group, int(time / self._seconds)), _Sums(frames, seconds, dict(tallies)))
         while len({number for _, number in self._sums}) > _MOST_BLOCKS:
             finer, self._sums, self._seconds = self._sums, {}, 2 * self._seconds
-            for place, number in list(finer):
-                self._add((place, number // 2), finer.pop((place, number)))
+            for group, number in list(finer):
+                self._add((group, number // 2), finer.pop((group, number)))
 
     def __iter__(self) -> Iterator[tuple[Block, dict[str, Tally]]]:
-        for (place, _), sums in self._sums.items():
+        for (group, _), sums in self._sums.items():
             families = list(sums.tallies)
-            yield Block(**place._asdict(), frames=sums.frames, seconds=sums.seconds, families=families), sums.tallies
+            yield Block(**group._asdict(), frames=sums.frames, seconds=sums.seconds, families=families), sums.tallies
 
-    def _add(self, key: tuple[Place, int], more: _Sums) -> None:
+    def _add(self, key: tuple[FrameGroup, int], more: _Sums) -> None:
         sums = self._sums.setdefault(key, _Sums())
         sums.frames += more.frames
         sums.seconds += more.seconds

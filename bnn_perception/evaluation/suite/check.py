@@ -3,48 +3,45 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.evaluation.drive import Clock
 from bnn_perception.evaluation.suite.config import Limit, Settings, Suite
 from bnn_perception.evaluation.suite.gate import Check
 from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.evaluation.suite.truth import Truths
-from bnn_perception.network.bundle import load_bundle
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.inference.loop import load_model
+from bnn_perception.model.manifest import Description
+from bnn_perception.replay.drive import Clock
 from bnn_perception.sources import open_source
-from bnn_perception.sources.folder import read_mask
 
 
 def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings) -> Iterator[Check]:
     """A line for each input, and one for each limit that cannot be computed."""
-    manifest = load_bundle(settings.model).manifest
-    if settings.ignore_mask:
-        read_mask(settings.ignore_mask)
+    manifest = load_model(settings).description
     offered = defaultdict[str, set[str]](set)
     for job in (job for job in jobs if job.severity is None):
         try:
             yield Check(True, _read(job, manifest, settings))
         except InputError as error:
             yield Check(False, f"{job.name}: {error}")
-        treatment = job.treatment
-        given = {kind for kind in ("labels", "anomalies", "steering", "shifts") if getattr(treatment, kind)}
-        for place in treatment.places():
-            for group in ("all", place.distribution, f"input:{job.name}", *(f"tag:{tag}" for tag in place.tags)):
-                offered[group] |= given | {place.distribution}
+        contents = job.contents
+        given = {kind for kind in ("labels", "anomalies", "steering", "shifts") if getattr(contents, kind)}
+        for group in contents.groups():
+            for name in ("all", group.distribution, f"input:{job.name}", *(f"tag:{tag}" for tag in group.tags)):
+                offered[name] |= given | {group.distribution}
     for limit in suite.limits:
         if cause := _obstacle(limit, offered, manifest):
             yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
 
 
-def _read(job: Job, manifest: Manifest, settings: Settings) -> str:
+def _read(job: Job, manifest: Description, settings: Settings) -> str:
     """Frames are counted, and decoded only until each kind of truth has been read once."""
-    treatment, clock, counts = job.treatment, Clock(), {"in": 0, "out": 0}
+    contents, clock, counts = job.contents, Clock(), {"in": 0, "out": 0}
     with open_source(job.path) as source:
-        camera, truths = source.camera(treatment.topic), Truths(source, job, manifest, settings.msg_path)
-        empty, tried, example, cause = list(treatment.ranges), 0, None, "It has none within its ranges."
-        for frame in source.frames(camera, rate=treatment.rate, limit=treatment.limit):
-            if place := treatment.place(time := clock.advance(frame)):
-                counts[place.distribution] += 1
+        camera, truths = source.camera(contents.topic), TruthReader(source, job, manifest, settings.msg_path)
+        empty, tried, example, cause = list(contents.ranges), 0, None, "It has none within its ranges."
+        for frame in job.frames(source):
+            if group := contents.group(time := clock.advance(frame)):
+                counts[group.distribution] += 1
                 empty = [part for part in empty if not part.start <= time < part.stop]
                 if tried == 0 or tried in truths.missing.values():
                     try:
@@ -64,7 +61,7 @@ def _read(job: Job, manifest: Manifest, settings: Settings) -> str:
     return " ".join([line, *source.warnings])
 
 
-def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Manifest) -> str:
+def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description) -> str:
     if limit.group not in offered:
         return "no frame belongs to that group"
     score, has = limit.score, offered[limit.group]
@@ -87,6 +84,8 @@ def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Manifest) ->
     of_pixels = any(word in score for word in ("segmentation", "softmax", "entropy", "information", "variation"))
     if (of_pixels and not manifest.segmentation) or ("steering" in score and not manifest.steering):
         return "the bundle lacks that head"
+    if not manifest.novelty and any(word in score for word in ("novelty", "alarm.", "flagged")):
+        return "the network has no feature layer and no calibration, and so no novelty"
     classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
     if ".iou." in score and score.partition(".iou.")[2] not in classes:
         return "the bundle has no such class"

@@ -19,7 +19,7 @@ def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
     everything = groups["all"]
     if (flagged := value_of(everything, "alarm.in.flagged")) is not None:
         text = f"{flagged:.1%} of frames in distribution are flagged, at a nominal {100 * rate:g}%."
-        remedy = " If the camera is new to the bundle, run `bnn calibrate`." * (flagged > 0.5)
+        remedy = " If the camera is new to the bundle, run `bnn calibrate`." if flagged > 0.5 else ""
         yield Check(flagged <= 2 * rate, text + _extreme(groups, "alarm.in.flagged", 1) + remedy)
     if (flagged := value_of(everything, "alarm.out.flagged")) is not None:
         text = f"{flagged:.1%} of frames out of distribution are flagged."

@@ -18,8 +18,8 @@ import torch
 
 from bnn_perception.errors import BnnError, BundleError, ConfigError, one_line
 from bnn_perception.evaluation.suite.config import Settings
+from bnn_perception.evaluation.suite.evaluator import Evaluator
 from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.evaluation.suite.worker import Worker
 
 _TRIES = 3
 
@@ -81,12 +81,16 @@ def _deal(
     ray: Any, jobs: Sequence[Job], settings: Settings, bundle: str, cpus: int
 ) -> Iterator[tuple[int, bytes, str]]:
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = not settings.device.startswith("cpu") and any(machine.get("GPU") for machine in machines)
+    gpus = (
+        not settings.device.startswith("cpu")
+        and settings.precision != "int8"
+        and any(machine.get("GPU") for machine in machines)
+    )
     cpus = min(cpus, int(max(machine.get("CPU", 0) for machine in machines))) or cpus
     room = sum(min(m.get("CPU", 0) // cpus, m.get("GPU", 0) if gpus else len(jobs)) for m in machines)
     if not room:
-        raise ConfigError(f"No machine of the Ray cluster offers {cpus} CPUs{' and a GPU' * gpus}.")
-    new_worker = ray.remote(_RemoteWorker).options(num_cpus=cpus, num_gpus=int(gpus)).remote
+        raise ConfigError(f"No machine of the Ray cluster offers {cpus} CPUs{' and a GPU' if gpus else ''}.")
+    new_worker = ray.remote(_RayWorker).options(num_cpus=cpus, num_gpus=int(gpus)).remote
     waiting, deaths = deque(range(len(jobs))), Counter[int]()
     idle = [new_worker(settings, bundle, cpus) for _ in range(min(int(room), len(jobs)))]
     busy: dict[Any, tuple[Any, int]] = {}
@@ -112,17 +116,17 @@ def _deal(
             idle.append(worker)
 
 
-class _RemoteWorker:
+class _RayWorker:
     def __init__(self, settings: Settings, bundle: str, cpus: int) -> None:
         self._settings, self._bundle, self._cpus = settings, bundle, cpus
-        self._worker: Worker | None = None
+        self._evaluator: Evaluator | None = None
 
     def run(self, job: Job) -> tuple[bytes, str]:
-        if self._worker is None:  # Here, not in the constructor, whose errors Ray reports as a death.
+        if self._evaluator is None:  # Here, not in the constructor, whose errors Ray reports as a death.
             torch.set_num_threads(self._cpus)
-            self._worker = Worker(self._settings)
-        if self._worker.perception.manifest.checksum() != self._bundle:
+            self._evaluator = Evaluator(self._settings)
+        if self._evaluator.loop.perception.model.fingerprint != self._bundle:
             raise BundleError(f"{self._settings.model} is not the same bundle as on this machine.")
         with tempfile.TemporaryDirectory(prefix="bnn-shard-") as folder:
-            problem = self._worker.run(job, target := Path(folder, "shard.zip"), quiet=True)
+            problem = self._evaluator.run(job, target := Path(folder, "shard.zip"), quiet=True)
             return b"" if problem else target.read_bytes(), problem

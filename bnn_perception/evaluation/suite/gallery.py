@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bnn_perception.evaluation.drive import PICTURE_WIDTH, draw_pictures
 from bnn_perception.evaluation.suite.judge import CONFIDENT, Judgement
-from bnn_perception.evaluation.suite.shard import Exhibit
-from bnn_perception.inference.stream import Result
-from bnn_perception.network.manifest import Description
+from bnn_perception.evaluation.suite.shard import PicturedFrame
+from bnn_perception.inference.loop import Result
+from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_mistakes
+from bnn_perception.replay.drive import PICTURE_WIDTH, draw_pictures
 
 SHOWN = 3
 _APART = 2.0
@@ -38,21 +38,21 @@ SECTIONS = {
 class Gallery:
     def __init__(self, manifest: Description) -> None:
         self._manifest = manifest
-        self._kept: dict[str, list[tuple[Exhibit, dict[str, bytes]]]] = defaultdict(list)
+        self._kept: dict[str, list[tuple[PicturedFrame, dict[str, bytes]]]] = defaultdict(list)
 
     def offer(self, result: Result, judgement: Judgement, *, time: float, file: str) -> None:
-        pictures = None
+        pictures, p_value = None, result.prediction.ood.p_value if self._manifest.novelty else None
         for section, fault in judgement.faults.items():
             kept = self._kept[section]
-            near = [exhibit for exhibit, _ in kept if abs(exhibit.time - time) < _APART]
-            if any(exhibit.fault >= fault for exhibit in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
+            near = [pictured for pictured, _ in kept if abs(pictured.time - time) < _APART]
+            if any(pictured.fault >= fault for pictured in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
                 continue
             pictures = pictures or self._draw(result, judgement)
-            exhibit = Exhibit(section=section, fault=fault, time=time, file=file, p_value=result.prediction.ood.p_value)
-            rivals = [(exhibit, pictures), *(pair for pair in kept if pair[0] not in near)]
+            pictured = PicturedFrame(section=section, fault=fault, time=time, file=file, p_value=p_value)
+            rivals = [(pictured, pictures), *(pair for pair in kept if pair[0] not in near)]
             self._kept[section] = sorted(rivals, key=lambda pair: -pair[0].fault)[:SHOWN]
 
-    def exhibits(self) -> list[tuple[Exhibit, dict[str, bytes]]]:
+    def pictured_frames(self) -> list[tuple[PicturedFrame, dict[str, bytes]]]:
         return [pair for kept in self._kept.values() for pair in kept]
 
     def _draw(self, result: Result, judgement: Judgement) -> dict[str, bytes]:
@@ -60,5 +60,5 @@ class Gallery:
         if pixels := judgement.pixels:
             sure = pixels.confidence >= CONFIDENT
             pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, pixels.wrong, sure, width=PICTURE_WIDTH))
-            del pictures["novelty"]
+            pictures.pop("novelty", None)
         return pictures

@@ -13,7 +13,7 @@ from bnn_perception.evaluation.metrics.segmentation import pixel_curves, pixel_s
 from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
 from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.shard import Block, Shard
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.model.manifest import Description
 
 _LEAST_DRIVES = 8
 """With this many, whole drives are resampled. With fewer, their blocks of time."""
@@ -51,7 +51,7 @@ def groups_of(pieces: Sequence[Piece]) -> dict[str, list[Piece]]:
 
 
 class Scorer:
-    def __init__(self, manifest: Manifest, familiar: Sequence[Piece]) -> None:
+    def __init__(self, manifest: Description, familiar: Sequence[Piece]) -> None:
         """A group with no frames in distribution has its strange frames ranked against the `familiar` ones."""
         classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
         pixels = _Family(functools.partial(pixel_scores, classes=classes), pixel_curves)
@@ -74,14 +74,14 @@ class Scorer:
         """A group's entry in `summary.json`."""
         sides = {side: [piece for piece in pieces if piece.block.distribution == side] for side in ("in", "out")}
         entry: dict[str, Any] = {"frames": {}, "seconds": {}, "ood_against": None, "resampled": {}, "scores": {}}
-        for side, own in sides.items():
-            entry["frames"][side] = sum(piece.block.frames for piece in own)
-            entry["seconds"][side] = sum(piece.block.seconds for piece in own)
+        for side, of_side in sides.items():
+            entry["frames"][side] = sum(piece.block.frames for piece in of_side)
+            entry["seconds"][side] = sum(piece.block.seconds for piece in of_side)
         if sides["out"] and (rivals := {piece.input for piece in sides["in"]} or self._familiar_inputs):
             same = rivals == {piece.input for piece in sides["out"]}
             entry["ood_against"] = "the same inputs" if same else "other inputs"
         for name, family in self._families.items():
-            strata = {side: _units(own, name) for side, own in sides.items()}
+            strata = {side: _units(of_side, name) for side, of_side in sides.items()}
             if name == "ood.frame" and sides["out"] and not sides["in"]:
                 strata["in"] = self._familiar
             used = [stratum for stratum in strata.values() if stratum.tallies]
@@ -122,4 +122,4 @@ def _units(pieces: Sequence[Piece], family: str) -> _Stratum:
     for rank, piece in enumerate(pieces):
         unit = (drives[piece.input] if by_drive else rank) * len(units) // count
         units[unit] = merged([units[unit], piece.shard.tally(piece.number, family)])
-    return _Stratum(units, f"{count} {'drive' if by_drive else 'block'}{'s' * (count != 1)}")
+    return _Stratum(units, f"{count} {'drive' if by_drive else 'block'}{'' if count == 1 else 's'}")

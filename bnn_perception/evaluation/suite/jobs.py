@@ -7,18 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bnn_perception.datasets.description import Input
 from bnn_perception.errors import ConfigError
 from bnn_perception.evaluation.shifts import SEVERITIES, Kind
-from bnn_perception.evaluation.suite.config import Suite, Treatment
+from bnn_perception.evaluation.suite.config import InputSettings, Suite
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str
-    """The input's name in the results: its path as the suite spells it."""
-    path: Path
-    root: Path
-    treatment: Treatment
+class Job(Input):
+    contents: InputSettings
     shift: Kind | None = None
     severity: int | None = None
     """`None` for the plain pass, and 0 for the frames that are shifted, left as they are."""
@@ -29,16 +26,6 @@ class Job:
             return self.name
         return f"{self.name}, {self.shift} {self.severity}" if self.shift else f"{self.name}, before shifts"
 
-    def located(self, text: str) -> Path:
-        """A path of ground truth, in which `{input}` is the input's path and `{stem}` its name without a suffix."""
-        stem = self.path.name if self.path.is_dir() else self.path.stem
-        return self.root / Path(text.replace("{input}", str(self.path)).replace("{stem}", stem)).expanduser()
-
-    def truth_paths(self) -> list[Path]:
-        treatment = self.treatment
-        texts = [pictures.folder for pictures in (treatment.labels, treatment.anomalies) if pictures]
-        return [self.located(text) for text in [*texts, treatment.steering and treatment.steering.log] if text]
-
 
 def plan(suite: Suite, root: Path) -> list[Job]:
     """The plain passes, then the shifted ones."""
@@ -46,7 +33,7 @@ def plan(suite: Suite, root: Path) -> list[Job]:
     plain: list[Job] = []
     seen, names = set(), set()
     for entry in suite.inputs:
-        treatment = Treatment.model_validate(entry.model_dump(exclude={"path"}))
+        contents = InputSettings.model_validate(entry.model_dump(exclude={"path"}))
         for given in entry.path:
             path = Path(os.path.abspath(given))
             name = (path.relative_to(root) if path.is_relative_to(root) and path != root else path).as_posix()
@@ -54,10 +41,10 @@ def plan(suite: Suite, root: Path) -> list[Job]:
                 raise ConfigError(f"{name} is listed twice. List it once, with `ranges` if its parts differ.")
             seen.add(camera)
             names.add(name := f"{name}#{entry.topic}" if name in names else name)
-            plain.append(Job(name, path, root, treatment))
+            plain.append(Job(name, path, root, contents))
     shifted = []
     for job in plain:
-        if shifts := job.treatment.shifts:
+        if shifts := job.contents.shifts:
             shifted.append(replace(job, severity=0))
             for kind in dict.fromkeys(shifts.kinds):
                 shifted += [replace(job, shift=kind, severity=severity) for severity in SEVERITIES]
@@ -69,7 +56,7 @@ def digest(*values: object) -> str:
 
 
 def file_states(paths: Iterable[Path]) -> str:
-    """Changes with any file's name, size or time, without reading it."""
+    """Changes with any file's name, size or time, without contents it."""
     states = []
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:

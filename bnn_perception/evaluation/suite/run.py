@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +14,14 @@ from zipfile import BadZipFile, ZipFile
 
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.suite.config import Settings, Suite
+from bnn_perception.evaluation.suite.evaluator import Evaluator
 from bnn_perception.evaluation.suite.fleet import run_on_ray
 from bnn_perception.evaluation.suite.gate import Baseline
 from bnn_perception.evaluation.suite.jobs import Job, digest, file_states
-from bnn_perception.evaluation.suite.report import render_report
 from bnn_perception.evaluation.suite.shard import ROWS, Shard
 from bnn_perception.evaluation.suite.summary import summarise, versions
-from bnn_perception.evaluation.suite.worker import Worker
-from bnn_perception.network.bundle import load_bundle
+from bnn_perception.inference.loop import load_model
+from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.staging import new_files
 
@@ -42,22 +42,21 @@ def evaluate(
     settings: Settings,
     out: Path,
     *,
+    render_report: Callable[[Mapping[str, Any], Mapping[str, Shard], Description], str],
     baseline: Baseline | None = None,
     cluster: Cluster | None = None,
     overwrite: bool = False,
 ) -> tuple[dict[str, Any], int]:
     """Write the results into `out`. Returns the summary, and how many jobs an earlier run had finished."""
-    manifest = load_bundle(settings.model).manifest
+    model = load_model(settings)
     with new_files(out, _FILES, overwrite=overwrite) as folder:
-        paths = [out / "shards" / f"{key}.zip" for key in _keys(jobs, settings, manifest.checksum())]
+        paths = [out / "shards" / f"{key}.zip" for key in _keys(jobs, settings, model.fingerprint)]
         shards = {index: shard for index, path in enumerate(paths) if (shard := _finished(path))}
         resumed, problems = len(shards), {}
         pending = [index for index in range(len(jobs)) if index not in shards]
         scratch, todo = folder / "shard.zip", [jobs[index] for index in pending]
         outcomes = (
-            _on_ray(todo, settings, scratch, manifest.checksum(), cluster)
-            if cluster
-            else _here(todo, settings, scratch)
+            _on_ray(todo, settings, scratch, model.fingerprint, cluster) if cluster else _here(todo, settings, scratch)
         )
         with closing(outcomes):
             for done, problem in outcomes:
@@ -73,10 +72,10 @@ def evaluate(
         whole = [(jobs[index], shards[index]) for index in sorted(shards) if jobs[index].name not in unreadable]
         if not whole:
             raise InputError(f"No input could be evaluated. {next(iter(unreadable.values()))}")
-        summary = summarise(whole, unreadable, suite=suite, settings=settings, manifest=manifest, baseline=baseline)
+        summary = summarise(whole, unreadable, suite=suite, settings=settings, model=model, baseline=baseline)
         plain = {job.name: shard for job, shard in whole if job.severity is None}
         _join_rows(list(plain.values()), folder / "frames.csv")
-        report = render_report(summary, plain, manifest)
+        report = render_report(summary, plain, model.description)
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n", encoding="utf-8")
         for path in set((out / "shards").iterdir()) - set(paths):
@@ -89,9 +88,9 @@ def _keys(jobs: Sequence[Job], settings: Settings, bundle: str) -> Iterator[str]
     """A job's key changes with anything that could change its shard."""
     states = functools.cache(lambda *paths: file_states(paths))
     shared = [settings.model_dump(exclude={"model"}), bundle, versions()]
-    shared.append(states(*settings.msg_path, *filter(None, [settings.ignore_mask])))
+    shared.append(states(*settings.msg_path, *map(Path, filter(None, [settings.ignore_mask]))))
     for job in jobs:
-        yield digest(shared, job.label, job.treatment.model_dump(), states(job.path, *job.truth_paths()))
+        yield digest(shared, job.label, job.contents.model_dump(), states(job.path, *job.truth_paths()))
 
 
 def _finished(path: Path) -> Shard | None:
@@ -103,7 +102,7 @@ def _finished(path: Path) -> Shard | None:
 def _here(jobs: Sequence[Job], settings: Settings, scratch: Path) -> Generator[tuple[int, str], None, None]:
     """Each job's index and its problem. Without one, its shard is at `scratch`."""
     if jobs:
-        worker, failed = Worker(settings), dict[str, str]()
+        worker, failed = Evaluator(settings), dict[str, str]()
         for index, job in enumerate(jobs):
             failed[job.name] = failed.get(job.name) or worker.run(job, scratch)
             yield index, failed[job.name]

@@ -9,12 +9,12 @@ from bnn_perception.evaluation.suite.groups import Scorer, pieces_of, value_of
 from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.names import FRAME_MEASURES
 from bnn_perception.evaluation.suite.shard import Shard
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.model.manifest import Description
 
 _KEPT = ("mean.", "ood.", *(f"segmentation.{s}" for s in ("miou", "ece")), "steering.rmse", "steering.coverage_90")
 
 
-def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Manifest) -> dict[str, list[dict[str, Any]]]:
+def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> dict[str, list[dict[str, Any]]]:
     """For each kind, a group for each severity from 0, all of the same frames. `shards` are of whole inputs."""
     found: dict[str, list[dict[str, Any]]] = {}
     for kind in KINDS:
@@ -40,8 +40,11 @@ def unnoticed(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, tu
             for before, after in itertools.pairwise(steps):
                 accuracy, mean = (_change(before, after, name) for name in (score, f"mean.{measure}"))
                 if accuracy is not None and mean is not None:
-                    judged, falls = True, falls + (fell := sign * accuracy < 0)
-                    missed += [f"{kind} {after['severity']}"] * (fell and mean <= 0)
+                    judged = True
+                    if sign * accuracy < 0:
+                        falls += 1
+                        if mean <= 0:
+                            missed.append(f"{kind} {after['severity']}")
         if judged:
             found[measure] = missed, falls
     return found

@@ -25,19 +25,19 @@ class Block(Schema):
     families: list[str]
 
 
-class Exhibit(Schema):
+class PicturedFrame(Schema):
     """A frame that is pictured, in a section of the gallery or on the timeline."""
 
     section: str
     fault: float
     time: float
     file: str
-    p_value: float
+    p_value: float | None
 
 
 class Index(Schema):
     blocks: list[Block]
-    exhibits: list[Exhibit]
+    pictured_frames: list[PicturedFrame]
     span: tuple[float, float]
     backend: str
     facts: dict[str, Any]
@@ -50,9 +50,9 @@ def write_tally(archive: ZipFile, block: int, family: str, tally: Tally) -> None
             np.save(file, np.column_stack([histogram.bins, histogram.sums]))
 
 
-def write_pictures(archive: ZipFile, exhibit: int, pictures: Mapping[str, bytes]) -> None:
+def write_pictures(archive: ZipFile, pictured: int, pictures: Mapping[str, bytes]) -> None:
     for name, jpeg in pictures.items():
-        archive.writestr(f"pictures/{exhibit}/{name}", jpeg)
+        archive.writestr(f"pictures/{pictured}/{name}", jpeg)
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Shard:
         tables = {name: np.load(io.BytesIO(data)) for name, data in self.read(f"tallies/{block}/{family}/").items()}
         return {name: Histogram(table[:, 0].astype(np.int64), table[:, 1:]) for name, table in tables.items()}
 
-    def pictures(self, exhibit: int) -> dict[str, bytes]:
-        return self.read(f"pictures/{exhibit}/")
+    def pictures(self, pictured: int) -> dict[str, bytes]:
+        return self.read(f"pictures/{pictured}/")
 
     def timeline(self) -> bytes:
         return self.read(TIMELINE)[""]

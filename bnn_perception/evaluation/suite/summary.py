@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from bnn_perception import __version__
@@ -14,7 +15,7 @@ from bnn_perception.evaluation.suite.groups import Scorer, groups_of, pieces_of
 from bnn_perception.evaluation.suite.jobs import Job, digest
 from bnn_perception.evaluation.suite.severity import shift_scores, unnoticed
 from bnn_perception.evaluation.suite.shard import Shard
-from bnn_perception.network.manifest import Manifest
+from bnn_perception.model.interface import Model
 from bnn_perception.progress import track
 
 FORMAT_VERSION = 1
@@ -32,9 +33,10 @@ def summarise(
     *,
     suite: Suite,
     settings: Settings,
-    manifest: Manifest,
+    model: Model,
     baseline: Baseline | None,
 ) -> dict[str, Any]:
+    manifest = model.description
     plain = [(job, shard) for job, shard in shards if job.severity is None]
     groups = groups_of(pieces_of(plain))
     scorer = Scorer(manifest, groups.get("in", []))
@@ -47,12 +49,12 @@ def summarise(
         "suite": {"name": suite.name, "sha256": None if unreadable else _identity(plain, settings)},
         "bundle": {
             "name": manifest.name,
-            "sha256": manifest.checksum(),
-            "trunk": manifest.trunk.name,
-            "false_alarm_rate": manifest.novelty.false_alarm_rate,
+            "sha256": model.fingerprint,
+            "trunk": manifest.trunk.name if manifest.trunk else None,
+            "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
         },
         "versions": versions(),
-        "settings": settings.model_dump(mode="json"),
+        "settings": settings.model_dump(mode="json") | {"ignore_mask": settings.ignore_mask or None},
         "backends": sorted({shard.index.backend for _, shard in shards}),
         **{
             n: sum(facts[n] for facts in inputs.values())
@@ -79,6 +81,8 @@ def _identity(plain: Sequence[tuple[Job, Shard]], settings: Settings) -> str:
     inputs = []
     for job, shard in plain:
         # Defaults are left out, so that a key added in a later release does not make it another suite.
-        treatment = job.treatment.model_dump(exclude=_PATHS, exclude_defaults=True)
-        inputs.append(digest(shard.index.facts["sha256"], shard.index.facts["truth_sha256"], treatment))
-    return digest(sorted(inputs), settings.large_error, checksum(filter(None, [settings.ignore_mask])))
+        contents = job.contents.model_dump(exclude=_PATHS, exclude_defaults=True)
+        inputs.append(digest(shard.index.facts["sha256"], shard.index.facts["truth_sha256"], contents))
+    return digest(
+        sorted(inputs), settings.large_error, checksum([Path(settings.ignore_mask)] if settings.ignore_mask else [])
+    )

@@ -4,7 +4,7 @@ import pytest
 
 from bnn_perception.evaluation.metrics.alarm import Stretch, alarm_scores
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.uncertainty.alarm import Alarm
+from bnn_perception.ood.alarm import Alarm
 
 
 def scores_of(flags, *, out, was_up=False):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import scipy.special
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
 from bnn_perception.evaluation.metrics.segmentation import PATCH, Judged, pixel_scores, tally_pixels
 from bnn_perception.evaluation.metrics.steering import angle_scores, tally_angle
 from bnn_perception.inference.prediction import Steering
-from bnn_perception.sources.labels import VOID
 
 SEEDS = range(40)
 BOUNDS = {"brier": (0, 2), "log_probability": (-math.inf, math.inf), "auce": (0, 0.5), "ause": (-0.01, math.inf)}

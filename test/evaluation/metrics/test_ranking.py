@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import PIXEL_STEPS, Histogram, merged, quantise
 from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
-from bnn_perception.sources.labels import VOID
 
 
 def reference(positive, values):

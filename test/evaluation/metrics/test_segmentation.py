@@ -9,9 +9,9 @@ import torch
 from sklearn import metrics
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.evaluation.metrics.segmentation import Judged, pixel_scores, tally_pixels
-from bnn_perception.sources.labels import VOID
 
 CLASSES = ["a", "b", "c", "d"]
 

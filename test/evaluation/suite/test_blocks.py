@@ -1,11 +1,11 @@
 from bnn_perception.evaluation.metrics.histogram import Histogram
 from bnn_perception.evaluation.suite.blocks import Blocks
-from bnn_perception.evaluation.suite.config import Place
+from bnn_perception.evaluation.suite.config import FrameGroup
 
 
 def test_a_long_drive_has_few_blocks_and_loses_no_frame():
     blocks = Blocks(10)
     for second in range(5000):
-        blocks.add(Place("in", ()), second, {"mean": {"x": Histogram.single(1, second)}}, frames=1, seconds=1)
+        blocks.add(FrameGroup("in", ()), second, {"mean": {"x": Histogram.single(1, second)}}, frames=1, seconds=1)
     assert [block.frames for block, _ in blocks] == [320] * 15 + [200]
     assert sum(tallies["mean"]["x"].totals()[1] for _, tallies in blocks) == sum(range(5000))

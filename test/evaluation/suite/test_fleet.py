@@ -90,7 +90,7 @@ def cluster(tmp_path):
 
 def working(head):
     with suppress(psutil.Error):
-        return [child for child in head.children(recursive=True) if "Worker.run" in " ".join(child.cmdline())]
+        return [child for child in head.children(recursive=True) if "RayWorker.run" in " ".join(child.cmdline())]
 
 
 def test_ray_survives_a_killed_worker(straight, tiny, cluster, tmp_path):
@@ -136,5 +136,9 @@ def test_a_numbered_gpu_becomes_the_only_one_of_a_local_cluster(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr("ray.init", lambda *_, **__: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]))
     monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, settings, *_: [seen.append(settings.device)])
-    list(fleet.run_on_ray([], Settings.model_construct(device="cuda:1"), "", address="local", cpus=1))
+    list(
+        fleet.run_on_ray(
+            [], Settings(device="cuda:1", block_seconds=1, large_error=1, msg_path=[]), "", address="local", cpus=1
+        )
+    )
     assert (seen, os.environ["CUDA_VISIBLE_DEVICES"]) == (["6", "cuda"], "4,6")

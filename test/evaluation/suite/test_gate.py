@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from bnn_perception.errors import ConfigError
-from bnn_perception.network.bundle import load_bundle, write_bundle
+from bnn_perception.model.bundle import load_bundle, write_bundle
 from support.suites import TRUTH, evaluated, write_drive, write_suite
 
 INPUTS = [{"path": "familiar*", "distribution": "in", **TRUTH}, {"path": "strange", "distribution": "out"}]

@@ -129,7 +129,7 @@ def test_the_report_works_in_a_browser(run):
 
 def test_the_report_of_a_large_suite_is_bounded(tmp_path, tiny, monkeypatch):
     for name, most in {"_INPUTS": 3, "_TIMELINES": 2, "_SNAPSHOTS": 6}.items():
-        monkeypatch.setattr(f"bnn_perception.evaluation.suite.report.{name}", most)
+        monkeypatch.setattr(f"bnn_perception.reports.evaluation.{name}", most)
     for index in range(8):
         write_drive(tmp_path / f"drive{index}", 6 - 3 * (index == 6), 3 * (index == 6), seed=index)
     summary = evaluated(write_suite(tmp_path, {"path": "drive*", "distribution": "in"}), tiny)

@@ -1,0 +1,54 @@
+"""Choosing the device, and the backend for a model on it."""
+
+import re
+
+import torch
+
+from bnn_perception.backends.checked import CheckedBackend
+from bnn_perception.backends.cuda import cuda_candidates
+from bnn_perception.backends.interface import Backend
+from bnn_perception.backends.plain import TorchBackend
+from bnn_perception.errors import DeviceError
+from bnn_perception.model.interface import Model
+
+_DEVICE_TYPES = {"auto": ("cpu", "cuda"), "float32": ("cpu", "cuda"), "float16": ("cuda",), "int8": ("cpu",)}
+"""Where each precision can run."""
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` settles for the CPU when there is no GPU."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,2})?", name):
+        raise DeviceError(f"The device {name!r} is unknown. Use auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise DeviceError(
+            f"The device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} CUDA GPUs. "
+            "Install a CUDA build of torch and its driver, or choose the device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def choose_placement(device: str, precision: str) -> tuple[torch.device, str]:
+    """Resolve a device and a precision. The device `cpu-int8` is short for the CPU with `int8`."""
+    if precision not in _DEVICE_TYPES:
+        raise DeviceError(f"The precision {precision!r} is unknown. Use {', '.join(_DEVICE_TYPES)}.")
+    if device == "cpu-int8":
+        if precision not in ("auto", "int8"):
+            raise DeviceError(f"The device cpu-int8 contradicts the precision {precision}. Choose the device cpu.")
+        device, precision = "cpu", "int8"
+    chosen = choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
+    if chosen.type not in _DEVICE_TYPES[precision]:
+        raise DeviceError(f"The precision {precision} cannot run on {chosen}. Choose the precision auto.")
+    return chosen, precision
+
+
+def make_backend(model: Model, device: torch.device, precision: str, *, deterministic: bool) -> tuple[Model, Backend]:
+    """Give the model as it is placed on the device, and its backend. `auto` means float16 where a graph can be used."""
+    if device.type == "cuda" and precision in ("auto", "float16") and model.can_be_captured:
+        model = model.to(device)
+        plain = TorchBackend(model, deterministic=deterministic)
+        return model, CheckedBackend(plain, cuda_candidates(model, deterministic=deterministic))
+    model = model.to(device, "float32" if precision == "auto" else precision)
+    return model, TorchBackend(model, deterministic=deterministic)

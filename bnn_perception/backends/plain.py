@@ -1,0 +1,98 @@
+"""The plain backend: ordinary torch calls, on any device."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.backends.interface import Measures
+from bnn_perception.model.interface import Lap, Model
+from bnn_perception.tasks.reduction import Reduction, labels_of, reduce_samples, reduce_with_torch
+from bnn_perception.tasks.segmentation import MAP_SCALE
+
+_GPU_BATCH = 8
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of float32 convolutions to TF32, which is no finer than half precision."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+class TorchBackend:
+    def __init__(self, model: Model, *, deterministic: bool = False, reduce: Reduction = reduce_with_torch) -> None:
+        """`deterministic` adds the model's ordinary pass, as one more network after the samples."""
+        self.model = model
+        self._deterministic = deterministic
+        self._reduce = reduce
+        self._networks: Any = None
+
+    @property
+    def name(self) -> str:
+        return f"{'CPU' if self.model.device.type == 'cpu' else 'plain CUDA'}, {self.model.execution}"
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return self.model.fallbacks
+
+    @property
+    def batch_size(self) -> int:
+        """One frame already keeps a CPU busy, and a larger batch would change the order of its sums."""
+        return 1 if self.model.device.type == "cpu" else _GPU_BATCH
+
+    def resample(self, seed: int, samples: int) -> None:
+        self._networks = self.model.draw(seed, samples, deterministic=self._deterministic)
+
+    def __call__(self, frames: Tensor) -> Measures:
+        return self.measure(frames.to(self.model.device)).map(Tensor.cpu)
+
+    @torch.no_grad()
+    @without_tf32()
+    def measure(self, frames: Tensor, lap: Lap = lambda stage: None) -> Measures:
+        """This is the whole computation, on the model's device. It adds no waiting for the host."""
+        outputs = self.model.outputs(frames, self._networks, lap)
+        sampled = slice(-1 if self._deterministic else None)
+        found = {}
+        if (logits := outputs.logits) is not None:
+            found["maps"] = self._maps(logits[:, sampled], outputs.detail)
+            if self._deterministic:
+                found["point_probabilities"] = self._maps(logits[:, -1:], outputs.detail)[:, :-3]
+            lap("reduction")
+            found["labels"] = labels_of(found["maps"][:, :-3], frames.shape[1], frames.shape[2])
+            lap("labels")
+        if outputs.steering is not None:
+            found["steering"] = outputs.steering[:, :, sampled]
+            if self._deterministic:
+                found["point_steering"] = outputs.steering[:, :, -1:]
+        if outputs.bin_logits is not None:
+            found["bin_measures"] = reduce_samples(outputs.bin_logits[:, sampled])[:, -3:]
+        if self.model.detector and outputs.features is not None:
+            cells = self.model.detector.map(outputs.features)
+            size = found["maps"].shape[2:] if "maps" in found else [MAP_SCALE * side for side in cells.shape[2:]]
+            found["novelty"] = functional.interpolate(cells, size, mode="bilinear")[:, 0]
+            lap("novelty")
+        return Measures(**found)
+
+    def time_stages(self, frames: Tensor) -> dict[str, float]:
+        device, ends = self.model.device, {}
+
+        def lap(stage: str) -> None:
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            ends[stage] = time.perf_counter()
+
+        lap("start")
+        self.measure(frames.to(device), lap)
+        return {stage: ends[stage] - ends[before] for before, stage in itertools.pairwise(ends)}
+
+    def _maps(self, logits: Tensor, detail: Tensor | None) -> Tensor:
+        return reduce_samples(logits) if detail is None else self._reduce(logits, detail)

@@ -1,0 +1,1 @@
+"""Frames with their ground truth, for training and evaluation alike."""

@@ -1,0 +1,124 @@
+"""The frames that a training config names, each paired with its truth."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from bnn_perception.datasets.description import Input
+from bnn_perception.datasets.entries import Cityscapes, Comma10k, Labelled, Steered, UdacityLog
+from bnn_perception.datasets.labels import Colour, Legend
+from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
+from bnn_perception.datasets.truth import PixelReader, TruthFinder
+from bnn_perception.datasets.udacity import read_driving_log
+from bnn_perception.errors import InputError
+from bnn_perception.model.manifest import SemanticClass
+from bnn_perception.sources import Frame, open_source
+from bnn_perception.sources.folder import read_image
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Clip(Generic[T]):
+    """The frames of one drive, in order, each with its truth. `frames` reads them anew at each call."""
+
+    path: Path
+    times_ns: list[int]
+    frames: Callable[[], Iterator[Frame]]
+    truths: list[T]
+
+    def map(self, change: Callable[[T], U]) -> "Clip[U]":
+        return Clip(self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths])
+
+    def only(self, kept: Sequence[bool]) -> "Clip[T]":
+        times, truths = list(itertools.compress(self.times_ns, kept)), list(itertools.compress(self.truths, kept))
+        return Clip(self.path, times, lambda: itertools.compress(self.frames(), kept), truths)
+
+
+def labelled_clips(
+    entries: Sequence[Labelled], classes: Sequence[SemanticClass], void: Sequence[int | Colour]
+) -> list[Clip[PixelReader]]:
+    """`void` applies to entries that list none of their own."""
+    names = [entry.name for entry in classes]
+    clips: list[Clip[PixelReader]] = []
+    for entry in entries:
+        if isinstance(entry, Cityscapes):
+            drives = cityscapes_drives(entry.cityscapes, entry.subset)
+            clips += _layout_clips(entry.cityscapes, drives, CITYSCAPES.legend(names), entry.every)
+        elif isinstance(entry, Comma10k):
+            clips += _layout_clips(entry.comma10k, comma10k_drives(entry.comma10k), COMMA10K.legend(names), entry.every)
+        else:
+            for drive in entry.inputs():
+                if (labels := drive.contents.labels) is None:
+                    raise InputError(f"{drive.name} is listed under segmentation, so it needs `labels`.")
+                spec = labels if "void" in labels.model_fields_set else labels.model_copy(update={"void": void})
+                wanted = f"{labels.topic} with its stamp" if labels.topic else f"{labels.folder} has no label"
+                clips.append(
+                    _clip(
+                        drive, partial(TruthFinder.labels, spec=spec, classes=classes), wanted, by_name=not labels.topic
+                    )
+                )
+    return clips
+
+
+def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> list[Clip[float]]:
+    """The truths are radians of the front wheels."""
+    clips = []
+    for entry in entries:
+        if isinstance(entry, UdacityLog):
+            clips.append(_stills(entry.udacity_log, read_driving_log(entry.udacity_log)[:: entry.every]))
+            continue
+        for drive in entry.inputs():
+            if (spec := drive.contents.steering) is None:
+                raise InputError(f"{drive.name} is listed under steering, so it needs `steering`.")
+            by_name = not (spec.topic or spec.stamp_column)
+            wanted = (
+                f"{spec.log} has no angle"
+                if by_name
+                else f"{spec.topic or spec.log} within {spec.tolerance:g} s of its stamp"
+            )
+            clips.append(
+                _clip(drive, partial(TruthFinder.angles, spec=spec, msg_path=msg_path), wanted, by_name=by_name)
+            )
+    return clips
+
+
+def _clip(
+    drive: Input, finder: Callable[[TruthFinder], Callable[[Frame], T | None]], wanted: str, *, by_name: bool
+) -> Clip[T]:
+    """A frame with no truth near its stamp is left out. One whose name has no match is a mistake."""
+    with open_source(drive.path) as source:
+        find = finder(TruthFinder(source, drive))
+        found = [(frame.name or frame.key, frame.time_ns, find(frame)) for frame in drive.frames(source)]
+    missing = [name for name, _, truth in found if truth is None]
+    if missing and by_name:
+        raise InputError(
+            f"{wanted} for {missing[0]} ({len(missing)} of {len(found)} images lack one). Names must match."
+        )
+    if len(missing) == len(found):
+        raise InputError(f"No frame of {drive.name} has a message on {wanted}.")
+
+    def frames() -> Iterator[Frame]:
+        with open_source(drive.path) as source:
+            yield from itertools.compress(drive.frames(source), (truth is not None for _, _, truth in found))
+
+    times = [time for _, time, truth in found if truth is not None]
+    return Clip(drive.path, times, frames, [truth for _, _, truth in found if truth is not None])
+
+
+def _stills(path: Path, stills: Sequence[tuple[float, Path, T]]) -> Clip[T]:
+    """From each frame's seconds, file and truth."""
+    times = [round(1e9 * seconds) for seconds, _, _ in stills]
+    frames = [Frame(t, t, partial(read_image, file), file.name) for t, (_, file, _) in zip(times, stills, strict=True)]
+    return Clip(path, times, partial(iter, frames), [truth for _, _, truth in stills])
+
+
+def _layout_clips(root: Path, drives: Drives, legend: Legend, every: int) -> Iterator[Clip[PixelReader]]:
+    chosen = itertools.cycle([True] + [False] * (min(every, 10**6) - 1))  # Across drives, since many have one frame.
+    for name, stills in drives.items():
+        if kept := list(itertools.compress(stills, chosen)):
+            yield _stills(root / name, kept).map(lambda labels: partial(legend.read, labels))

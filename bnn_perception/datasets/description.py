@@ -1,0 +1,115 @@
+"""The one description of a dataset: where its frames, labels and steering angles are. Suites and training share it."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictInt, model_validator
+
+from bnn_perception.model.manifest import Colour
+from bnn_perception.schema import DataPaths, NonZero, Schema
+from bnn_perception.sources import Frame, Source
+
+Number = Annotated[float, Field(strict=True)]
+Seconds = Annotated[float, Field(ge=0, le=1e9, strict=True)]
+Count = Annotated[StrictInt, Field(ge=1, le=10**12)]
+
+
+class PixelTruth(Schema):
+    """Ground truth for each pixel."""
+
+    folder: str | None = None
+    file: str | None = None
+    """A path within `folder`, in which `{frame}` stands for the frame's name."""
+    topic: str | None = None
+    tolerance: Seconds = 0.01
+    void: list[StrictInt | Colour] = Field(default=[255])
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "PixelTruth":
+        if (self.folder is None) == (self.topic is None):
+            raise ValueError("give either `folder` or `topic`")
+        if self.file is not None and (self.folder is None or "{frame}" not in self.file):
+            raise ValueError("`file` goes with `folder`, and must hold {frame}")
+        return self
+
+
+class Labels(PixelTruth):
+    classes: dict[str, list[StrictInt | Colour]] | None = None
+    """The label values of each of the bundle's classes, if they are not its own indices or colours."""
+
+
+class Anomalies(PixelTruth):
+    values: Annotated[list[StrictInt | Colour], Field(min_length=1)]
+
+
+class Angles(Schema):
+    """The true front-wheel angle is `scale * logged / ratio + offset`, logged `delay` seconds after the frame."""
+
+    topic: str | None = None
+    field: str | None = None
+    log: str | None = None
+    frame_column: str = "frame_id"
+    stamp_column: str | None = None
+    stamp_unit: Literal["s", "ms", "us", "ns"] = "s"
+    angle_column: str = "steering_angle"
+    scale: NonZero = 1.0
+    ratio: NonZero = 1.0
+    offset: Number = 0.0
+    delay: Annotated[float, Field(ge=-1e6, le=1e6, strict=True)] = 0.0
+    tolerance: Seconds = 0.05
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Angles":
+        if (self.topic is None) == (self.log is None) or (self.topic is None) != (self.field is None):
+            raise ValueError("give either `topic` and `field`, or `log`")
+        if self.log and self.delay and not self.stamp_column:
+            raise ValueError("`delay` needs a `stamp_column`")
+        return self
+
+
+class Contents(Schema):
+    """Which frames of an input are read, and where their truth is."""
+
+    topic: str | None = None
+    rate: Annotated[float, Field(ge=1e-3, le=1e6, strict=True)] | None = None
+    limit: Count | None = None
+    every: Count = 1
+    """Use every nth frame of those that `rate` and `limit` leave."""
+    labels: Labels | None = None
+    anomalies: Anomalies | None = None
+    steering: Angles | None = None
+
+
+class Dataset(Contents):
+    path: DataPaths
+    """Bags, videos or folders of images."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One bag, video or folder of a dataset."""
+
+    name: str
+    """What messages and results call it."""
+    path: Path
+    root: Path
+    """The folder at which relative paths start."""
+    contents: Contents
+
+    def frames(self, source: Source) -> Iterator[Frame]:
+        contents = self.contents
+        frames = source.frames(source.camera(contents.topic), rate=contents.rate, limit=contents.limit)
+        return itertools.islice(frames, None, None, contents.every)
+
+    def located(self, text: str) -> Path:
+        """Resolve a path of ground truth, in which `{input}` is this input's path and `{stem}` its bare name."""
+        stem = self.path.name if self.path.is_dir() else self.path.stem
+        return self.root / Path(text.replace("{input}", str(self.path)).replace("{stem}", stem)).expanduser()
+
+    def truth_paths(self) -> list[Path]:
+        contents = self.contents
+        texts = [truth.folder for truth in (contents.labels, contents.anomalies) if truth]
+        return [self.located(text) for text in [*texts, contents.steering and contents.steering.log] if text]

@@ -1,0 +1,177 @@
+"""Running jobs: the network over each frame of an input, into a shard."""
+
+import dataclasses
+import io
+import json
+import statistics
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from bnn_perception.checksum import checksum
+from bnn_perception.datasets.truth import TruthReader
+from bnn_perception.errors import BnnError, FrameError, InputError, one_line
+from bnn_perception.evaluation.metrics.alarm import Stretch
+from bnn_perception.evaluation.shifts import Kind, shifted
+from bnn_perception.evaluation.suite import shard
+from bnn_perception.evaluation.suite.blocks import Blocks
+from bnn_perception.evaluation.suite.config import FrameGroup, Settings
+from bnn_perception.evaluation.suite.gallery import Gallery
+from bnn_perception.evaluation.suite.jobs import Job
+from bnn_perception.evaluation.suite.judge import judge
+from bnn_perception.inference.loop import FrameLoop, Result
+from bnn_perception.progress import track
+from bnn_perception.replay.drive import Drive
+from bnn_perception.replay.engine import Step
+from bnn_perception.replay.table import FrameCsv
+from bnn_perception.replay.timeline import draw_timeline, time_span
+from bnn_perception.sources import Frame, Source, Topic, open_source
+
+EXTRA_COLUMNS = ("distribution", "steering_truth", "wrong_pixels", "softmax")
+SNAPSHOTS = 60
+
+
+class Evaluator:
+    """One model, which serves one job after another."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.loop = FrameLoop.load(settings, deterministic=True)
+
+    def run(self, job: Job, target: Path, *, quiet: bool = False) -> str:
+        """Write the job's shard to `target`. Returns why it failed, or nothing."""
+        try:
+            with open_source(job.path) as source, ZipFile(target, "w", ZIP_DEFLATED) as archive:
+                _Pass(job, source, self.loop, self._settings).write(archive, quiet=quiet)
+        except Exception as error:  # Whatever one input does, the others get their turn.
+            return str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
+        return ""
+
+
+class _Pass:
+    def __init__(self, job: Job, source: Source, loop: FrameLoop, settings: Settings) -> None:
+        self._job, self._source, self._loop, self._settings = job, source, loop, settings
+        self._plain = job.severity is None
+        self._camera: Topic = source.camera(job.contents.topic)
+        manifest = loop.perception.manifest
+        self._truths = TruthReader(source, job, manifest, settings.msg_path)
+        snapshots = SNAPSHOTS if self._plain else 0
+        self._drive = Drive(name=job.name, topic=self._camera.name, manifest=manifest, max_snapshots=snapshots)
+        self._gallery = Gallery(manifest)
+        self._blocks = Blocks(settings.block_seconds)
+        loop.restart()
+        self._alarm = False
+        self._stretch: tuple[Stretch, FrameGroup, float] | None = None
+        self._gaps: deque[float] = deque(maxlen=9)
+
+    def write(self, archive: ZipFile, *, quiet: bool) -> None:
+        rate, limit = self._job.contents.rate, self._job.contents.limit
+        frames = self._job.frames(self._source)
+        shown = frames if quiet else track(frames, self._job.label, self._camera.expected(rate=rate, limit=limit))
+        rows = archive.open(shard.ROWS, "w", force_zip64=True)
+        with io.TextIOWrapper(rows, encoding="utf-8", errors="backslashreplace", newline="") as file:
+            self._replay(shown, FrameCsv(file, EXTRA_COLUMNS))
+
+        blocks = []
+        for number, (block, tallies) in enumerate(self._blocks):
+            blocks.append(block)
+            for family, tally in tallies.items():
+                shard.write_tally(archive, number, family, tally)
+        pictured_frames = self._gallery.pictured_frames()
+        for shot in self._drive.snapshots():
+            facts = {"fault": shot.row.ood_score or 0.0, "file": shot.row.file, "p_value": shot.row.ood_p_value}
+            pictured_frames.append((shard.PicturedFrame(section="timeline", time=shot.time, **facts), shot.pictures))
+        for number, (_, pictures) in enumerate(pictured_frames):
+            shard.write_pictures(archive, number, pictures)
+        if self._plain:
+            out = [(part.start, part.stop) for part in self._job.contents.ranges if part.distribution == "out"]
+            archive.writestr(shard.TIMELINE, draw_timeline(self._drive, self._loop.perception.manifest, marked=out))
+        index = shard.Index(
+            blocks=blocks,
+            pictured_frames=[pictured for pictured, _ in pictured_frames],
+            span=time_span(self._drive),
+            backend=self._loop.perception.backend,
+            facts=self._facts() if self._plain else {},
+        )
+        archive.writestr(shard.INDEX, json.dumps(index.model_dump()))
+
+    def _replay(self, frames: Iterable[Frame], table: FrameCsv) -> None:
+        job, drive, example = self._job, self._drive, None
+        every = job.contents.shifts.every if job.contents.shifts and not self._plain else 1
+        for number, frame in enumerate(frames):
+            before, time = drive.clock.time, drive.clock.advance(frame)
+            if time > before:
+                self._gaps.append(time - before)
+            group = job.contents.group(time)
+            if group is None or not (self._plain or (group.distribution == "in" and number % every == 0)):
+                drive.add(Step(frame))
+                self._end_stretch()
+                self._loop.restart()
+                self._alarm = False
+                continue
+            if job.shift and job.severity:
+                frame, group = _shifted(frame, job.shift, job.severity, number), FrameGroup("out", group.tags)
+            try:
+                result = self._loop.process(frame)
+            except FrameError as error:
+                drive.add(Step(frame, error=str(error)))
+                continue
+            self._measure(frame, result, time, group, table)
+            example = frame
+        self._end_stretch()
+        if example is None:
+            span = f"It lasts {drive.clock.time:.1f} s: check the `ranges` and `every`."
+            raise InputError(f"{job.name} has no usable frame. {next(iter(drive.rejections), span)}")
+        if self._plain:
+            self._truths.require_some(drive.frames, example)
+
+    def _measure(self, frame: Frame, result: Result, time: float, group: FrameGroup, table: FrameCsv) -> None:
+        truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
+        judgement = judge(result.prediction, truth, out=out, large_error=self._settings.large_error)
+        # The median, so that a hole in the recording does not count as time without a false alarm.
+        tallies, period = judgement.tallies, statistics.median(self._gaps or [0])
+        if self._plain and self._loop.perception.manifest.novelty:
+            if self._stretch and self._stretch[1] != group:
+                self._end_stretch()
+            stretch = self._stretch[0] if self._stretch else Stretch(out=out, was_up=self._alarm)
+            self._stretch, self._alarm = (stretch, group, time), result.alarm
+            tallies = tallies | {f"alarm.{group.distribution}": stretch.tally(result, time=time, period=period)}
+        if self._plain:
+            self._gallery.offer(result, judgement, time=time, file=frame.name)
+        self._blocks.add(group, time, tallies, frames=1, seconds=period)
+        if (row := self._drive.add(Step(frame, result))) and (plain := result.prediction.deterministic):
+            table.write(row, group.distribution, truth.steering, judgement.faults.get("wrong_pixels"), plain.doubt)
+
+    def _end_stretch(self) -> None:
+        if self._stretch:
+            stretch, group, time = self._stretch
+            self._blocks.add(group, time, {f"alarm.{group.distribution}": stretch.end()}, frames=0, seconds=0)
+            self._stretch = None
+
+    def _facts(self) -> dict[str, object]:
+        drive = self._drive
+        for part in self._job.contents.ranges:
+            if not ((drive.times >= part.start) & (drive.times < part.stop)).any():
+                raise InputError(
+                    f"{drive.name} has no frame in the range from {part.start:g} s. It lasts {drive.clock.time:.1f} s."
+                )
+        if self._job.contents.rate and self._source.was_thinned and self._loop.perception.manifest.novelty:
+            self._source.warn(drive.thinning_warning(self._job.contents.rate))
+        return {
+            "topic": drive.topic,
+            "sha256": checksum(self._source.files),
+            "truth_sha256": checksum(self._truths.files),
+            "duration": drive.clock.time,
+            "frames": drive.frames,
+            "frames_outside_ranges": drive.dropped,
+            "frames_rejected": drive.rejections.total(),
+            "frames_without_truth": self._truths.missing,
+            "rejections": dict(drive.rejections),
+            "states": dict(drive.states),
+            "warnings": self._source.warnings,
+        }
+
+
+def _shifted(frame: Frame, kind: Kind, severity: int, number: int) -> Frame:
+    return dataclasses.replace(frame, decode=lambda: shifted(frame.decode(), kind, severity, frame=number))

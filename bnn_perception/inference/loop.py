@@ -1,0 +1,159 @@
+"""The one path from a camera's message to the alarm, which the node, replay, evaluation and calibration all take."""
+
+import dataclasses
+import enum
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bnn_perception.errors import FrameError
+from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.inference.perception import Perception
+from bnn_perception.inference.prediction import Prediction
+from bnn_perception.model.interface import Model
+from bnn_perception.model.kinds import make_model, read_model
+from bnn_perception.ood.alarm import Alarm
+from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.sources import Frame
+from bnn_perception.sources.folder import read_mask
+
+_BLANK_RANGE = 4
+_FROZEN_REPEATS = 4
+
+
+class State(enum.IntEnum):
+    """The constants of `bnn_msgs/Status`."""
+
+    OK = 0
+    BLANK = 1
+    FROZEN = 2
+    REJECTED = 3
+    FAILED = 4
+    NO_INPUT = 5
+    STALLED = 6
+    NO_MODEL = 7
+
+    @property
+    def answers_a_frame(self) -> bool:
+        return self <= State.FAILED
+
+    @classmethod
+    def of(cls, error: Exception) -> "State":
+        """The state of a frame that raised `error`."""
+        return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
+
+
+@dataclass(frozen=True)
+class Result:
+    stamp_ns: int
+    frame_id: str
+    rgb: NDArray[np.uint8]
+    prediction: Prediction
+    alarm: bool
+    state: State
+    samples: int
+    inference_time: float
+    """Seconds."""
+    change: str = ""
+    """How the camera's clock or mode broke with the frame before, if it did."""
+
+
+class FrameLoop:
+    """This takes one camera's frames in order, and keeps what carries over from one to the next."""
+
+    def __init__(self, perception: Perception, parameters: LoopParameters | None = None) -> None:
+        self.perception = perception
+        self._parameters = parameters or LoopParameters()
+        self._seed = perception.seed
+        self.restart()
+
+    @classmethod
+    def load(cls, parameters: LoopParameters, *, deterministic: bool = False) -> "FrameLoop":
+        options = parameters.model_dump(
+            include={"model", "device", "precision", "calibration", "samples", "seed", "steering"}
+        )
+        return cls(Perception.load(**options, ignore=_mask(parameters), deterministic=deterministic), parameters)
+
+    def restart(self) -> None:
+        """Forget the frames so far, as at the start of a drive."""
+        parameters = self._parameters
+        self._alarm = Alarm(raise_after=parameters.alarm_raise_after, clear_after=parameters.alarm_clear_after)
+        self._previous: NDArray[np.uint8] = np.zeros(0, np.uint8)
+        self._repeats = 0
+        self._last: tuple[int, tuple[int, ...]] | None = None
+
+    def process(self, frame: Frame) -> Result:
+        """Decode the frame, predict with the ignore mask, and update the alarm. A bad frame raises `FrameError`."""
+        rgb, stamp_ns, start = frame.decode(), frame.stamp_ns, time.perf_counter()
+        if self._parameters.resample:
+            # By stamp, not by count, so that a replay draws the same networks although the vehicle dropped frames.
+            self.perception.reseed(self._seed + abs(stamp_ns))
+        prediction = self.perception(rgb)
+        elapsed = time.perf_counter() - start
+        alarm = self._alarm.update(stamp_ns, prediction.ood.flagged)
+        state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
+        return Result(stamp_ns, frame.frame_id, rgb, prediction, alarm, state, self.perception.samples, elapsed, change)
+
+    def features(self, frame: Frame) -> Tensor:
+        """Give the frame's `channels x rows x columns` features, to calibrate on. A blank frame is refused too."""
+        if _is_blank(rgb := frame.decode()):
+            raise FrameError("The picture is one flat colour.")
+        return self.perception.model.features(torch.from_numpy(rgb.copy())[None].to(self.perception.device))[0].cpu()
+
+    def _change(self, stamp_ns: int, size: tuple[int, ...]) -> str:
+        (last_ns, last_size), self._last = self._last or (stamp_ns - 1, size), (stamp_ns, size)
+        changes = []
+        if size != last_size:
+            changes.append(f"The size changed from {last_size[1]}x{last_size[0]} to {size[1]}x{size[0]}.")
+        if stamp_ns < last_ns:
+            changes.append(f"The stamp went back by {(last_ns - stamp_ns) / 1e9:.3g} s.")
+        if stamp_ns == last_ns:
+            changes.append("The stamp has not advanced.")
+        return " ".join(changes)
+
+    def _state(self, rgb: NDArray[np.uint8]) -> State:
+        rows = _some_rows(rgb).copy()
+        self._repeats = self._repeats + 1 if np.array_equal(rows, self._previous) else 0
+        self._previous = rows
+        if _is_blank(rgb):
+            return State.BLANK
+        return State.FROZEN if self._repeats >= _FROZEN_REPEATS else State.OK
+
+
+def load_model(parameters: LoopParameters) -> Model:
+    """Give the model that a loop with these parameters would run, for a caller that needs only to know about it."""
+    source, ignore = read_model(parameters.model), IgnoreMask(_mask(parameters))
+    return make_model(source, steering=parameters.steering, calibration=parameters.calibration, ignore=ignore)
+
+
+def decoded_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Give the same frames, each decoded on another thread while the one before it is inferred."""
+    with ThreadPoolExecutor(1, "decoding") as decoder:
+        waiting: deque[Frame] = deque()
+        for frame in frames:
+            waiting.append(dataclasses.replace(frame, decode=decoder.submit(frame.decode).result))
+            if len(waiting) > 1:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def _mask(parameters: LoopParameters) -> NDArray[np.bool_] | None:
+    return read_mask(Path(parameters.ignore_mask)) if parameters.ignore_mask else None
+
+
+def _is_blank(rgb: NDArray[np.uint8]) -> bool:
+    rows = _some_rows(rgb)
+    # One column settles nearly every frame, in a hundredth of the time.
+    return all(np.ptp(part[..., channel]) <= _BLANK_RANGE for part in (rows[:, 0], rows) for channel in range(3))
+
+
+def _some_rows(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return rgb[:: max(1, len(rgb) // 64)]

@@ -1,0 +1,54 @@
+"""The perception node's parameters, with their meanings and limits. Replay and evaluation take the same ones."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bnn_perception.ood.alarm import CLEAR_AFTER, RAISE_AFTER
+from bnn_perception.samples import MAX_SAMPLES, MIN_SAMPLES
+from bnn_perception.schema import Schema
+
+NODE_NAME = "bnn_perception"
+LIVE = frozenset({"samples", "overlay_rate", "input_timeout", "inference_timeout"})
+"""These can change at any time; the others only while the node is unconfigured."""
+
+
+class LoopParameters(Schema):
+    """These decide what becomes of a frame."""
+
+    model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cpu-int8|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N."
+    )
+    precision: Literal["auto", "float32", "float16", "int8"] = Field(
+        "auto", description="auto is float16 on CUDA and float32 on a CPU. int8 is for a CPU."
+    )
+    calibration: str = Field("", description="A folder that `bnn calibrate` wrote for this model.")
+    samples: int = Field(32, ge=MIN_SAMPLES, le=MAX_SAMPLES, description="Networks sampled for each frame.")
+    seed: int = Field(0, ge=0, description="Chooses the sampled networks.")
+    resample: bool = Field(False, description="Draw new networks for each frame, from the seed and its stamp.")
+    steering: bool = Field(True, description="Predict steering. Switch it off for a camera that does not face ahead.")
+    ignore_mask: str = Field("", description="An image that is white where pixels stay out of the frame's scores.")
+    alarm_raise_after: float = Field(RAISE_AFTER, ge=0, le=60, description="Seconds flagged before the alarm rises.")
+    alarm_clear_after: float = Field(CLEAR_AFTER, ge=0, le=60, description="Seconds unflagged before it clears.")
+
+
+class Parameters(LoopParameters):
+    autostart: bool = Field(True, description="Configure and activate without a lifecycle manager.")
+    transport: Literal["raw", "compressed"] = Field("raw", description="Subscribe to image or to image/compressed.")
+    reliability: Literal["best_effort", "reliable"] = Field(
+        "best_effort", description="QoS of the image subscription. best_effort suits any camera."
+    )
+    base_frame: str = Field("base_link", min_length=1, description="Frame of steering and markers, at the rear axle.")
+    wheelbase: float = Field(0.0, ge=0, le=20, description="Metres, for the markers. 0 takes the bundle's.")
+    overlay_width: int = Field(640, ge=64, le=4096, description="The most pixels across an overlay.")
+    overlay_rate: float = Field(10.0, ge=0.01, le=1000, description="The most overlays a second.")
+    input_timeout: float = Field(1.5, gt=0, le=3600, description="Seconds with no image before it is reported.")
+    inference_timeout: float = Field(
+        2.0, gt=0, le=3600, description="Seconds after which a frame has hung, if that is also ten times the usual."
+    )
+    warm_up_width: int = Field(640, ge=1, le=8000, description="The camera's width, to have the first frame on time.")
+    warm_up_height: int = Field(480, ge=1, le=8000, description="The camera's height, likewise.")
+    cpu_threads: int = Field(0, ge=0, le=256, description="Threads for inference on the CPU. 0 leaves it to torch.")
+    diagnostic_name: str = Field("", description="Name in /diagnostics. Empty takes the node's full name.")
+    label_info: bool = Field(False, description="Publish the class names as a latched vision_msgs/LabelInfo.")

@@ -1,0 +1,178 @@
+"""The bundle on disk: `bundle.json`, one safetensors file for each head and, once packed, `trunk/`."""
+
+import hashlib
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydantic
+import safetensors.torch
+import torch
+from torch import nn
+
+from bnn_perception.errors import BundleError, one_line
+from bnn_perception.model.manifest import FORMAT_VERSION, Manifest, SegmentationSpec, SteeringSpec, TrunkSpec, migrated
+from bnn_perception.model.methods import new_sampled_layers
+from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
+from bnn_perception.ood.novelty import NoveltyReference
+from bnn_perception.schema import explain
+from bnn_perception.staging import flush_to_disk, new_folder
+from bnn_perception.tasks.segmentation import SegmentationHead
+from bnn_perception.tasks.steering import SteeringHead
+
+SHIPPED = Path(__file__).parent.parent / "bundles"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    segmentation: SegmentationHead | None
+    steering: SteeringHead | None
+    novelty: NoveltyReference
+    folder: Path | None = None
+
+    def heads(self) -> dict[str, nn.Module]:
+        """The heads that it has, by file name."""
+        heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
+        return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
+
+    @property
+    def packed(self) -> bool:
+        return self.folder is not None and (self.folder / "trunk").is_dir()
+
+    def trunk_folder(self) -> Path:
+        """The packed trunk if there is one, else the one named, once it is known to be the one trained with."""
+        spec = self.manifest.trunk
+        folder = self.folder / "trunk" if self.folder and self.packed else locate_trunk(spec.name)
+        if trunk_checksum(folder) != spec.sha256:
+            raise BundleError(
+                f"The weights in {folder} are not the {spec.name} that the bundle {self.manifest.name!r} was "
+                "trained on: the checksum differs. Restore that trunk, or train the bundle again."
+            )
+        return folder
+
+    def load_trunk(self) -> Trunk:
+        folder, spec = self.trunk_folder(), self.manifest.trunk
+        return Trunk(folder, spec.layers, spec.stride or format_1_stride(folder))
+
+
+def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
+    head = SegmentationHead(
+        channels=sum(trunk.channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
+    )
+    head.classifier = new_sampled_layers(spec, head.classifier.widths, stream=head.classifier.stream)
+    return head
+
+
+def new_steering_head(spec: SteeringSpec) -> SteeringHead:
+    head = SteeringHead(**spec.model_dump(include={"channels", "skip_top", "width", "dropout", "linear_spread"}))
+    head.regressor = new_sampled_layers(spec, head.regressor.widths, stream=head.regressor.stream)
+    return head
+
+
+def is_factory(model: str | Path) -> bool:
+    """Whether it names the user's own network, as `package.module:factory`, and no folder."""
+    return isinstance(model, str) and bool(re.fullmatch(r"\w+(\.\w+)*:\w+", model)) and not Path(model).exists()
+
+
+def portable_name(model: str) -> str:
+    """The same bundle, from any working directory."""
+    return model if model in _shipped() or is_factory(model) else str(Path(model).expanduser().resolve())
+
+
+def load_bundle(model: str | Path) -> Bundle:
+    """Read a shipped bundle by name, or any other by its folder. Write `./road` for a folder of a shipped name."""
+    if is_factory(model):
+        raise BundleError(f"This needs a bundle, but {model} names a network of your own.")
+    shipped = _shipped()
+    folder = SHIPPED / model if model in shipped else Path(model).expanduser()
+    if folder.name == "bundle.json":
+        folder = folder.parent
+    if (folder / "calibration.json").is_file():
+        raise BundleError(
+            f"{model} is the calibration of a network. Give its factory as the model, and this as calibration."
+        )
+    if not (folder / "bundle.json").is_file():
+        raise BundleError(f"{model} is neither a shipped bundle ({', '.join(shipped)}) nor a folder with bundle.json.")
+    manifest = _read_manifest(folder / "bundle.json")
+    with torch.random.fork_rng(devices=[]):  # Building a head draws initial weights; leave the caller's stream alone.
+        bundle = Bundle(
+            manifest,
+            new_segmentation_head(manifest.segmentation, manifest.trunk) if manifest.segmentation else None,
+            new_steering_head(manifest.steering) if manifest.steering else None,
+            NoveltyReference(
+                channels=manifest.trunk.channels[-1],
+                centres=manifest.novelty.centres,
+                calibration_frames=manifest.novelty.calibration_frames,
+            ),
+            folder,
+        )
+    for name, head in bundle.heads().items():
+        read_tensors(head, folder / name, manifest.sha256.get(name))
+    return bundle
+
+
+def write_bundle(bundle: Bundle, folder: Path, *, packed: bool = False) -> None:
+    """Fill an empty folder, which should come from `new_folder`. A `packed` bundle has its trunk inside."""
+    if packed:
+        (folder / "trunk").mkdir()
+        for file in trunk_files(bundle.trunk_folder()):
+            shutil.copyfile(file, folder / "trunk" / file.name)
+    checksums = {name: write_tensors(head, folder / name) for name, head in bundle.heads().items()}
+    trunk = bundle.manifest.trunk
+    trunk = trunk.model_copy(update={"stride": trunk.stride or format_1_stride(bundle.trunk_folder())})
+    manifest = bundle.manifest.model_copy(update={"sha256": checksums, "trunk": trunk})
+    (folder / "bundle.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    flush_to_disk(folder)
+
+
+def pack_bundle(model: str | Path, out: Path) -> None:
+    """Copy a bundle with its trunk inside, so that loading it never touches the network."""
+    bundle = load_bundle(model)
+    with new_folder(out) as folder:
+        write_bundle(bundle, folder, packed=True)
+
+
+def read_tensors(module: nn.Module, path: Path, sha256: str | None) -> None:
+    """Fill a module from a safetensors file, and freeze it."""
+    try:
+        data = path.read_bytes()
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise BundleError(f"{path} is cut short or changed: its checksum differs. Copy it again.")
+        module.load_state_dict(safetensors.torch.load(data))
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise BundleError(f"{path} cannot be loaded: {one_line(error)}. Copy it again.") from error
+    module.eval().requires_grad_(False)
+
+
+def write_tensors(module: nn.Module, path: Path) -> str:
+    """Write a module as a safetensors file, and return the file's checksum."""
+    data = safetensors.torch.save({key: _compact(tensor) for key, tensor in module.state_dict().items()})
+    path.write_bytes(data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def _shipped() -> list[str]:
+    return sorted(path.parent.name for path in SHIPPED.glob("*/bundle.json"))
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """Half precision where that loses nothing, as for weights that training rounded before calibrating."""
+    tensor = tensor.cpu().contiguous()
+    return tensor.half() if tensor.is_floating_point() and torch.equal(tensor.half().float(), tensor) else tensor
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, RecursionError, ValueError) as error:
+        raise BundleError(f"{path} cannot be read: {one_line(error)}. Copy the bundle again.") from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BundleError(f"{path} has format {version}, but this release reads up to {FORMAT_VERSION}. Upgrade it.")
+    try:
+        return Manifest.model_validate(migrated(fields))
+    except pydantic.ValidationError as error:
+        raise BundleError(f"{path}: {explain(error)}.") from error

@@ -1,0 +1,107 @@
+"""The trunk on ONNX Runtime, with 8-bit weights: the precision `int8`."""
+
+import functools
+import logging
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bnn_perception.errors import DeviceError, one_line
+from bnn_perception.model.trunk import Trunk
+from bnn_perception.tasks.images import blotches
+
+_EXACT_PRODUCTS = 6
+"""The first block of a transformer stays in float32: it alone would cause as much error as all the others."""
+_MOST_ERROR = 0.3
+_SIZES_KEPT = 2
+
+
+class _Maps(NamedTuple):
+    feature_maps: list[Tensor]
+
+
+def quantise(trunk: Trunk) -> Trunk:
+    """Swap its backbone, in place. That takes several seconds, and is checked at another size than it was traced at."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise ONNX Runtime reports to its makers over the network.
+    image = blotches(9 * trunk.stride, 13 * trunk.stride)
+    expected = trunk(image)
+    try:
+        trunk.backbone = _Backbone(_export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)))
+        error = float((trunk(image) - expected).norm() / expected.norm())
+    except ImportError as missing:
+        raise DeviceError(f"int8 needs {missing.name}: pip install onnxruntime onnx.") from missing
+    except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
+        raise DeviceError(
+            f"This trunk cannot run as int8: {one_line(failure)}. Choose the precision float32."
+        ) from failure
+    if not error <= _MOST_ERROR:
+        raise DeviceError(f"8-bit weights change this trunk's features by {error:.0%}. Choose the precision float32.")
+    return trunk
+
+
+class _Backbone(nn.Module):
+    """A session is made for each input size, which lets the runtime work out the position embeddings once."""
+
+    def __init__(self, model: bytes) -> None:
+        super().__init__()
+        self._session = functools.lru_cache(_SIZES_KEPT)(functools.partial(_session, model))
+
+    def forward(self, pixels: Tensor) -> _Maps:
+        maps = self._session(*pixels.shape[-2:]).run(None, {"pixels": pixels.contiguous().numpy()})
+        return _Maps([torch.from_numpy(layer) for layer in maps])
+
+
+class _Traced(nn.Module):
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.backbone(pixels).feature_maps)
+
+
+def _export(backbone: nn.Module, example: Tensor) -> bytes:
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory(prefix="bnn-int8-") as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        plain, small = Path(scratch, "plain.onnx"), Path(scratch, "int8.onnx")
+        axes = {"pixels": {2: "height", 3: "width"}}
+        torch.onnx.export(
+            _Traced(backbone).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes, dynamo=False
+        )
+        graph = onnx.load(plain).graph
+        weights = {tensor.name for tensor in graph.initializer}
+        products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+        del graph
+        logging.disable(logging.WARNING)  # Its advice to preprocess, which gains nothing here, goes to the root logger.
+        try:
+            # Without the reduced range, sums saturate on processors that lack VNNI.
+            quantize_dynamic(
+                plain,
+                small,
+                ["MatMul"],
+                per_channel=True,
+                reduce_range=True,
+                nodes_to_exclude=products[:_EXACT_PRODUCTS],
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        return small.read_bytes()
+
+
+def _session(model: bytes, height: int, width: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # The heads need the cores next.
+    options.add_free_dimension_override_by_name("height", height)
+    options.add_free_dimension_override_by_name("width", width)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,84 @@
+"""The interface of a model. Nothing above this package asks which kind it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bnn_perception.model.manifest import Description
+from bnn_perception.ood.detector import Detector
+from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.samples import MAX_SAMPLES
+
+Lap = Callable[[str], None]
+"""Called with the name of each stage as it ends, so that stages can be timed."""
+
+
+class ModelOutputs(NamedTuple):
+    """What T networks say about a batch of frames. A model leaves out what it does not have."""
+
+    features: Tensor | None = None
+    """`batch x channels x rows x columns`, for the detector."""
+    logits: Tensor | None = None
+    """`batch x T x classes x rows x columns`."""
+    detail: Tensor | None = None
+    """`batch x classes x h x w`, to add to the interpolated logits. Without it, the logits are the size of the maps."""
+    steering: Tensor | None = None
+    """`batch x 2 x T`: the means in radians, and then the noise variances."""
+    bin_logits: Tensor | None = None
+    """`batch x T x bins`, if the steering angle is classified."""
+
+
+class Model(ABC):
+    """Frames are uint8 RGB, `batch x H x W x 3`, on the model's device."""
+
+    device = torch.device("cpu")
+    most_samples = MAX_SAMPLES
+    """How many different networks it can draw."""
+    can_be_captured = False
+    """Whether it runs in float16 and never waits for the host, so that a CUDA graph can hold it."""
+
+    @property
+    @abstractmethod
+    def description(self) -> Description: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """This changes with anything in the model that could change a result."""
+        return self.description.checksum()
+
+    @property
+    @abstractmethod
+    def detector(self) -> Detector | None: ...
+
+    @property
+    @abstractmethod
+    def execution(self) -> str:
+        """A few words on how it is run, for the name of the backend."""
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """Why each faster way of running it was given up."""
+        return []
+
+    @abstractmethod
+    def to(self, device: torch.device, precision: str = "float32") -> "Model":
+        """Give the model ready to run. In float32 that is this one, moved; in another precision it is a copy."""
+
+    @abstractmethod
+    def features(self, frames: Tensor) -> Tensor:
+        """Give the features that a detector is fitted to, without sampling."""
+
+    @abstractmethod
+    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Any:
+        """Draw the networks to give to `outputs`. `deterministic` adds the ordinary pass as one more, at the end."""
+
+    @abstractmethod
+    def outputs(self, frames: Tensor, networks: Any, lap: Lap) -> ModelOutputs: ...
+
+    @abstractmethod
+    def write_calibration(self, detector: NoveltyDetector, folder: Path) -> str:
+        """Fill an empty folder with the model's new detector. Returns what the folder is called in messages."""

@@ -1,0 +1,212 @@
+"""A user's torch module as a model, sampled through its own dropout."""
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bnn_perception.errors import ConfigError
+from bnn_perception.model.calibration import read_calibration, write_calibration
+from bnn_perception.model.interface import Lap, Model, ModelOutputs
+from bnn_perception.model.manifest import Description
+from bnn_perception.model.network import Network
+from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
+from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.posterior.monte_carlo import MonteCarlo, ordinary_pass
+
+_FOLDS = 5
+
+
+class _Draw(NamedTuple):
+    seed: int
+    samples: int
+    deterministic: bool
+
+
+class LiveModel(Model):
+    """The module is given one frame at a time, so that every frame meets the same dropout masks."""
+
+    def __init__(
+        self, network: Network, *, steering: bool = True, calibration: Path | None = None, ignore: IgnoreMask
+    ) -> None:
+        if not steering and network.task == "steering":
+            raise ConfigError("This network only steers, so its steering cannot be switched off.")
+        self._network, self._calibration, self._ignore = network, calibration, ignore
+        self._sampler = MonteCarlo(network.module, samples=1, seed=0)
+        self._feature_layer: nn.Module | None = None
+        self.device = next((parameter.device for parameter in network.module.parameters()), self.device)
+
+    @functools.cached_property
+    def description(self) -> Description:
+        description = self._network.describe(self.detector.spec if self.detector else None)
+        return description.model_copy(update={"sha256": {"network": self._identity}})
+
+    @property
+    def fingerprint(self) -> str:
+        """This leaves out what is fitted at start-up, whose rounding can differ from one machine to the next."""
+        network, digest = self._network, hashlib.sha256(self._identity.encode())
+        digest.update(network.model_dump_json(exclude={"module", "preprocess", "familiar"}).encode())
+        for rgb in network.familiar:
+            digest.update(rgb.tobytes())
+        if self._calibration and self.detector:
+            digest.update(self.detector.spec.model_dump_json().encode() + _bytes(self.detector.reference.centres))
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def detector(self) -> NoveltyDetector | None:
+        """It comes from the calibration if there is one, and otherwise is fitted to the network's familiar frames."""
+        if self._calibration:
+            return read_calibration(self._calibration, self._identity)
+        if not (familiar := self._network.familiar):
+            return None
+        check_enough_frames(len(familiar), rate := self._network.false_alarm_rate)
+        features = [self.features(torch.from_numpy(rgb.copy())[None])[0].cpu() for rgb in familiar]
+        folds = np.arange(len(features)) * _FOLDS // len(features)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return fit_novelty(features.__getitem__, folds, centres=CENTRES, false_alarm_rate=rate, ignore=self._ignore)
+
+    @property
+    def execution(self) -> str:
+        return "a plain loop" if self._sampler.fallback else "the shared part once"
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return [self._sampler.fallback] if self._sampler.fallback else []
+
+    def to(self, device: torch.device, precision: str = "float32") -> "LiveModel":
+        if precision != "float32":
+            raise ConfigError(f"{precision} runs a bundle's trunk. For a network of your own, choose float32.")
+        self._network.module.to(device)
+        self.device = device
+        if self.detector:
+            self.detector.reference.to(device)
+        return self
+
+    def features(self, frames: Tensor) -> Tensor:
+        batches = [self._input(frame) for frame in frames]
+        with self._recording_features(batches[0]) as features:
+            for inputs in batches:
+                ordinary_pass(self._network.module, inputs)
+        return torch.cat(features)
+
+    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> _Draw:
+        return _Draw(seed, samples, deterministic)
+
+    def outputs(self, frames: Tensor, networks: _Draw, lap: Lap) -> ModelOutputs:
+        sampled, found = zip(*(self._sample(frame, networks) for frame in frames), strict=True)
+        outputs, features = torch.stack(sampled), torch.cat([each[-1] for each in found]) if found[0] else None
+        lap("network")
+        if self._network.task == "steering":
+            values = outputs.flatten(2).float()
+            return ModelOutputs(
+                features, steering=self._steering(values), bin_logits=values if self._network.bins else None
+            )
+        if outputs.ndim != 6 or outputs.shape[2:4] != (1, len(self._network.classes)):
+            raise ConfigError(
+                f"The module must give logits of 1 x {len(self._network.classes)} classes x h x w, "
+                f"but gave {list(outputs.shape[2:])}."
+            )
+        return ModelOutputs(features, outputs[:, :, 0])
+
+    def write_calibration(self, detector: NoveltyDetector, folder: Path) -> str:
+        write_calibration(detector, self._identity, folder)
+        return "Calibration, to pass as --calibration beside --model"
+
+    def _input(self, frame: Tensor) -> Tensor:
+        return self._network.preprocess(frame.cpu().numpy().copy()).to(self.device)
+
+    def _sample(self, frame: Tensor, draw: _Draw) -> tuple[Tensor, list[Tensor]]:
+        """Give one frame's stacked outputs, and its features from each time that their layer ran."""
+        inputs, features = self._input(frame), []
+        self._sampler.seed, self._sampler.samples = draw.seed, draw.samples
+        with ExitStack() as stack, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* cannot be traced")  # `fallbacks` says so.
+            if self.detector:
+                features = stack.enter_context(self._recording_features(inputs))
+            sampled = self._sampler(inputs)
+        if not isinstance(sampled, Tensor):
+            raise ConfigError(f"The module must give one tensor, but gave a {type(sampled).__name__}.")
+        if draw.deterministic:
+            sampled = torch.cat([sampled, ordinary_pass(self._network.module, inputs)[None]])
+        return sampled, features[-1:]
+
+    def _steering(self, values: Tensor) -> Tensor:
+        """Convert the module's `batch x T x numbers` to means and variances in radians."""
+        network = self._network
+        if values.shape[2] not in ([len(network.bins)] if network.bins else [1, 2]):
+            wanted = f"{len(network.bins)} logits" if network.bins else "an angle, and perhaps its log variance"
+            raise ConfigError(f"The module must give {wanted}, but gave {values.shape[2]} numbers.")
+        if network.bins:
+            centres, shares = torch.tensor(network.bins, device=values.device), values.softmax(dim=2)
+            means, within = shares @ centres, torch.gradient(centres)[0] ** 2 / 12
+            variances = (shares * ((centres - means[..., None]) ** 2 + within)).sum(dim=2)
+        else:
+            means = values[..., 0]
+            variances = values[..., 1].exp() if values.shape[2] == 2 else torch.full_like(means, network.noise_variance)
+        return torch.stack([network.radians * means, network.radians**2 * variances], dim=1)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """A checksum of the weights and the feature layer's name. It cannot cover the code."""
+        network, digest = self._network, hashlib.sha256(str(self._network.feature_layer).encode())
+        for tensor in network.module.state_dict().values():
+            digest.update(_bytes(tensor) if isinstance(tensor, Tensor) else b"")
+        return digest.hexdigest()
+
+    def _recording_features(self, inputs: Tensor) -> AbstractContextManager[list[Tensor]]:
+        if self._feature_layer is None:
+            self._feature_layer = self._find_feature_layer(inputs)
+        return _recording(self._feature_layer, inputs=self._network.feature_layer is None)
+
+    def _find_feature_layer(self, inputs: Tensor) -> nn.Module:
+        """If the network names no layer, the features are the input of its first dropout layer."""
+        module, name = self._network.module, self._network.feature_layer
+        if name is None:
+            called: list[nn.Module] = []
+            with ExitStack() as stack:
+                for layer in module.modules():
+                    if isinstance(layer, nn.modules.dropout._DropoutNd):
+                        stack.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.append(layer)))
+                ordinary_pass(module, inputs)
+            if not called:
+                raise ConfigError("This network has no dropout layer to take features from. Name its feature_layer.")
+        layer = called[0] if name is None else module.get_submodule(name)
+        with _recording(layer, inputs=name is None) as once:
+            ordinary_pass(module, inputs)
+        with _recording(layer, inputs=name is None) as sampled, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self._sampler(inputs)
+        if len(once) != 1 or not once[0].allclose(sampled[-1], atol=1e-5):
+            raise ConfigError("The feature_layer must run once in a pass, before any dropout.")
+        return layer
+
+
+@contextmanager
+def _recording(layer: nn.Module, *, inputs: bool) -> Iterator[list[Tensor]]:
+    """Collect the layer's outputs, or its inputs, each as float32 `1 x channels x rows x columns`."""
+    found: list[Tensor] = []
+
+    def keep(value: object) -> None:
+        if not isinstance(value, Tensor) or value.ndim not in (2, 4):
+            raise ConfigError("The feature_layer must give one tensor: 1 x channels, or 1 x channels x h x w.")
+        found.append((value if value.ndim == 4 else value[:, :, None, None]).to(torch.float32, copy=True))
+
+    with (
+        layer.register_forward_pre_hook(lambda _, arguments: keep(arguments[0]))
+        if inputs
+        else layer.register_forward_hook(lambda _, __, output: keep(output))
+    ):
+        yield found
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()

@@ -1,0 +1,120 @@
+"""`bundle.json`: everything about a bundle except its tensors. Nothing in it names code to run."""
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt, field_validator
+
+from bnn_perception.ood.novelty import NoveltySpec
+from bnn_perception.posterior.networks import MAX_SAMPLES
+from bnn_perception.schema import Schema
+
+FORMAT_VERSION = 2
+
+Method = Literal["mc_dropout", "ensemble", "variational", "hmc"]
+Noise = Literal["learned", "fixed"]
+Byte = Annotated[StrictInt, Field(ge=0, le=255)]
+Colour = tuple[Byte, Byte, Byte]
+Width = Annotated[StrictInt, Field(ge=2, le=2048)]
+DropoutRate = Annotated[float, Field(gt=0, lt=1, strict=True)]
+SkipTop = Annotated[float, Field(ge=0, le=0.9, strict=True)]
+
+
+class TrunkChoice(Schema):
+    name: str = "facebook/dinov2-small"
+    layers: list[Annotated[StrictInt, Field(ge=0)]] = Field(default=[3, 6, 9, 12], min_length=1)
+    pixels: Annotated[StrictInt, Field(ge=32 * 32, le=2048 * 1024)] = 476 * 364
+    stride: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
+    """Pixels across one cell of the features. Training measures it, and a bundle of format 1 does not state it."""
+
+    @field_validator("layers")
+    @classmethod
+    def _ascending(cls, layers: list[int]) -> list[int]:
+        if layers != sorted(set(layers)):
+            raise ValueError("list each layer once, in ascending order")
+        return layers
+
+
+class TrunkSpec(TrunkChoice):
+    sha256: str
+    channels: list[Annotated[int, Field(ge=1, le=16384)]]
+
+
+class SemanticClass(Schema):
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    colour: Colour
+    drivable: bool = False
+
+
+Classes = Annotated[list[SemanticClass], Field(min_length=2, max_length=128)]
+
+
+class SegmentationTask(Schema):
+    classes: Classes
+
+
+class SteeringTask(Schema):
+    wheelbase: Annotated[float, Field(gt=0)]
+
+
+class HeadSpec(Schema):
+    method: Method = "mc_dropout"
+    width: Width
+    dropout: DropoutRate
+    networks: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = MAX_SAMPLES
+    """How many different ones it can give: an ensemble's members, or the stored draws of HMC."""
+    last_layer: bool = False
+    """Whether those differ in the last layer alone."""
+
+
+class SegmentationSpec(SegmentationTask, HeadSpec):
+    pass
+
+
+class SteeringSpec(SteeringTask, HeadSpec):
+    channels: Annotated[int, Field(ge=1, le=65536)]
+    skip_top: SkipTop
+    linear_spread: bool
+    noise: Noise = "learned"
+
+
+class Description(Schema):
+    """What topics, overlays and reports need to know of a model, be it a bundle or the user's own network."""
+
+    name: str
+    licence: str
+    trained_on: str
+    segmentation: SegmentationTask | None
+    steering: SteeringTask | None
+    novelty: NoveltySpec | None
+    trunk: TrunkSpec | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)
+    """The checksum of each tensor file, or of a module's weights."""
+
+    def checksum(self) -> str:
+        """This identifies the whole model, since it covers the checksums of the tensors and the trunk."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+class Manifest(Description):
+    format_version: Literal[2] = 2
+    trunk: TrunkSpec
+    segmentation: SegmentationSpec | None
+    steering: SteeringSpec | None
+    novelty: NoveltySpec
+    training: dict[str, float] = Field(default_factory=dict)
+    """Figures from validation and cross-validation, for people to read."""
+
+
+def migrated(fields: Any) -> Any:
+    """Bring the contents of a `bundle.json` up to this release's format, with the same meaning."""
+    if not isinstance(fields, dict) or fields.get("format_version", 1) != 1:
+        return fields
+    fields = fields | {"format_version": 2}
+    # Format 1 took the top of the overlay's colour scale as the threshold, and always scored frames by their mean.
+    with suppress(KeyError, IndexError, TypeError):  # Validation names what is missing.
+        fields["novelty"] |= {"frame_score": "mean", "obstacle_threshold": fields["novelty"]["display_range"][1]}
+    return fields

@@ -1,1 +1,0 @@
-"""The trunk, the heads, the novelty reference and the bundle that stores them."""

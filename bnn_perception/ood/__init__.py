@@ -1,0 +1,1 @@
+"""Noticing what is out of distribution: novelty, its calibration and the alarm."""

@@ -1,0 +1,47 @@
+"""The interface of a detector, which says from a model's features how unfamiliar a frame is."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class OutOfDistribution:
+    score: float
+    """Higher is stranger. It does not depend on the number of samples."""
+    p_value: float
+    flagged: bool
+
+
+class Detector(Protocol):
+    def map(self, features: Tensor) -> Tensor:
+        """Score each cell of `batch x channels x rows x columns` features, as `batch x 1 x rows x columns`."""
+        ...
+
+    def assess(self, values: NDArray[np.float32], ignore: "IgnoreMask") -> OutOfDistribution:
+        """Judge one frame by its `h x w` map."""
+        ...
+
+
+class IgnoreMask:
+    """Pixels that stay out of a frame's scores, such as the bonnet: not zero in a mask of any size."""
+
+    def __init__(self, mask: NDArray[np.generic] | None = None) -> None:
+        if mask is not None and (mask.ndim != 2 or np.mean(mask != 0) > 0.9):
+            raise ConfigError("The ignore mask must be height x width, and zero on at least a tenth of its pixels.")
+        self._mask = torch.zeros(1, 1) if mask is None else torch.from_numpy(mask != 0).float()
+        self._counted: NDArray[np.bool_] = np.ones((0, 0), bool)
+
+    def counted(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Say which pixels of a map of this shape are not ignored."""
+        if self._counted.shape != shape:
+            share = functional.adaptive_avg_pool2d(self._mask[None], (shape[0], shape[1]))[0].numpy()
+            self._counted = share <= max(0.5, float(share.min()))
+        return self._counted

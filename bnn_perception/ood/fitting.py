@@ -1,0 +1,86 @@
+"""Fitting the novelty reference, and scoring familiar frames that it was not fitted to."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.errors import InputError
+from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.novelty import FRAME_SCORES, NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
+from bnn_perception.progress import track
+from bnn_perception.tasks.segmentation import to_map
+
+CENTRES = 512
+"""For a model that does not say how many it wants."""
+_CELLS = 120_000
+_ITERATIONS = 12
+_CHUNK = 8192
+
+
+def check_enough_frames(frames: int, rate: float) -> None:
+    if 1 / (frames + 1) >= rate:
+        raise InputError(
+            f"A false-alarm rate of {rate:g} needs at least {int(1 / rate)} frames, but there are {frames}: "
+            "the alarm could never rise. Add footage, or raise the rate."
+        )
+
+
+def fit_novelty(
+    features: Callable[[int], Tensor],
+    folds: NDArray[np.int64],
+    *,
+    centres: int,
+    false_alarm_rate: float,
+    ignore: IgnoreMask | None = None,
+) -> NoveltyDetector:
+    """`features` gives a frame's, `channels x rows x columns`. Each is scored against centres fitted without its fold.
+
+    The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
+    the calibration scores did, and the alarm errs towards quiet.
+    """
+    ignore = ignore or IgnoreMask()
+    share = -(-_CELLS // len(folds))
+    cells = [_some_cells(features(index), share) for index in range(len(folds))]
+    scores = np.zeros(len(folds), np.float32)
+    levels = []
+    for fold in track(np.unique(folds).tolist(), "novelty folds", unit="fold"):
+        fitted = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), centres)
+        for index in np.flatnonzero(folds == fold).tolist():
+            novelty = cell_novelty(features(index)[None], fitted)
+            published = to_map(novelty)[0, 0].numpy()
+            scores[index] = FRAME_SCORES["mean"](published[ignore.counted(published.shape)])
+            levels.append(novelty.flatten().numpy())
+    fitted = _centres(torch.cat(cells), centres)
+    reference = NoveltyReference(channels=fitted.shape[1], centres=len(fitted), calibration_frames=len(folds))
+    reference.centres.copy_(fitted.half())
+    reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
+    usual, rare = np.quantile(np.concatenate(levels), [0.5, 0.999]).tolist()
+    threshold = round(max(1.2 * rare, usual + 0.05), 2)
+    spec = NoveltySpec(
+        centres=len(fitted),
+        calibration_frames=len(folds),
+        false_alarm_rate=false_alarm_rate,
+        frame_score="mean",
+        obstacle_threshold=threshold,
+        display_range=(round(usual, 2), threshold),
+    )
+    return NoveltyDetector(spec, reference)
+
+
+def _some_cells(features: Tensor, count: int) -> Tensor:
+    cells = features.flatten(1).T
+    return functional.normalize(cells[torch.randperm(len(cells))[:count]], dim=1)
+
+
+def _centres(cells: Tensor, count: int) -> Tensor:
+    """Spherical k-means of `N x channels` unit vectors."""
+    centres = cells[torch.randperm(len(cells))[:count]]
+    for _ in range(_ITERATIONS):
+        nearest = torch.cat([(chunk @ centres.T).argmax(dim=1) for chunk in cells.split(_CHUNK)])
+        # The small share of the old centre keeps one that no cell chose.
+        centres = functional.normalize((1e-3 * centres).index_add_(0, nearest, cells), dim=1)
+    return centres

@@ -1,0 +1,81 @@
+"""Novelty: how far each cell's features lie from those seen in training."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnn_perception.ood.alarm import p_value
+from bnn_perception.ood.detector import IgnoreMask, OutOfDistribution
+from bnn_perception.schema import Schema
+
+FalseAlarmRate = Annotated[float, Field(gt=0, le=0.5, strict=True)]
+FRAME_SCORES: dict[str, Callable[[NDArray[np.float32]], float]] = {
+    "mean": lambda novelty: float(novelty.mean(dtype=np.float64)),
+}
+"""The ways to score a frame from the novelty of its pixels."""
+
+
+class NoveltySpec(Schema):
+    centres: Annotated[int, Field(ge=1, le=65536)]
+    calibration_frames: Annotated[int, Field(ge=1, le=10**7)]
+    false_alarm_rate: FalseAlarmRate
+    frame_score: Literal["mean"]
+    """The score that the alarm uses, and that the calibration frames were given."""
+    obstacle_threshold: Annotated[float, Field(gt=0)]
+    """Fusion takes a pixel with this novelty as an obstacle. Familiar footage hardly ever reaches it."""
+    display_range: tuple[float, float]
+    """The fixed ends of the novelty overlay's colour scale."""
+    calibrated_on: str = ""
+    """What `bnn calibrate` refitted it to. It is empty if that is still the training data."""
+
+    @property
+    def limit(self) -> float:
+        """The obstacle threshold, under the name that `Evidence.of` and the messages give it."""
+        return self.obstacle_threshold
+
+
+class NoveltyReference(nn.Module):
+    """Unit-length `centres` of the familiar features, and the scores of familiar frames held out from them."""
+
+    centres: Tensor
+    calibration: Tensor
+
+    def __init__(self, *, channels: int, centres: int, calibration_frames: int) -> None:
+        super().__init__()
+        self.register_buffer("centres", torch.zeros(centres, channels))
+        self.register_buffer("calibration", torch.zeros(calibration_frames))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return cell_novelty(features[:, -self.centres.shape[1] :], self.centres)
+
+
+def cell_novelty(features: Tensor, centres: Tensor) -> Tensor:
+    """1 less the best cosine similarity: `batch x channels x rows x columns` to `batch x 1 x rows x columns`."""
+    directions = functional.normalize(features.float().flatten(2), dim=1)
+    return (1 - (centres @ directions).amax(dim=1)).clamp_min(0).view(len(features), 1, *features.shape[-2:])
+
+
+@dataclass(frozen=True)
+class NoveltyDetector:
+    spec: NoveltySpec
+    reference: NoveltyReference
+
+    def map(self, features: Tensor) -> Tensor:
+        return self.reference(features)
+
+    def assess(self, values: NDArray[np.float32], ignore: IgnoreMask) -> OutOfDistribution:
+        score = FRAME_SCORES[self.spec.frame_score](values[ignore.counted(values.shape)])
+        p = p_value(score, self._calibration)
+        return OutOfDistribution(score, p, p < self.spec.false_alarm_rate)
+
+    @functools.cached_property
+    def _calibration(self) -> NDArray[np.float32]:
+        return self.reference.calibration.cpu().numpy()

@@ -1,0 +1,1 @@
+"""Offline runs over recorded drives, with their tables and recordings."""

@@ -1,0 +1,173 @@
+"""What is kept of one input while it is replayed: a few numbers a frame, and a bounded set of pictures."""
+
+import math
+from array import array
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.inference.loop import Result
+from bnn_perception.model.manifest import Description
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.replay.engine import Step
+from bnn_perception.replay.table import Row
+from bnn_perception.sources import Frame
+
+_MEANS = (
+    "steering_mean",
+    "steering_aleatoric_variance",
+    "steering_epistemic_variance",
+    "entropy",
+    "mutual_information",
+    "variation_ratio",
+    "ood_score",
+    "inference_time",
+)
+_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm")
+PICTURE_WIDTH = 480
+_MAX_REASONS = 5
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    index: int
+    time: float
+    row: Row
+    pictures: dict[str, bytes]
+    """JPEG files, by name."""
+
+
+class Clock:
+    """Seconds of recording since the first frame. They never go back, even if the recording's clock does."""
+
+    def __init__(self) -> None:
+        self._last_ns: int | None = None
+        self._elapsed_ns = 0
+
+    @property
+    def time(self) -> float:
+        return self._elapsed_ns / 1e9
+
+    def advance(self, frame: Frame) -> float:
+        if self._last_ns is not None:
+            self._elapsed_ns += max(0, frame.time_ns - self._last_ns)
+        self._last_ns = frame.time_ns
+        return self.time
+
+
+def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
+    """The camera's picture and each overlay, as JPEG files."""
+    overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
+    return {
+        name: to_jpeg(image) for name, image in ({"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays).items()
+    }
+
+
+class Drive:
+    def __init__(self, *, name: str, topic: str, manifest: Description, max_snapshots: int) -> None:
+        self.name = name
+        self.topic = topic
+        self.warnings: list[str] = []
+        self.dropped = 0
+        self.samples = 0
+        self.rejections: Counter[str] = Counter()
+        self.states: Counter[str] = Counter()
+        self._manifest = manifest
+        self._series = {column: array("f") for column in _SERIES}
+        self._times = array("d")
+        self.clock = Clock()
+        self._max_snapshots = max_snapshots
+        self._stride = 1
+        self._evenly: list[Snapshot] = []
+        self.strangest: Snapshot | None = None
+
+    @property
+    def frames(self) -> int:
+        return len(self._times)
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        return np.array(self._times)
+
+    def series(self, column: str) -> NDArray[np.float64]:
+        """A column of `frames.csv`, with NaN for an empty cell."""
+        return np.array(self._series[column], np.float64)
+
+    def add(self, step: Step) -> Row | None:
+        self.clock.advance(step.frame)
+        if step.result is None:
+            if not step.error:
+                self.dropped += 1
+            elif step.error in self.rejections or len(self.rejections) < _MAX_REASONS:
+                self.rejections[step.error] += 1
+            else:
+                self.rejections["Other causes."] += 1
+            return None
+        row = Row.of(step.result, step.frame, self.name)
+        self._keep_pictures(step.result, row)
+        self.states[row.state] += 1
+        self.samples = step.result.samples
+        self._times.append(self.clock.time)
+        for column, values in self._series.items():
+            value = getattr(row, column)
+            values.append(math.nan if value is None else value)
+        return row
+
+    def snapshots(self) -> list[Snapshot]:
+        """Evenly spaced frames, and the strangest."""
+        by_index = {snapshot.index: snapshot for snapshot in (*self._evenly, self.strangest) if snapshot}
+        return [by_index[index] for index in sorted(by_index)]
+
+    def alarms(self) -> list[tuple[float, float]]:
+        """When each alarm rose, and when it cleared or the drive ended."""
+        edges = np.flatnonzero(np.diff(self.series("alarm"), prepend=0, append=0))
+        return [(rise, fall) for rise, fall in self.times[np.minimum(edges, self.frames - 1)].reshape(-1, 2).tolist()]
+
+    def thinning_warning(self, rate: float) -> str:
+        """Say what thinning may have hidden. The alarm needs several flagged frames in a row."""
+        flagged = self.series("ood_flagged") > 0
+        stretches = np.split(np.arange(self.frames), np.flatnonzero(np.diff(flagged)) + 1)
+        alarm = self.series("alarm")
+        missed = [self.times[stretch[0]] for stretch in stretches if flagged[stretch[0]] and not alarm[stretch].any()]
+        text = (
+            f"{self.name} was thinned to {rate:g} frames a second, so an alarm that the node would raise for less than "
+            f"{2 / rate:.2g} s can be missing here."
+        )
+        if missed:
+            text += f" Flagged frames raised no alarm at {', '.join(f'{time:.1f} s' for time in missed[:5])}."
+        return f"{text} Run it without a rate to be sure."
+
+    def summary(self) -> dict[str, Any]:
+        means = {column: float(self.series(column).mean()) for column in _MEANS}
+        return {
+            "input": self.name,
+            "topic": self.topic,
+            "frames": self.frames,
+            "frames_dropped": self.dropped,
+            "frames_rejected": self.rejections.total(),
+            "rejections": dict(self.rejections),
+            "states": dict(self.states),
+            "duration": self.clock.time,
+            "flagged_share": float(self.series("ood_flagged").mean()),
+            "alarm_share": float(self.series("alarm").mean()),
+            "alarms": [{"start": rise, "end": fall} for rise, fall in self.alarms()],
+            "means": {column: None if math.isnan(mean) else mean for column, mean in means.items()},
+            "warnings": self.warnings,
+        }
+
+    def _keep_pictures(self, result: Result, row: Row) -> None:
+        due = self.frames % self._stride == 0
+        stranger = self.strangest is None or (row.ood_score or 0) > (self.strangest.row.ood_score or 0)
+        if not (self._max_snapshots and (due or stranger)):
+            return
+        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest))
+        if stranger:
+            self.strangest = snapshot
+        if due:
+            self._evenly.append(snapshot)
+        if len(self._evenly) > self._max_snapshots:
+            self._evenly, self._stride = self._evenly[::2], 2 * self._stride

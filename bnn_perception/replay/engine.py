@@ -1,0 +1,96 @@
+"""What became of each frame of a drive, and the offline way of finding out."""
+
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from bnn_perception.errors import FrameError, InferenceError
+from bnn_perception.inference.loop import FrameLoop, Result, State, decoded_ahead
+from bnn_perception.inference.parameters import NODE_NAME, Parameters
+from bnn_perception.messages.standard import Fields, Message, header
+from bnn_perception.messages.status import Counts, failure_status, result_status
+from bnn_perception.messages.topics import Topics
+from bnn_perception.model.manifest import Description
+from bnn_perception.replay.cdr import serialize
+from bnn_perception.sources import Frame
+
+
+class Serialized(NamedTuple):
+    topic: str
+    type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Step:
+    """A frame with a `result` was processed, one with an `error` was rejected, and one with neither was dropped."""
+
+    frame: Frame
+    result: Result | None = None
+    error: str = ""
+    messages: Sequence[Serialized] = ()
+    """What the node published, if it is being recorded."""
+
+
+class Engine(Protocol):
+    """Something that frames can be replayed through: the library in this process, or a live node."""
+
+    @property
+    def manifest(self) -> Description: ...
+
+    @property
+    def backend(self) -> str: ...
+
+    @property
+    def fallbacks(self) -> Sequence[str]: ...
+
+    def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
+        """One step for each frame, in order, starting from a fresh alarm."""
+        ...
+
+
+class OfflineEngine:
+    """This takes every frame in turn through the node's own frame loop and message builders."""
+
+    def __init__(self, loop: FrameLoop, parameters: Parameters | None = None) -> None:
+        self.manifest = loop.perception.manifest
+        self._loop = loop
+        self._topics = Topics(self.manifest, parameters or Parameters())
+
+    @property
+    def backend(self) -> str:
+        return self._loop.perception.backend
+
+    @property
+    def fallbacks(self) -> Sequence[str]:
+        return self._loop.perception.fallbacks
+
+    def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
+        self._loop.restart()
+        counts = Counts()
+        for frame in decoded_ahead(frames):
+            counts.frames_received += 1
+            try:
+                result = self._loop.process(frame)
+            except (FrameError, InferenceError) as error:
+                counts.frames_rejected += 1
+                status = failure_status(header(frame.stamp_ns, frame.frame_id), State.of(error), str(error), counts, 0)
+                yield Step(frame, None, str(error), self._serialized([("status", status.copy)]) if record else ())
+            else:
+                counts.frames_processed += 1
+                yield Step(frame, result, "", self._published(frame, result, counts) if record else ())
+
+    def _published(self, frame: Frame, result: Result, counts: Counts) -> list[Serialized]:
+        def status() -> Fields:
+            return result_status(result, counts, latency=result.inference_time)
+
+        info = frame.camera_info
+        return self._serialized([*self._topics.results(result, status, info), *self._topics.overlays(result, info)])
+
+    def _serialized(self, messages: Iterable[Message]) -> list[Serialized]:
+        types = self._topics.recorded_types()
+        return [
+            Serialized(f"/{NODE_NAME}/{topic}", types[topic], serialize(types[topic], build()))
+            for topic, build in messages
+            if topic in types
+        ]

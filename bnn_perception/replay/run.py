@@ -1,0 +1,100 @@
+"""Replay drives through an engine, and write the table, the summary, the report and the recording."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from bnn_perception import __version__
+from bnn_perception.errors import InputError
+from bnn_perception.model.manifest import Description
+from bnn_perception.progress import track
+from bnn_perception.replay.drive import Drive
+from bnn_perception.replay.engine import Engine
+from bnn_perception.replay.recording import open_recording
+from bnn_perception.replay.table import FrameCsv
+from bnn_perception.sources import Frame, Source, Topic
+from bnn_perception.staging import new_files
+
+SUMMARY_VERSION = 1
+_FILES = ("recording", "frames.csv", "report.html", "summary.json")
+_SNAPSHOTS = 80
+
+
+def replay(
+    cameras: Sequence[tuple[Source, Topic]],
+    make_engine: Callable[[], Engine],
+    out: Path,
+    *,
+    settings: Mapping[str, Any],
+    render_report: Callable[[Sequence[Drive], Mapping[str, Any], Description], str],
+    rate: float | None = None,
+    limit: int | None = None,
+    record: bool = False,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write the results into `out`, whole or not at all, and return the summary. `settings` are noted in it."""
+    for source, _ in cameras:
+        if source.path.resolve().is_relative_to((out / "recording").resolve()):
+            raise InputError(f"{source.path} is the recording that this run would replace. Choose another --out.")
+    with new_files(out, _FILES, overwrite=overwrite) as folder:
+        engine = make_engine()
+        drives = []
+        with (folder / "frames.csv").open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            table = FrameCsv(file)
+            for number, (source, topic) in enumerate(cameras, 1):
+                drive = Drive(
+                    name=str(source.path),
+                    topic=topic.name,
+                    manifest=engine.manifest,
+                    max_snapshots=max(1, _SNAPSHOTS // len(cameras)),
+                )
+                bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
+                total = topic.expected(rate=rate, limit=limit)
+                frames = source.frames(topic, rate=rate, limit=limit)
+                _run(engine, frames, drive, table, bag if record else None, total)
+                drive.warnings = source.warnings
+                if rate and source.was_thinned and engine.manifest.novelty:
+                    source.warn(drive.thinning_warning(rate))
+                drives.append(drive)
+        summary = _summary(drives, engine, {**settings, "samples": drives[0].samples, "rate": rate, "limit": limit})
+        report = render_report(drives, summary, engine.manifest)
+        (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
+        (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    return summary
+
+
+def _run(
+    engine: Engine, frames: Iterable[Frame], drive: Drive, table: FrameCsv, bag: Path | None, total: int | None
+) -> None:
+    with ExitStack() as stack:
+        recording = stack.enter_context(open_recording(bag)) if bag else None
+        steps = stack.enter_context(closing(engine.run(frames, record=bag is not None)))
+        for step in track(steps, Path(drive.name).name, total):
+            if row := drive.add(step):
+                table.write(row)
+            if recording:
+                recording.write(step.frame.time_ns, step.messages)
+    if not drive.frames:
+        cause = next(iter(drive.rejections), "No message could be read; it may be damaged.")
+        raise InputError(f"{drive.name} has no usable frame on {drive.topic}. {cause}")
+
+
+def _summary(drives: Sequence[Drive], engine: Engine, settings: Mapping[str, Any]) -> dict[str, Any]:
+    manifest, inputs = engine.manifest, [drive.summary() for drive in drives]
+    return {
+        "format_version": SUMMARY_VERSION,
+        "version": __version__,
+        "bundle": {
+            "name": manifest.name,
+            "sha256": manifest.sha256,
+            "trunk": manifest.trunk.name if manifest.trunk else None,
+            "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
+        },
+        "settings": dict(settings),
+        "backend": engine.backend,
+        "fallbacks": list(engine.fallbacks),
+        **{count: sum(entry[count] for entry in inputs) for count in ("frames", "frames_dropped", "frames_rejected")},
+        "inputs": inputs,
+    }

@@ -1,0 +1,73 @@
+"""`frames.csv`: a row for each processed frame."""
+
+import csv
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TextIO
+
+import numpy as np
+
+from bnn_perception.inference.loop import Result
+from bnn_perception.sources import Frame
+
+
+@dataclass(frozen=True)
+class Row:
+    """The columns, in order. Those of a task that the bundle lacks are `None`, and empty in the file."""
+
+    stamp_ns: int
+    steering_mean: float | None
+    steering_aleatoric_variance: float | None
+    steering_epistemic_variance: float | None
+    entropy: float | None
+    mutual_information: float | None
+    variation_ratio: float | None
+    ood_score: float | None
+    ood_p_value: float | None
+    ood_flagged: int
+    alarm: int
+    state: str
+    inference_time: float
+    input: str
+    file: str
+
+    @classmethod
+    def of(cls, result: Result, frame: Frame, input_name: str) -> "Row":
+        steering, means, ood = result.prediction.steering, result.prediction.means, result.prediction.ood
+        return cls(
+            stamp_ns=result.stamp_ns,
+            steering_mean=steering.mean if steering else None,
+            steering_aleatoric_variance=steering.aleatoric_variance if steering else None,
+            steering_epistemic_variance=steering.epistemic_variance if steering else None,
+            entropy=means.entropy if means else None,
+            mutual_information=means.mutual_information if means else None,
+            variation_ratio=means.variation_ratio if means else None,
+            ood_score=None if math.isnan(ood.score) else ood.score,
+            ood_p_value=None if math.isnan(ood.p_value) else ood.p_value,
+            ood_flagged=int(ood.flagged),
+            alarm=int(result.alarm),
+            state=result.state.name.lower(),
+            inference_time=result.inference_time,
+            input=input_name,
+            file=frame.name,
+        )
+
+
+class FrameCsv:
+    def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
+        """`extra` names columns after those of `Row`."""
+        self._writer = csv.writer(file, lineterminator="\n")
+        self._writer.writerow([*(field.name for field in dataclasses.fields(Row)), *extra])
+
+    def write(self, row: Row, *extra: object) -> None:
+        self._writer.writerow(_cell(value) for value in (*dataclasses.astuple(row), *extra))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return np.float32(value)  # The precision of the messages, so that live and offline tables are the same.
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return value

@@ -1,0 +1,92 @@
+"""The uncertainty timeline of one drive, as SVG."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from bnn_perception.model.manifest import Description
+from bnn_perception.replay.drive import Drive
+from bnn_perception.uncertainty.regression import Z_90
+
+LEFT, RIGHT = 0.075, 0.99
+"""Where the time axis begins and ends, as shares of the figure's width."""
+
+_MAX_POINTS = 1500
+_BLUE, _ORANGE, _RED = "#1f6fc4", "#d9730d", "#d62c20"
+
+
+def time_span(drive: Drive) -> tuple[float, float]:
+    first, last = drive.times[[0, -1]].tolist()
+    return (first, last) if last > first else (first - 0.5, first + 0.5)
+
+
+def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = ()) -> bytes:
+    """`marked` are spans of seconds that are known to be out of distribution."""
+    # A long drive is drawn from the strangest frame of each stretch, so that no peak is lost.
+    score = drive.series(
+        "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
+    )
+    stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
+    shown = np.array([stretch[score[stretch].argmax()] for stretch in stretches])
+    times = drive.times[shown]
+    if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
+        holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
+        times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
+    classifies = not np.isnan(drive.series("entropy")).all()
+    panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering))
+    figure = Figure(figsize=(12, 1.15 * panels + 0.5))
+    axes = figure.subplots(panels, sharex=True)
+    figure.subplots_adjust(LEFT, 0.48 / figure.get_figheight(), RIGHT, 1 - 0.25 / figure.get_figheight(), hspace=0.42)
+    remaining = iter(axes)
+
+    def panel(title: str, unit: str, values: NDArray[np.float64], colour: str = _BLUE) -> Axes:
+        axis: Axes = next(remaining)
+        axis.plot(times, values[shown], color=colour, linewidth=1.2, marker="." if len(times) < 40 else "")
+        axis.set_title(title, loc="left", fontsize=10, pad=3)
+        axis.set_ylabel(unit, fontsize=9)
+        return axis
+
+    if manifest.novelty:
+        rate = manifest.novelty.false_alarm_rate
+        title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
+        axis = panel(
+            f"{title}, and a black bar what is out of distribution" if marked else title,
+            "p",
+            drive.series("ood_p_value"),
+        )
+        for start, stop in marked:
+            axis.axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
+        axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
+        axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
+        panel("Novelty score: mean distance from the training features", "score", score)
+    if classifies:
+        what = "Segmentation" if manifest.segmentation else "Steering bins'"
+        panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
+        axis = panel(f"{what} mutual information: the epistemic part", "nat", drive.series("mutual_information"))
+        axis.set_ylim(bottom=0)
+    if manifest.steering:
+        mean = np.degrees(drive.series("steering_mean"))
+        noise, doubt = drive.series("steering_aleatoric_variance"), drive.series("steering_epistemic_variance")
+        reach = Z_90 * np.degrees(np.sqrt(noise + doubt))
+        axis = panel("Front-wheel angle, left positive, with its 90% interval", "degrees", mean)
+        axis.fill_between(times, (mean - reach)[shown], (mean + reach)[shown], color=_BLUE, alpha=0.2, linewidth=0)
+        title = "Steering deviation: epistemic (orange) and aleatoric (grey)"
+        axis = panel(title, "degrees", np.degrees(np.sqrt(doubt)), _ORANGE)
+        axis.plot(times, np.degrees(np.sqrt(noise))[shown], color="grey", linewidth=1)
+        axis.set_ylim(bottom=0)
+
+    alarm = drive.series("alarm")[shown] > 0
+    for axis in axes:
+        across = axis.get_xaxis_transform()
+        axis.fill_between(times, 0, alarm, step="post", transform=across, color=_RED, alpha=0.12, linewidth=0)
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.tick_params(labelsize=8)
+        axis.grid(alpha=0.25)
+    axes[-1].set(xlabel="seconds into the drive", xlim=time_span(drive))
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()

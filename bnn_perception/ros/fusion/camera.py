@@ -1,0 +1,62 @@
+"""One perception node's messages, held until all that fusion needs of a frame has come."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+
+from bnn_perception.decision.poses import Mounting, Pose, Track
+from bnn_perception.ros.common.convert import message_class
+from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
+
+_HELD = 10
+
+
+class CameraInputs:
+    def __init__(self, node: Node, name: str, mounting: Mounting | None, *, rectified: bool, wake: Callable[[], None]):
+        """`name` is the perception node's. `wake` is called after each message."""
+        self.name, self.mounting, self.rectified = name, mounting, rectified
+        self.camera_info: Any = None
+        self.problem = f"Nothing on {name}/segmentation/distribution."
+        """Why the last frame was not fused, or nothing."""
+        self.fused_at = -math.inf
+        self._frames: deque[Any] = deque(maxlen=_HELD)
+        self._statuses: deque[Any] = deque(maxlen=2 * _HELD)
+
+        def subscribe(topic: str, kind: str, keep: Callable[[Any], None]) -> None:
+            def receive(message: Any) -> None:
+                keep(message)
+                wake()
+
+            node.create_subscription(message_class(kind), f"{name}/{topic}", receive, 2)
+
+        subscribe("segmentation/camera_info", CAMERA_INFO, lambda message: setattr(self, "camera_info", message))
+        subscribe("status", "bnn_msgs/msg/Status", self._statuses.append)
+        subscribe("segmentation/distribution", "bnn_msgs/msg/Segmentation", self._frames.append)
+
+    def take(self, track: Track) -> tuple[Any, Pose] | None:
+        """The newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
+        statuses = {stamp_ns(status.header): status for status in self._statuses}
+        if self._statuses and (latest := self._statuses[-1]).state != latest.OK:
+            self.problem = f"{self.name}: {latest.detail}"
+        for age, frame in enumerate(reversed(self._frames)):
+            status, pose = statuses.get(stamp_ns(frame.header)), track.at(stamp_ns(frame.header))
+            if self.camera_info is None:
+                self.problem = f"No CameraInfo on {self.name}/segmentation/camera_info: the camera must publish one."
+            elif status is None:
+                self.problem = f"No status on {self.name}/status for the frame."
+            elif status.state != status.OK:
+                self.problem = f"{self.name}: {status.detail}"
+            elif pose is None:
+                self.problem = f"No odometry round the stamps of {self.name}. Do they share a clock?"
+            else:
+                for _ in range(len(self._frames) - age):
+                    self._frames.popleft()
+                return frame, pose
+        return None
+
+    def note_fused(self) -> None:
+        self.fused_at, self.problem = time.monotonic(), ""

@@ -1,0 +1,1 @@
+"""Playing recordings into live nodes."""

@@ -1,0 +1,140 @@
+"""Replay through the real node: frames go out over DDS, and results are rebuilt from what it publishes."""
+
+import dataclasses
+import itertools
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+
+from bnn_perception.errors import FrameError, RosError
+from bnn_perception.inference.loop import load_model
+from bnn_perception.inference.parameters import Parameters
+from bnn_perception.messages.published import published_result
+from bnn_perception.messages.topics import Topics
+from bnn_perception.replay.engine import Step
+from bnn_perception.ros.common.context import ros_context
+from bnn_perception.ros.harness.isolation import private_domain, stay_on_loopback
+from bnn_perception.ros.harness.listener import Listener
+from bnn_perception.ros.harness.player import Player, paced
+from bnn_perception.ros.harness.process import NodeProcess, node_process
+from bnn_perception.sources import Frame
+from bnn_perception.sources.images import is_compressed
+from bnn_perception.sources.source import stamp_ns
+
+_START_TIMEOUT = 600.0
+_FRAME_TIMEOUT = 120.0
+_LAST_OVERLAYS = 0.5
+
+
+class LiveEngine:
+    """An `Engine` that starts a node for each drive, on loopback.
+
+    With no `speed`, each frame waits for the last one's result, so none is dropped. With one, the camera keeps
+    that multiple of the recording's pace whatever the node does, as in a vehicle.
+    """
+
+    def __init__(self, parameters: Parameters, *, speed: float | None, domain: int | None) -> None:
+        self.manifest = load_model(parameters).description
+        self.backend = ""
+        self.fallbacks = ()  # The node logs its own.
+        self._parameters = parameters
+        self._speed = speed
+        self._domain = domain
+
+    def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
+        frames = iter(frames)
+        if (first := next(frames, None)) is None:
+            return
+        transport = "compressed" if is_compressed(first.message) else "raw"
+        parameters = self._parameters.model_dump(exclude={"autostart", "diagnostic_name", "label_info"})
+        parameters |= {"transport": transport, "reliability": "reliable", "overlay_rate": 1000.0}
+        if not self._speed:  # The camera waits for the node, so neither is ever late.
+            parameters |= {"input_timeout": _FRAME_TIMEOUT, "inference_timeout": _FRAME_TIMEOUT}
+        with ExitStack() as stack:
+            domain = stack.enter_context(private_domain()) if self._domain is None else self._domain
+            stay_on_loopback()
+            process = stack.enter_context(node_process(parameters, {**os.environ, "ROS_DOMAIN_ID": str(domain)}))
+            context = stack.enter_context(ros_context(domain=domain))
+            node = Node("bnn_replay", context=context)
+            stack.callback(node.destroy_node)
+            executor = SingleThreadedExecutor(context=context)
+            stack.callback(executor.shutdown, 0)
+            executor.add_node(node)
+            link = _Link(process, executor, Player(node), Listener(node, Topics(self.manifest).recorded_types()))
+            yield from link.exchange(itertools.chain([first], frames), self._speed)
+            self.backend = link.listener.diagnostics["backend"]
+
+
+@dataclass
+class _Link:
+    process: NodeProcess
+    executor: SingleThreadedExecutor
+    player: Player
+    listener: Listener
+    _sent: deque[Step] = dataclasses.field(default_factory=deque)
+    _done: deque[Step] = dataclasses.field(default_factory=deque)
+
+    def exchange(self, frames: Iterable[Frame], speed: float | None) -> Iterator[Step]:
+        self._spin_until(lambda: self.listener.connected() and self.player.has_viewer(), _START_TIMEOUT, "start")
+        for frame in paced(frames, speed, self._spin_for) if speed else frames:
+            if any(step.frame.stamp_ns == frame.stamp_ns for step in self._sent):
+                self._await_answers()  # Answers are matched by stamp, so two frames in flight must not share one.
+            try:
+                self.player.publish(frame)
+                self._sent.append(Step(frame))
+            except FrameError as error:  # A file that cannot be decoded cannot be sent.
+                self._sent.append(Step(frame, error=str(error)))
+            if not speed:
+                self._await_answers()
+            while len(self._done) > 1:  # The newest is held back, to take any messages that trail the drive.
+                yield self._done.popleft()
+        self._await_answers()
+        self._spin_for(_LAST_OVERLAYS)
+        last = self._done.pop()
+        yield from self._done
+        yield dataclasses.replace(last, messages=[*last.messages, *self.listener.take_serialized()])
+
+    def _await_answers(self) -> None:
+        self._spin_until(lambda: all(step.error for step in self._sent), _FRAME_TIMEOUT, "answer a frame")
+        while self._sent:
+            self._done.append(self._sent.popleft())
+
+    def _spin_for(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._spin(0)
+        while (left := end - time.monotonic()) > 0:
+            self._spin(min(left, 0.1))
+
+    def _spin_until(self, ready: Callable[[], bool], timeout: float, task: str) -> None:
+        end = time.monotonic() + timeout
+        while not ready():
+            if time.monotonic() > end:
+                raise RosError(f"perception_node did not {task} within {timeout:.0f} s.")
+            self._spin(0.1)
+
+    def _spin(self, timeout: float) -> None:
+        self.process.check()
+        self.executor.spin_once(timeout)
+        while messages := self.listener.take_frame():
+            status = messages["status"]
+            frame = self._pass_dropped(stamp_ns(status.header))
+            if len(messages) == 1:
+                step = Step(frame, error=status.detail)
+            else:
+                step = Step(frame, published_result(messages, frame.decode()))
+            self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
+
+    def _pass_dropped(self, stamp: int) -> Frame:
+        """The frame with this stamp. Those sent before it will never be answered."""
+        while self._sent:
+            step = self._sent.popleft()
+            if not step.error and step.frame.stamp_ns == stamp:
+                return step.frame
+            self._done.append(step)
+        raise RosError("The node answered a frame that this replay did not send. Use a --domain with no other camera.")

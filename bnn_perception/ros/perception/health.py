@@ -1,0 +1,86 @@
+"""The node's health, and its diagnostic (REP 107). Times are on the steady clock, whatever `use_sim_time` says."""
+
+import dataclasses
+import math
+import time
+from dataclasses import dataclass, field
+
+from diagnostic_msgs.msg import DiagnosticStatus
+
+from bnn_perception.inference.loop import Result, State
+from bnn_perception.inference.perception import Perception
+from bnn_perception.messages.status import STATE_DETAILS, Counts
+
+Finding = tuple[bytes, str]
+"""A `DiagnosticStatus` level and its reason."""
+
+_FAULT_SHOWN_FOR = 3.0
+_FIRST_FRAMES = 15
+
+
+@dataclass
+class Health:
+    counts: Counts = field(default_factory=Counts)
+    last_arrival: float = field(default_factory=time.monotonic)
+    result: Result | None = None
+    fault: str = ""
+    """Why the most recent bad frame was bad."""
+    fault_time: float = -math.inf
+    faulty: bool = False
+    """Whether the very last frame was bad."""
+    change: str = ""
+    """The most recent break in the camera's clock or mode."""
+    change_time: float = -math.inf
+    quiet_frames: int = 0
+    alarmed_frames: int = 0
+
+    def note_result(self, result: Result) -> None:
+        self.counts.frames_processed += 1
+        self.result, self.faulty = result, False
+        if result.change:
+            self.change, self.change_time = result.change, time.monotonic()
+        if result.state == State.OK:
+            self.alarmed_frames += result.alarm
+            self.quiet_frames += not result.alarm
+
+    def note_fault(self, cause: str) -> None:
+        self.counts.frames_rejected += 1
+        self.fault, self.fault_time, self.faulty = cause, time.monotonic(), True
+
+    def silent_for(self) -> float:
+        return time.monotonic() - self.last_arrival
+
+    def findings(self, perception: Perception, topic: str) -> list[Finding]:
+        found = []
+        if self.faulty or time.monotonic() - self.fault_time < _FAULT_SHOWN_FOR:
+            level = DiagnosticStatus.ERROR if self.faulty else DiagnosticStatus.WARN
+            found.append((level, f"Rejected a frame from {topic}: {self.fault}"))
+        if time.monotonic() - self.change_time < _FAULT_SHOWN_FOR:
+            found.append((DiagnosticStatus.WARN, f"{topic}: {self.change}"))
+        if self.result and self.result.state != State.OK:
+            found.append(
+                (
+                    DiagnosticStatus.WARN,
+                    f"{topic} is {self.result.state.name.lower()}. {STATE_DETAILS[self.result.state]}",
+                )
+            )
+        if self.result and self.result.alarm:
+            found.append((DiagnosticStatus.WARN, "Alarm: the scene or the camera is unlike the training data."))
+            if self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
+                remedy = "If this road is ordinary, the camera is new to the bundle: run `bnn calibrate` on its drives."
+                found.append((DiagnosticStatus.WARN, f"It has been up since the first frames. {remedy}"))
+        if perception.fallbacks:
+            found.append((DiagnosticStatus.WARN, f"Running {perception.backend}. {'. '.join(perception.fallbacks)}."))
+        if perception.samples == 1:
+            found.append((DiagnosticStatus.WARN, "With one sample, every epistemic measure is zero."))
+        return found
+
+    def values(self, perception: Perception) -> dict[str, object]:
+        values = {"model": perception.manifest.name, "backend": perception.backend, "samples": perception.samples}
+        values |= dataclasses.asdict(self.counts)
+        if result := self.result:
+            values |= {"alarm": result.alarm, "ood_p_value": f"{result.prediction.ood.p_value:.4f}"}
+            values |= {"inference_time": f"{result.inference_time:.4f}"}
+        if not perception.manifest.novelty:
+            values["alarm"] = "none: the network names no feature layer"
+        return values

@@ -1,0 +1,144 @@
+"""Everything that a configured node holds, and the path of one frame through it."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from rclpy.node import Node
+
+from bnn_perception.backends.cuda import is_lost
+from bnn_perception.errors import BnnError, FrameError, InferenceError, one_line
+from bnn_perception.inference.loop import FrameLoop, Result, State
+from bnn_perception.inference.parameters import Parameters
+from bnn_perception.messages.standard import Fields, header
+from bnn_perception.messages.status import Counts, failure_status, result_status
+from bnn_perception.messages.topics import Topics
+from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.publishers import Publishers
+from bnn_perception.ros.perception.health import Health
+from bnn_perception.ros.perception.mailbox import Mailbox
+from bnn_perception.ros.perception.received import ReceivedImage
+from bnn_perception.ros.perception.timer import InferenceTimer
+from bnn_perception.sources.source import Frame, stamp_ns
+
+_GIVE_UP = 15
+"""Times the limit on one frame. A thread cannot be ended, so only a new process clears a hang."""
+
+
+class FrameProcessor:
+    """Decoding, inference, publishing and overlays have a thread each, so that none holds up another."""
+
+    def __init__(self, node: Node, parameters: Callable[[], Parameters]) -> None:
+        settings = parameters()
+        if settings.label_info:
+            require_ros("vision_msgs")
+        if settings.cpu_threads:
+            torch.set_num_threads(settings.cpu_threads)
+        self._loop = FrameLoop.load(settings)
+        self.perception = self._loop.perception
+        self._timer = InferenceTimer()
+        with self._timer.timing():
+            self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
+        self.health = Health()
+        self.fatal = ""
+        """Why this process can run no more frames."""
+        self._counting = threading.Lock()
+        self._camera_info: Any = None
+        self._logger = node.get_logger()
+        self._parameters = parameters
+        self._topics = Topics(self.perception.manifest, settings)
+        self.outputs = Publishers(node, self._topics.types())
+        if settings.label_info:
+            self.outputs.latch("segmentation/label_info", "vision_msgs/msg/LabelInfo", self._topics.label_info())
+
+    def start(self) -> None:
+        self._loop.restart()
+        self.health = Health(self.health.counts)
+        self._publisher = ThreadPoolExecutor(1, "publishing")
+        self._published: Future[None] = self._publisher.submit(lambda: None)
+        self._decoder = Mailbox("decoding", ReceivedImage.decode_ahead)
+        self._frames = Mailbox("inference", self._process)
+        self._overlays = Mailbox("overlays", self._draw, rest=lambda: 1 / self._parameters().overlay_rate)
+
+    def stop(self) -> None:
+        self.health.counts.frames_dropped += self._frames.close(timeout=self._limit() - self._timer.busy_for() + 1)
+        if self._timer.busy_for():
+            self.fatal = "Inference hangs, and cannot be stopped."
+        self._publisher.shutdown()
+        self._decoder.close()
+        self._overlays.close()
+
+    def note_camera_info(self, message: Any) -> None:
+        self._camera_info = message
+
+    def receive(self, message: Any) -> None:
+        arrival, health = ReceivedImage(message), self.health
+        period, health.last_arrival = arrival.time - health.last_arrival, arrival.time
+        # A frame that a newer one will replace before its turn is not worth decoding.
+        if self._timer.ends_within(2 * period):
+            self._decoder.put(arrival)
+        with self._counting:
+            health.counts.frames_received += 1
+            health.counts.frames_dropped += self._frames.put(arrival)
+
+    def stall(self) -> str:
+        """Says so if the frame in hand is overdue. One that stays so is fatal."""
+        if (busy := self._timer.busy_for()) <= self._limit():
+            return ""
+        reason = f"Inference hangs: one frame has taken {busy:.0f} s."
+        if busy > _GIVE_UP * self._limit():
+            self.fatal = reason
+        return reason
+
+    def _limit(self) -> float:
+        return self._timer.limit(self._parameters().inference_timeout)
+
+    def _process(self, arrival: ReceivedImage) -> None:
+        stamp, frame_id = stamp_ns(arrival.message.header), arrival.message.header.frame_id
+        start, limit = time.monotonic(), self._limit()
+        try:
+            with self._timer.timing():
+                self.perception.samples = self._parameters().samples
+                result = self._loop.process(Frame(stamp, stamp, arrival.decode, frame_id=frame_id))
+            if (taken := time.monotonic() - start) > limit:
+                raise InferenceError(f"The result is stale: it took {taken:.1f} s. See inference_timeout.")
+        except Exception as error:  # Whatever a frame does, the next one gets its turn.
+            self._reject(arrival, header(stamp, frame_id), error)
+            return
+        self.health.note_result(result)
+        counts = self._counts()
+
+        def status() -> Fields:
+            return result_status(result, counts, latency=time.monotonic() - arrival.time)
+
+        def publish() -> None:
+            self.outputs.publish(self._topics.results(result, status, self._camera_info))
+            self._overlays.put(result)
+
+        self._in_turn(publish)
+
+    def _reject(self, arrival: ReceivedImage, stamped: Fields, error: Exception) -> None:
+        cause = str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
+        self.health.note_fault(cause)
+        self._logger.warning(f"Rejected a frame: {cause}", throttle_duration_sec=5)
+        failure = failure_status(stamped, State.of(error), cause, self._counts(), time.monotonic() - arrival.time)
+        self._in_turn(lambda: self.outputs.publish([("status", failure.copy)]))
+        if not isinstance(error, FrameError | InferenceError) and is_lost(self.perception.device, error):
+            self.fatal = f"The GPU cannot be used again by this process. {cause}"
+
+    def _counts(self) -> Counts:
+        with self._counting:
+            return dataclasses.replace(self.health.counts)
+
+    def _in_turn(self, publish: Callable[[], None]) -> None:
+        """One frame's messages go out while the next is inferred. Waiting for them keeps a queue from growing."""
+        self._published.result()
+        if not self.fatal:
+            self._published = self._publisher.submit(publish)
+
+    def _draw(self, result: Result) -> None:
+        self.outputs.publish(self._topics.overlays(result, self._camera_info))

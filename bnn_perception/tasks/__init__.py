@@ -1,0 +1,1 @@
+"""Segmentation and steering: the head of each, and how its samples are reduced."""

@@ -1,0 +1,53 @@
+"""From the sampled logits of segmentation to its maps and labels."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.tasks.segmentation import MAP_SCALE, to_map
+from bnn_perception.uncertainty.classification import class_measures
+
+Reduction = Callable[[Tensor, Tensor], Tensor]
+"""Takes `batch x T x classes x rows x columns` logits and `batch x classes x h x w` detail. Gives float32 maps of
+`batch x (classes + 3) x h x w`: the mean probabilities, then entropy, mutual information and variation ratio."""
+
+_LABEL_SCALE = 4
+_BAND_LOGITS = 400_000
+
+
+def reduce_samples(logits: Tensor) -> Tensor:
+    """Give the maps of a `Reduction` for `batch x T x classes x ...` logits that need no interpolation."""
+    probabilities, *measures = class_measures(logits.movedim(0, 2))
+    return torch.cat([probabilities, torch.stack(measures)]).movedim(1, 0)
+
+
+def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
+    """On a CPU this takes a band of rows at a time, so that the T maps stay in the cache and never exist whole."""
+    logits, detail = logits.float(), detail.contiguous()[:, None]
+    batch, samples, classes, rows, columns = logits.shape
+    if logits.device.type != "cpu":
+        return reduce_samples(to_map(logits.flatten(0, 1)).unflatten(0, (batch, samples)).add_(detail))
+    down, across = _stretch(rows).T, _stretch(columns)
+    band = max(1, _BAND_LOGITS // (batch * samples * classes * across.shape[1]))
+    # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
+    bands = zip((down @ logits).split(band, dim=3), detail.split(band, dim=3), strict=True)
+    return torch.cat([reduce_samples((tall.contiguous() @ across).add_(fine)) for tall, fine in bands], dim=2)
+
+
+def _stretch(cells: int) -> Tensor:
+    """Give `to_map` along one axis, as a matrix of `cells x pixels`."""
+    return functional.interpolate(torch.eye(cells)[None], scale_factor=MAP_SCALE, mode="linear")[0]
+
+
+def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:
+    """Give the likeliest class of interpolated `batch x classes x h x w` probabilities, as `batch x height x width`."""
+    # Past this scale, finer interpolation only costs time.
+    size = min(height, _LABEL_SCALE * probabilities.shape[2]), min(width, _LABEL_SCALE * probabilities.shape[3])
+    stacked = probabilities.contiguous(memory_format=torch.channels_last)
+    labels = functional.interpolate(stacked, size, mode="bilinear").max(dim=1, keepdim=True).indices.to(torch.uint8)
+    # Copying whole rows is several times as fast as interpolating both ways.
+    rows = (2 * torch.arange(height, device=labels.device) + 1) * size[0] // (2 * height)
+    wide = functional.interpolate(labels, (size[0], width), mode="nearest-exact")
+    return torch.stack([each.index_select(0, rows) for each in wide[:, 0]])

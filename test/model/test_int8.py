@@ -1,0 +1,54 @@
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from bnn_perception import Perception
+from bnn_perception.errors import ConfigError, DeviceError
+from bnn_perception.model import int8
+from bnn_perception.sources.folder import read_image
+from support.scenes import road, strange
+
+
+@pytest.fixture(scope="module")
+def quantised(tiny):
+    return Perception.load(tiny, device="cpu-int8")
+
+
+@pytest.mark.parametrize("rgb", [road(), strange(), road(height=270, width=480), road(height=300, width=40)])
+def test_it_gives_nearly_the_plain_results_at_any_size_and_the_samples_still_differ(quantised, perception, rgb):
+    actual, expected = quantised(rgb), perception(rgb)
+    assert quantised.backend == "CPU, 8-bit trunk"
+    assert (actual.segmentation.labels == expected.segmentation.labels).mean() > 0.99
+    assert 1e-6 < np.abs(actual.novelty - expected.novelty).max() < 0.02
+    assert actual.means.mutual_information == pytest.approx(expected.means.mutual_information, rel=0.1)
+    assert actual.means.mutual_information > 0
+    assert len(set(actual.steering.samples)) == 32
+    assert actual.steering.mean == pytest.approx(expected.steering.mean, abs=0.002)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_the_real_trunk_keeps_its_labels_and_its_score(data):
+    rgb = read_image(sorted(data.glob("camvid/val/*"))[0])
+    actual, expected = (Perception.load("road-small", device=device)(rgb) for device in ("cpu-int8", "cpu"))
+    assert (actual.segmentation.labels == expected.segmentation.labels).mean() > 0.98
+    assert actual.ood.score == pytest.approx(expected.ood.score, abs=0.015)
+
+
+def test_a_trunk_that_it_would_spoil_is_refused(tiny, monkeypatch):
+    monkeypatch.setattr(int8, "_MOST_ERROR", 1e-5)
+    with pytest.raises(DeviceError, match="change this trunk's features"):
+        Perception.load(tiny, device="cpu-int8")
+
+
+def test_it_names_what_it_needs(tiny, monkeypatch):
+    with pytest.raises(ConfigError, match="runs a bundle's trunk"):
+        Perception.load("bnn_perception.examples.segnet:network", device="cpu-int8")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(DeviceError, match="pip install onnxruntime onnx"):
+        Perception.load(tiny, device="cpu-int8")
+
+
+def test_the_device_cpu_int8_is_the_precision_int8(tiny, quantised):
+    assert Perception.load(tiny, precision="int8")(road()).ood == quantised(road()).ood

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from bnn_perception.ood.alarm import Alarm, p_value
+
+
+@pytest.mark.parametrize(("score", "expected"), [(0, 1), (2, 0.8), (2.5, 0.6), (9, 0.2)])
+def test_p_value_counts_ties(score, expected):
+    assert p_value(score, np.array([1, 2, 3, 4], np.float32)) == expected
+
+
+def test_any_p_value_is_above_zero_at_most_one_and_falls_as_the_score_rises():
+    draw = np.random.default_rng(0)
+    for count in draw.integers(0, 200, 50):
+        calibration = draw.gamma(2, size=count).round(1).astype(np.float32)
+        values = [p_value(score, calibration) for score in [0, *np.sort(draw.gamma(2, size=20).round(1)), 1e30]]
+        assert values == sorted(values, reverse=True)
+        assert (values[0], values[-1]) == (1, 1 / (count + 1))
+
+
+def follow(flags, period=0.1):
+    alarm = Alarm(raise_after=0.3, clear_after=0.5)
+    return "".join(str(int(alarm.update(round(i * period * 1e9), flag == "1"))) for i, flag in enumerate(flags))
+
+
+def test_blips_are_ignored_both_ways():
+    assert follow("0111011110010000000") == "0000000011111111100"
+
+
+def test_the_delay_is_in_time_not_frames():
+    assert follow("0111", period=1) == "0011"
+
+
+def test_a_strange_first_frame_raises_it():
+    assert follow("11") == "11"
+
+
+@pytest.mark.parametrize("stamps", [(10, 11, 10), (0, 0, 0)])
+def test_a_stamp_that_does_not_advance_resets_it(stamps):
+    alarm = Alarm(clear_after=5)
+    assert [alarm.update(s * 10**9, flag) for s, flag in zip(stamps, (True, True, False), strict=True)] == [1, 1, 0]
