@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ class ParameterFiles:
             raise ConfigError(f"The parameters are for several nodes. Pass --node with one of: {', '.join(names)}.")
         return names[0] if names else f"/{node}"
 
-    def values(self, node: str, schema: type[Schema]) -> dict[str, Any]:
+    def values(self, node: str, schema: type[Schema], of_other_nodes: Collection[str] = ()) -> dict[str, Any]:
         """Give the values for the node of this full name. A later section wins over an earlier one."""
         found: dict[str, Any] = {}
         for _, pattern, values in self._sections:
@@ -65,11 +65,19 @@ class ParameterFiles:
                 found |= values
         for name, value in found.items():
             if name not in schema.model_fields:
-                if name != "use_sim_time":
+                if name != "use_sim_time" and name not in of_other_nodes:
                     check_unknown(str(name), schema, self._warn)
             elif schema.model_fields[name].annotation is bool and isinstance(value, str):
                 found[name] = _FLAGS.get(value, value)
         return found
+
+    def drop_files_of(self, schema: type[Schema], *, shared: Collection[str]) -> None:
+        """Forget each file that holds only this schema's parameters, unless they are all `shared` with other nodes."""
+        for path in {section[0] for section in self._sections}:
+            sections = [section for section in self._sections if section[0] == path]
+            names = {name for _, _, values in sections for name in values} - {"use_sim_time"}
+            if names <= schema.model_fields.keys() and not names <= set(shared):
+                self._sections = [section for section in self._sections if section[0] != path]
 
     def require_used(self, nodes: list[str]) -> None:
         """A file that reaches none of these nodes would leave their defaults in force without a word."""

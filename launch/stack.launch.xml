@@ -6,6 +6,8 @@
   <arg name="transport" default="raw" description="raw, or compressed for IMAGE/compressed"/>
   <arg name="rectified" default="false" description="Whether the image is the rectified one"/>
   <arg name="odom" default="odom" description="The nav_msgs/Odometry topic"/>
+  <arg name="path_from" default="steering" description="Whose path is checked: steering, command or odometry"/>
+  <arg name="command_in" default="command_in" description="With path_from:=command, the other planner's topic"/>
   <arg name="model" default="road" description="A bundle's name or folder"/>
   <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
@@ -45,6 +47,8 @@
   <node pkg="bnn_perception" exec="planner_node" namespace="$(var namespace)" output="screen"
         respawn="$(var respawn)" respawn_delay="1.0">
     <remap from="odom" to="$(var odom)"/>
+    <remap from="command_in" to="$(var command_in)"/>
+    <param name="path_from" value="$(var path_from)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>
     <param from="$(var stack_params_file)"/>
   </node>

@@ -33,17 +33,40 @@ def replay(
     live: Annotated[bool, typer.Option("--live", help="Go through the real node, over DDS on loopback.")] = False,
     speed: options.Speed = None,
     domain: options.Domain = None,
+    stack: Annotated[
+        bool, typer.Option("--stack", help="Also run fusion and planning, and write decisions.csv.")
+    ] = False,
+    mounting: Annotated[
+        str | None, typer.Option(help="With --stack: 'x y z roll pitch yaw'. Default: from TF.")
+    ] = None,
+    rectified: Annotated[bool, typer.Option("--rectified", help="With --stack: the images are rectified.")] = False,
+    path_from: Annotated[str | None, typer.Option(help="With --stack: steering, command or odometry.")] = None,
+    on_alarm: Annotated[str | None, typer.Option(help="With --stack: slow, stop or ignore.")] = None,
+    odom: Annotated[str | None, typer.Option(help="With --stack: the odometry topic, for a bag with several.")] = None,
+    command: Annotated[
+        str | None, typer.Option(help="With --stack: the command topic, for a bag with several.")
+    ] = None,
+    lidar: Annotated[
+        str | None, typer.Option(help="With --stack: score the grid against this point cloud topic.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier replay in --out.")] = False,
 ) -> None:
     """Run the network over recorded drives, and write a table, a summary and a report.
 
     With --live, each frame waits for the last one's result, unless --speed sets the camera's pace.
     """
-    from bnn_perception.cli.parameters import node_parameters
+    from bnn_perception.cli.parameters import node_parameters, stack_parameters
 
     if not live and (speed is not None or domain is not None):
         raise ConfigError("--speed and --domain apply to the live node. Add --live.")
-    parameters = node_parameters(context, params_file, node)
+    stack_options = None
+    if stack:
+        from bnn_perception.replay.stack import StackOptions
+
+        stack_options = StackOptions(*stack_parameters(context, params_file, node), odom, command, lidar)
+    elif any((mounting, rectified, path_from, on_alarm, odom, command, lidar)):
+        raise ConfigError("That option applies to fusion and planning. Add --stack.")
+    parameters = stack_options.perception if stack_options else node_parameters(context, params_file, node)
     run_replay(
         paths,
         out,
@@ -56,6 +79,7 @@ def replay(
         limit=limit,
         record=record,
         overwrite=overwrite,
+        stack=stack_options,
     )
 
 
@@ -98,6 +122,8 @@ def run_replay(
         warn(f"{fallback}.")
     for drive in summary["inputs"]:
         _describe(drive, has_alarm=summary["bundle"]["false_alarm_rate"] is not None)
+        if drive["stack"]:
+            _describe_stack(drive["stack"])
     if run_options["record"]:
         say(f"Recording: {out / 'recording'}")
     say(f"Report: {out / 'report.html'}")
@@ -119,3 +145,11 @@ def _describe(drive: dict[str, Any], *, has_alarm: bool) -> None:
     spans = [f"{alarm['start']:.1f} s (until {alarm['end']:.1f} s)" for alarm in drive["alarms"]]
     more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""
     say(f"The alarm rose at {', '.join(spans[:5])}{more}." if spans else "The alarm stayed quiet.")
+
+
+def _describe_stack(stack: dict[str, Any]) -> None:
+    say(f"Decisions: {', '.join(f'{count} {action}' for action, count in stack['actions'].items())}.")
+    for reason, count in stack["faults"].items():
+        warn(f"{count} of the stops were for a fault. {reason}")
+    if stack["lidar"] and (share := stack["lidar"]["within_20_m"]["obstacle_cells_called_free"]) is not None:
+        say(f"Of the lidar's obstacle cells within 20 m, {share:.2%} were called free.")

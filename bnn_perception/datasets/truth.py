@@ -135,7 +135,7 @@ class TruthFinder:
             logged = signal.at(frame, delay=spec.delay, tolerance=spec.tolerance) if signal else named.get(frame.key)
             if logged is None:
                 return None
-            remedy = "Correct `scale` and `offset`, or set `ratio` to the logged units for each radian."
+            remedy = "Set `ratio` to the logged units for each radian. Correct `scale` and `offset`, if you gave them."
             return front_wheels(spec.scale * logged / spec.ratio + spec.offset, self._drive.name, remedy)
 
         return find

@@ -21,6 +21,8 @@ class Grid:
     """The outer corner of the first cell."""
     resolution: float
     """Metres across a cell."""
+    view: "Grid | None" = None
+    """The ground that the cameras can see, in the vehicle's frame: 0 in sight, and `UNKNOWN` out of it."""
 
     @classmethod
     def of(cls, message: Any) -> "Grid":
@@ -39,6 +41,10 @@ class Grid:
         found = np.full(inside.shape, UNKNOWN, np.int8)
         found[inside] = self.cells[row[inside].astype(int), column[inside].astype(int)]
         return found
+
+    def covers(self, pose: Pose) -> bool:
+        column, row, _ = np.linalg.inv(self.origin.matrix) @ [pose.x, pose.y, 1] / self.resolution
+        return bool(0 <= row <= self.cells.shape[0] and 0 <= column <= self.cells.shape[1])
 
     def centres(self, chosen: NDArray[np.bool_]) -> NDArray[np.float64]:
         """`N x 2`, in the odometry's frame."""

@@ -11,6 +11,8 @@ from bnn_perception.errors import InputError
 
 Floats = NDArray[np.float64]
 _COEFFICIENTS = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
+_RAY_TOLERANCE = 2e-3
+"""As a share of the image."""
 _PINHOLE_LIMIT, _FISHEYE_LIMIT = np.radians(85), np.radians(120)
 
 
@@ -55,6 +57,26 @@ class Lens:
         shares[seen] = (pixels[:, :2] / pixels[:, 2:] + 0.5 - self.window[:2]) / self.window[2:]
         shares[((shares < 0) | (shares > 1)).any(axis=1)] = np.nan
         return shares
+
+    def rays(self, shares: Floats) -> Floats:
+        """Undo `project`: give `N x 3` directions in the optical frame, with NaN where the lens has none."""
+        pixels = np.column_stack([shares * self.window[2:] + self.window[:2] - 0.5, np.ones(len(shares))])
+        rays = pixels @ np.linalg.inv(np.reshape(self.matrix, (3, 3))).T
+        if not self.coefficients:
+            return rays
+        distorted = rays[:, :2] / rays[:, 2:]
+        if self.model == "equidistant":
+            angles, radius = np.linspace(0, self._widest(), 2000), np.hypot(*distorted.T).clip(1e-12)
+            angle = np.interp(radius, angles * np.polyval([*self.coefficients[::-1], 1], angles**2), angles)
+            rays = np.column_stack([distorted * (np.sin(angle) / radius)[:, None], np.cos(angle)])
+        else:
+            identity, until = np.eye(3), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-7)
+            coefficients = np.array(self.coefficients)
+            rays[:, :2] = cv2.undistortPointsIter(
+                distorted[:, None], identity, coefficients, identity, identity, until
+            )[:, 0]
+        rays[~(np.abs(self.project(rays) - shares).max(axis=1) < _RAY_TOLERANCE)] = np.nan
+        return rays
 
     def _distort(self, points: Floats) -> Floats:
         if not self.coefficients or not len(points):

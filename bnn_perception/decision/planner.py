@@ -4,45 +4,65 @@ Decision confidence is that of Michelmore and others, Uncertainty Quantification
 End-to-End Autonomous Driving Control (2020).
 """
 
+import dataclasses
 import enum
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from statistics import NormalDist
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
-from bnn_perception.decision.bicycle import arc_poses
-from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, UNKNOWN, Grid
+from bnn_perception.decision.grid import Grid
+from bnn_perception.decision.hazards import Course, Hazards, blind_range_of, hidden_ground, name_of
 from bnn_perception.decision.poses import Pose
+from bnn_perception.decision.sweep import Body, Floats
 from bnn_perception.schema import Schema
 
 GAMMA = 0.05
 """The chance that a share is further from its probability than its Chernoff bound."""
 _CREEP = 0.5
-"""Metres a second. Below it, a stop is ordered."""
+"""Metres a second. Below it, or below a quarter of a slow vehicle's cruise speed, a stop is ordered."""
 _NEARLY_CRUISING = 0.85
 """Above this share of the cruise speed, easing off for a bend still counts as driving."""
-_LEAST_PATHS, _LONGEST_PATH = 32, 150.0
+_FAN_OFFSETS = np.concatenate([np.arange(1, 16) * 0.0025, 0.04 * 1.12 ** np.arange(39)])
+"""Radians either side of the commanded angle. They are fixed, so a wider fan holds every arc of a narrower one."""
+_WIDEST_FAN = 3.0
+"""Standard deviations."""
+_LONGEST_PATH = 150.0
+_SHARPEST_TURN = 1e3
+"""The curvature, in 1 / m, that stands for turning on the spot."""
 
 
 class PlannerSettings(Schema):
     wheelbase: float = Field(2.7, gt=0, le=20, description="Metres.")
     vehicle_width: float = Field(1.8, gt=0, le=5, description="Metres.")
     vehicle_front: float = Field(3.6, ge=0, le=25, description="Metres from the rear axle to the front bumper.")
-    blind_range: float = Field(6.0, ge=0, le=30, description="Metres from the rear axle in which unknown is passed.")
+    vehicle_rear: float = Field(0.9, ge=0, le=25, description="Metres from the rear axle to the rear bumper.")
+    blind_range: float = Field(
+        6.0, ge=0, le=30, description="Metres from the rear axle in which unknown is passed, if the cameras need less."
+    )
+    max_blind_range: float = Field(12.0, ge=0, le=30, description="The longest blind zone to take from the cameras.")
     max_angle: float = Field(0.6, gt=0, le=1.4, description="The front wheels' limit, in radians.")
-    cruise_speed: float = Field(8.0, ge=_CREEP, le=40, description="The most metres a second.")
-    slow_speed: float = Field(3.0, ge=_CREEP, le=40, description="The most metres a second while in doubt.")
+    cruise_speed: float = Field(8.0, ge=0.05, le=40, description="The most metres a second.")
+    slow_speed: float = Field(3.0, ge=0.05, le=40, description="The most metres a second while in doubt.")
     deceleration: float = Field(4.0, ge=0.5, le=12, description="The braking to plan with, in m/s^2.")
+    max_lateral_acceleration: float = Field(3.0, gt=0, le=20, description="The most in a bend, in m/s^2.")
     reaction_time: float = Field(0.4, ge=0, le=5, description="Seconds from an image to the brakes biting.")
     margin: float = Field(2.5, ge=0, le=30, description="Metres to leave before the end of the free road.")
-    risk: float = Field(0.25, ge=0, le=0.5, description="The share of paths that may end short of a stop.")
+    risk: float = Field(0.25, ge=0, le=0.5, description="The share of steering angles that is not checked.")
     epsilon: float = Field(0.03, gt=0, le=1, description="Radians within which a sample agrees with the chosen angle.")
     slow_confidence: float = Field(0.7, ge=0, le=1, description="Slow below this share of agreeing samples.")
     stop_confidence: float = Field(0.4, ge=0, le=1, description="Stop below this share.")
-    on_alarm: Literal["slow", "stop"] = Field("slow", description="What the out-of-distribution alarm orders.")
+    on_alarm: Literal["slow", "stop", "ignore"] = Field(
+        "slow", description="What the out-of-distribution alarm orders."
+    )
+
+    @property
+    def body(self) -> Body:
+        return Body(self.vehicle_front, self.vehicle_rear, self.vehicle_width / 2)
 
 
 class Action(enum.IntEnum):
@@ -65,11 +85,15 @@ class Decision:
     confidence_bound: float = math.nan
     """How far that share may be from its probability."""
     free_distance: float = math.nan
-    """Metres that all but `risk` of the paths run free."""
+    """Metres that every checked path runs free."""
     paths: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 0, 2)))
     """`paths x points x 2`: where the middle of the front bumper would go, in the vehicle's frame."""
     free_points: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, int))
     """How many points of each path are free."""
+    speed_limit: float = 0.0
+    """The highest safe speed on this path. `speed` is lower if a command asks for less, and negative in reverse."""
+    yaw_rate: float | None = None
+    """Radians a second, for a command that was given so. Otherwise it follows from the speed and the angle."""
 
 
 def chernoff_bound(samples: int, gamma: float = GAMMA) -> float:
@@ -77,14 +101,18 @@ def chernoff_bound(samples: int, gamma: float = GAMMA) -> float:
     return min(1.0, math.sqrt(math.log(2 / gamma) / (2 * samples)))
 
 
+class _Limit(NamedTuple):
+    speed: float
+    reason: str
+    is_doubt: bool = False
+    """Whether the action is SLOW under it, whatever the speed."""
+
+
 class Planner:
     def __init__(self, settings: PlannerSettings | None = None) -> None:
         self.settings = settings = settings or PlannerSettings()
-        self._horizon = (
-            settings.cruise_speed * settings.reaction_time
-            + settings.cruise_speed**2 / (2 * settings.deceleration)
-            + settings.margin
-        )
+        self._creep = min(_CREEP, settings.cruise_speed / 4, settings.slow_speed)
+        self._last_angle = 0.0
 
     def decide(
         self, samples: ArrayLike, variances: ArrayLike, grid: Grid, *, pose: Pose, alarm: bool = False
@@ -92,55 +120,131 @@ class Planner:
         """`samples` and `variances` are each network's steering and noise. `pose` is the vehicle's in the grid."""
         settings, means, noises = self.settings, np.asarray(samples, float), np.asarray(variances, float)
         if not means.size or means.shape != noises.shape or not np.isfinite([means, noises]).all() or noises.min() < 0:
-            return Decision(Action.STOP, "The steering is missing or not finite.")
+            return self.stop("The steering is missing or not finite.")
         angle = float(np.clip(means.mean(), -settings.max_angle, settings.max_angle))
-        confidence = float(np.mean(np.abs(means - angle) <= settings.epsilon))
-        paths, free_points, free, obstacle = self._fan(means, noises, grid, pose)
-
-        limits = [(settings.cruise_speed, "The way is free.")]
-        if free < self._horizon:
-            limits.append((self._stoppable(free), f"{obstacle} {free:.1f} m ahead."))
-        if confidence < max(settings.slow_confidence, settings.stop_confidence):
-            speed = 0 if confidence < settings.stop_confidence else settings.slow_speed
-            limits.append((speed, f"Only {confidence:.0%} of the steering samples agree."))
-        if alarm:
-            limits.append(
-                (settings.slow_speed if settings.on_alarm == "slow" else 0.0, "The scene is unlike the training data.")
-            )
-        speed, reason = min(limits, key=lambda limit: limit[0])
-        slow = alarm or confidence < settings.slow_confidence or speed < _NEARLY_CRUISING * settings.cruise_speed
-        action = Action.STOP if speed < _CREEP else Action.SLOW if slow else Action.DRIVE
-        speed = 0.0 if action == Action.STOP else speed
-        return Decision(action, reason, speed, angle, confidence, chernoff_bound(means.size), free, paths, free_points)
-
-    def _fan(
-        self, means: NDArray[np.float64], noises: NDArray[np.float64], grid: Grid, pose: Pose
-    ) -> tuple[NDArray[np.float64], NDArray[np.int64], float, str]:
-        """The paths and their free points; then how far the one that counts runs free, and what ends it."""
-        settings, step = self.settings, min(max(grid.resolution, 0.05), 0.25)
-        # The same draws of noise every time, so that a decision does not flicker.
-        draws = np.random.default_rng(0).standard_normal((math.ceil(_LEAST_PATHS / means.size), means.size))
-        angles = (means + np.sqrt(noises) * draws).ravel().clip(-settings.max_angle, settings.max_angle)
-        distances = np.arange(0, min(self._horizon, _LONGEST_PATH) + step, step, dtype=np.float64)
-        x, y, yaw = np.moveaxis(arc_poses(angles, wheelbase=settings.wheelbase, distances=distances), -1, 0)[..., None]
-        sides = np.linspace(-0.5, 0.5, 2 * math.ceil(settings.vehicle_width / step / 2) + 1) * settings.vehicle_width
-        cos, sin = np.cos(yaw), np.sin(yaw)
-        bumper = np.stack(
-            [x + settings.vehicle_front * cos - sides * sin, y + settings.vehicle_front * sin + sides * cos], -1
+        deviations = min(_WIDEST_FAN, NormalDist().inv_cdf(1 - max(settings.risk, 1e-9) / 2))
+        offsets = _FAN_OFFSETS[deviations * math.sqrt(means.var() + noises.mean()) >= _FAN_OFFSETS]
+        angles = np.concatenate([[angle], angle - offsets, angle + offsets]).clip(
+            -settings.max_angle, settings.max_angle
         )
 
-        cells = grid.at(bumper, pose)
-        passed = (cells == UNKNOWN) & (distances + settings.vehicle_front < settings.blind_range)[:, None]
-        ends = (((cells < 0) | (cells > FREE_UP_TO)) & ~passed).any(axis=2)
-        free_points = np.where(ends.any(axis=1), ends.argmax(axis=1), len(distances))
-        counts = np.argsort(free_points, kind="stable")[int(settings.risk * len(angles))]
-        worst = cells[counts, free_points[counts] :][: math.ceil(1 / step)].max(initial=UNKNOWN)
-        obstacle = "A novel object" if worst == NOVEL else "Blocked" if worst >= BLOCKED_FROM else "Unknown ground"
-        free = min(float(step * free_points[counts]), self._horizon)
-        return bumper[:, :, len(sides) // 2], free_points, free, obstacle
+        confidence, limits = float(np.mean(np.abs(means - angle) <= settings.epsilon)), []
+        if confidence < max(settings.slow_confidence, settings.stop_confidence):
+            speed = 0 if confidence < settings.stop_confidence else settings.slow_speed
+            limits.append(_Limit(speed, f"Only {confidence:.0%} of the steering samples agree.", is_doubt=True))
+        decision = self._check(angles, grid, pose, alarm, limits, wanted=settings.cruise_speed)
+        return dataclasses.replace(decision, confidence=confidence, confidence_bound=chernoff_bound(means.size))
 
-    def _stoppable(self, free: float) -> float:
-        """The highest speed from which the vehicle stops `margin` short of `free` metres."""
-        settings = self.settings
-        lag = settings.deceleration * settings.reaction_time
-        return math.sqrt(lag**2 + 2 * settings.deceleration * max(0, free - settings.margin)) - lag
+    def guard(self, speed: float, yaw_rate: float, grid: Grid, *, pose: Pose, alarm: bool = False) -> Decision:
+        """Cap another planner's command, in m/s and rad/s. Both are scaled alike, so its path stays the same."""
+        if not math.isfinite(speed) or not math.isfinite(yaw_rate):
+            return self.stop("The command is not finite.")
+        curvature = yaw_rate / speed if speed else _SHARPEST_TURN * np.sign(yaw_rate)
+        angle = math.atan(self.settings.wheelbase * np.clip(curvature, -_SHARPEST_TURN, _SHARPEST_TURN))
+        decision = self.guard_angle(speed, angle, grid, pose=pose, alarm=alarm)
+        share = 0.0 if decision.action == Action.STOP else decision.speed / speed if speed else 1.0
+        return dataclasses.replace(decision, yaw_rate=share * yaw_rate)
+
+    def guard_angle(self, speed: float, angle: float, grid: Grid, *, pose: Pose, alarm: bool = False) -> Decision:
+        """Cap a command that gives the angle of the front wheels in radians."""
+        if not math.isfinite(speed) or not abs(angle) < math.pi / 2:
+            return self.stop("The command is not finite, or its angle is not in radians.")
+        return self._check(np.array([angle]), grid, pose, alarm, [], wanted=speed, is_command=True)
+
+    def follow(self, speed: float, yaw_rate: float, grid: Grid, *, pose: Pose, alarm: bool = False) -> Decision:
+        """Find the safe speed on the arc that the odometry shows, from its m/s and rad/s."""
+        if not math.isfinite(speed) or not math.isfinite(yaw_rate):
+            return self.stop("The odometry's speed or yaw rate is not finite.")
+        # Near standstill, the noise of the two would give any curvature and either direction.
+        direction = -1 if speed < -self._creep else 1
+        angle = math.atan(self.settings.wheelbase * direction * yaw_rate / max(abs(speed), self._creep))
+        return self._check(np.array([angle]), grid, pose, alarm, [], wanted=direction * self.settings.cruise_speed)
+
+    def stop(self, reason: str) -> Decision:
+        """Stop for a fault. The wheels keep their last angle: straightening them in a bend would leave the road."""
+        return Decision(Action.STOP, reason, angle=self._last_angle)
+
+    def _check(
+        self,
+        angles: Floats,
+        grid: Grid,
+        pose: Pose,
+        alarm: bool,
+        limits: list[_Limit],
+        *,
+        wanted: float,
+        is_command: bool = False,
+    ) -> Decision:
+        """The first of `angles` is the commanded one. `wanted` is the speed to drive if that is safe."""
+        settings, self._last_angle = self.settings, float(angles[0])
+        if not grid.covers(pose):
+            return self.stop("The vehicle is outside the grid.")
+        course = self._course(grid, reverse=wanted < 0)
+        if course.blind_range > max(settings.max_blind_range, settings.blind_range):
+            return self.stop(
+                f"The cameras see the ground only from {course.blind_range:.1f} m. "
+                "Check the mounting, or raise max_blind_range."
+            )
+        curvatures = np.tan(angles) / settings.wheelbase
+        runs, ground_limits = self._ground_limits(curvatures, grid, pose, course)
+        limits = [_Limit(settings.cruise_speed, "The way is free."), *ground_limits, *limits]
+        if curvatures[0]:
+            speed = max(self._creep, math.sqrt(settings.max_lateral_acceleration / abs(curvatures[0])))
+            limits.append(_Limit(speed, "The bend limits the speed."))
+        if alarm and settings.on_alarm != "ignore":
+            speed = settings.slow_speed if settings.on_alarm == "slow" else 0.0
+            limits.append(_Limit(speed, "The scene is unlike the training data.", is_doubt=True))
+
+        limit, reason, _ = min(limits, key=lambda each: each.speed)
+        is_slow = any(each.is_doubt for each in limits) or limit < (1 if is_command else _NEARLY_CRUISING) * abs(wanted)
+        action = Action.STOP if limit < self._creep else Action.SLOW if is_slow else Action.DRIVE
+        limit = 0.0 if action == Action.STOP else float(limit)
+        along, order = (
+            np.arange(0, min(course.horizon, _LONGEST_PATH) + 0.25, 0.25, dtype=np.float64),
+            np.argsort(angles),
+        )
+        return Decision(
+            action,
+            reason,
+            math.copysign(min(limit, abs(wanted)), wanted) if limit else 0.0,
+            self._last_angle,
+            free_distance=min(float(runs.min()), course.horizon),
+            paths=course.bumper_paths(curvatures[order], along),
+            free_points=np.searchsorted(along, runs[order], "right"),
+            speed_limit=limit,
+        )
+
+    def _course(self, grid: Grid, *, reverse: bool) -> Course:
+        settings, (front, rear, half_width) = self.settings, self.settings.body
+        body = Body(rear, front, half_width) if reverse else settings.body
+        seen_from = (blind_range_of(grid.view, body, reverse=reverse) if grid.view else None) or 0.0
+        # The vehicle stops while an obstacle's foot is still in sight, and so can see it leave.
+        margin = max(settings.margin, seen_from - body.front)
+        stopping = settings.cruise_speed * settings.reaction_time + settings.cruise_speed**2 / (
+            2 * settings.deceleration
+        )
+        return Course(
+            body, reverse, seen_from if reverse else max(settings.blind_range, seen_from), margin, stopping + margin
+        )
+
+    def _ground_limits(self, curvatures: Floats, grid: Grid, pose: Pose, course: Course) -> tuple[Floats, list[_Limit]]:
+        """Give the metres that each arc runs free, and the limits that what lies on the ground sets."""
+        hazards, limits = Hazards(grid, pose, course, metres=min(course.horizon, _LONGEST_PATH)), []
+        direction, distances = "behind" if course.reverse else "ahead", hazards.distances(hazards.obstacles, curvatures)
+        runs = distances.min(axis=1, initial=_LONGEST_PATH)
+        if (free := float(runs.min())) < course.horizon:
+            nearest = hazards.obstacles.values[distances.min(axis=0) <= free + 2 * grid.resolution]
+            limits.append(
+                _Limit(self._stoppable(free - course.margin), f"{name_of(nearest)} {free:.1f} m {direction}.")
+            )
+        if (doubt := float(hazards.distances(hazards.lone_doubts, curvatures).min(initial=np.inf))) < course.horizon:
+            speed = max(self.settings.slow_speed, self._stoppable(doubt - course.margin))
+            limits.append(_Limit(speed, f"A doubtful spot {doubt:.1f} m {direction}."))
+        if hidden := hidden_ground(grid, pose, course, curvatures[0]):
+            limits.append(_Limit(0.0, hidden))
+        return runs, limits
+
+    def _stoppable(self, metres: float) -> float:
+        """Give the highest speed from which the vehicle stops within this distance."""
+        lag = self.settings.deceleration * self.settings.reaction_time
+        return math.sqrt(lag**2 + 2 * self.settings.deceleration * max(0, metres)) - lag

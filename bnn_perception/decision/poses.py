@@ -14,6 +14,7 @@ from bnn_perception.errors import ConfigError, InputError
 
 _HISTORY = 2000
 _LONGEST_GAP_NS = 5 * 10**8
+_STEEPEST_VIEW = math.radians(45)
 _OPTICAL_AXES = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], float)
 """Right, down and ahead, as columns in a frame whose x is ahead and whose z is up."""
 
@@ -44,17 +45,28 @@ class Track:
     """Recent odometry, to be read at an image's stamp."""
 
     def __init__(self) -> None:
-        self._stamps: deque[int] = deque(maxlen=_HISTORY)
-        self._poses: deque[Pose] = deque(maxlen=_HISTORY)
+        self._stamps: deque[int] = deque()
+        self._poses: deque[Pose] = deque()
 
     def add(self, stamp_ns: int, pose: Pose) -> bool:
-        """Returns whether time went back, as in a looping bag. The history is then forgotten."""
-        if restarted := bool(self._stamps) and stamp_ns < self._stamps[-1]:
+        """Returns whether time has started again, as in a looping bag. The history is then forgotten.
+
+        A message that is only a little late takes its place in the history.
+        """
+        if restarted := bool(self._stamps) and stamp_ns < self._stamps[-1] - _LONGEST_GAP_NS:
             self._stamps.clear()
             self._poses.clear()
-        self._stamps.append(stamp_ns)
-        self._poses.append(pose)
+        if len(self._stamps) == _HISTORY:
+            self._stamps.popleft()
+            self._poses.popleft()
+        place = bisect.bisect_right(self._stamps, stamp_ns)
+        self._stamps.insert(place, stamp_ns)
+        self._poses.insert(place, pose)
         return restarted
+
+    @property
+    def newest_ns(self) -> int | None:
+        return self._stamps[-1] if self._stamps else None
 
     def at(self, stamp_ns: int) -> Pose | None:
         """Interpolated, never extrapolated. `None` outside the history, or in a gap of over half a second."""
@@ -83,12 +95,22 @@ class Mounting:
     def __post_init__(self) -> None:
         if not np.isfinite(self.position).all() or not 0 < self.position[2] < 20:
             raise ConfigError(f"A camera must be 0 to 20 m above the ground, but is at {self.position.tolist()}.")
+        if self.axes[2, 2] > math.sin(_STEEPEST_VIEW):
+            raise ConfigError(
+                "The camera would look at the sky. A positive pitch is down, and a TF frame must be the optical one, "
+                "whose z axis points out of the lens."
+            )
 
     @classmethod
     def of_angles(cls, values: Sequence[float]) -> "Mounting":
         """x, y, z, roll, pitch and yaw, as in a URDF. With no rotation it looks ahead, and a positive pitch is down."""
         if len(values) != 6 or not all(abs(angle) <= math.tau for angle in values[3:]):
             raise ConfigError("A mounting is six numbers: x y z in metres, then roll pitch yaw in radians.")
+        if abs(values[4]) > math.pi / 2 + 0.01:
+            raise ConfigError(
+                f"A pitch of {values[4]:g} radians is past the vertical. If that is degrees, give "
+                f"{math.radians(values[4]):.3f}."
+            )
         (cr, cp, cy), (sr, sp, sy) = np.cos(values[3:]), np.sin(values[3:])
         roll = np.array([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
         pitch = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])

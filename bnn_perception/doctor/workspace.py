@@ -12,7 +12,7 @@ _BUILD = (
     "and then `source install/setup.bash`."
 )
 _DEFINITIONS = Path(__file__).parents[1] / "messages" / "definitions"
-_IMPORT_ROS = "import rclpy.lifecycle, diagnostic_msgs.msg, nav_msgs.msg, sensor_msgs.msg, visualization_msgs.msg"
+_IMPORT_ROS = "import rclpy.lifecycle, diagnostic_msgs, nav_msgs, sensor_msgs.msg, std_srvs, visualization_msgs"
 _LOAD_MESSAGES = """
 import sys, bnn_msgs.msg
 for name in sys.argv[1:]:

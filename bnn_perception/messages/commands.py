@@ -22,7 +22,18 @@ def decision_fields(header: Fields, decision: Decision) -> Fields:
 
 def twist(decision: Decision, wheelbase: float) -> Fields:
     speed = float(decision.speed)
-    return {"linear": {"x": speed}, "angular": {"z": speed * math.tan(decision.angle) / wheelbase}}
+    yaw_rate = speed * math.tan(decision.angle) / wheelbase if decision.yaw_rate is None else decision.yaw_rate
+    return {"linear": {"x": speed}, "angular": {"z": float(yaw_rate)}}
+
+
+def nav2_speed_limit(header: Fields, decision: Decision) -> Fields:
+    """`nav2_msgs/SpeedLimit` takes 0 to mean that there is no limit, so a stop is sent as a millimetre a second."""
+    return {"header": header, "percentage": False, "speed_limit": max(float(decision.speed_limit), 0.001)}
+
+
+def autoware_velocity_limit(header: Fields, decision: Decision, *, sender: str) -> Fields:
+    """Autoware keeps the newest `VelocityLimit` of each sender, and obeys the lowest."""
+    return {"stamp": header["stamp"], "max_velocity": float(decision.speed_limit), "sender": sender}
 
 
 def ackermann(header: Fields, decision: Decision) -> Fields:
@@ -35,7 +46,7 @@ def autoware_control(header: Fields, decision: Decision, *, speed: float, decele
 
     It closes the gap from the present `speed` in one second, and is full braking for a stop.
     """
-    change = -deceleration if decision.action == Action.STOP else decision.speed - speed
+    change = -deceleration if decision.action == Action.STOP else abs(decision.speed) - abs(speed)
     stamp = {"stamp": header["stamp"]}
     return stamp | {
         "lateral": stamp | {"steering_tire_angle": decision.angle},
@@ -51,7 +62,8 @@ def autoware_control(header: Fields, decision: Decision, *, speed: float, decele
 def fan_markers(header: Fields, decision: Decision) -> Fields:
     """The paths in the decision's colour as far as they are free and grey beyond, and the reason as text."""
     parts: dict[str, list[Fields]] = {"free": [], "beyond": []}
-    for path, free in zip(decision.paths[:_PATHS_SHOWN], decision.free_points, strict=False):
+    shown = np.linspace(0, len(decision.paths) - 1, min(len(decision.paths), _PATHS_SHOWN)).round().astype(int)
+    for path, free in zip(decision.paths[shown], decision.free_points[shown], strict=True):
         for name, points in (("free", path[:free]), ("beyond", path[max(0, free - 1) :])):
             corners = np.concatenate([points[:-1:_EVERY], points[-1:]])
             parts[name] += [{"x": x, "y": y, "z": 0.1} for x, y in corners.repeat(2, axis=0)[1:-1].tolist()]

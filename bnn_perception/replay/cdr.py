@@ -25,10 +25,11 @@ def typestore() -> Typestore:
 
 
 def serialize(type_name: str, fields: Fields) -> bytes:
-    return bytes(typestore().serialize_cdr(_message(type_name, fields), type_name))
+    return bytes(typestore().serialize_cdr(build_message(type_name, fields), type_name))
 
 
-def _message(type_name: str, fields: Fields) -> Any:
+def build_message(type_name: str, fields: Fields) -> Any:
+    """Give an object that has the same attributes as the message that a node would receive."""
     values = {name: _value(kind, fields.get(name)) for name, kind in typestore().fielddefs[type_name][1]}
     return typestore().types[type_name](**(fields | values))
 
@@ -36,7 +37,7 @@ def _message(type_name: str, fields: Fields) -> Any:
 def _value(description: Any, given: Any) -> Any:
     node, detail = description
     if node == Nodetype.NAME:
-        return _message(detail, given or {})
+        return build_message(detail, given or {})
     if node == Nodetype.BASE:
         return given if given is not None else "" if detail[0] == "string" else 0
     element, size = detail

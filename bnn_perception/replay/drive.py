@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.replay.engine import Step
+from bnn_perception.replay.stack import StackStep
 from bnn_perception.replay.table import Row
 from bnn_perception.sources import Frame
 
@@ -39,6 +41,7 @@ class Snapshot:
     row: Row
     pictures: dict[str, bytes]
     """JPEG files, by name."""
+    decision: Decision | None = None
 
 
 class Clock:
@@ -79,6 +82,9 @@ class Drive:
         self._manifest = manifest
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
+        self.speeds = array("f")
+        """The speed ordered at each frame, if the stack is replayed too."""
+        self.stack: dict[str, Any] | None = None
         self.clock = Clock()
         self._max_snapshots = max_snapshots
         self._stride = 1
@@ -97,7 +103,7 @@ class Drive:
         """A column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
 
-    def add(self, step: Step) -> Row | None:
+    def add(self, step: Step, planned: StackStep | None = None) -> Row | None:
         self.clock.advance(step.frame)
         if step.result is None:
             if not step.error:
@@ -108,9 +114,11 @@ class Drive:
                 self.rejections["Other causes."] += 1
             return None
         row = Row.of(step.result, step.frame, self.name)
-        self._keep_pictures(step.result, row)
+        self._keep_pictures(step.result, row, planned)
         self.states[row.state] += 1
         self.samples = step.result.samples
+        if planned:
+            self.speeds.append(planned.decision.speed)
         self._times.append(self.clock.time)
         for column, values in self._series.items():
             value = getattr(row, column)
@@ -157,14 +165,18 @@ class Drive:
             "alarms": [{"start": rise, "end": fall} for rise, fall in self.alarms()],
             "means": {column: None if math.isnan(mean) else mean for column, mean in means.items()},
             "warnings": self.warnings,
+            "stack": self.stack,
         }
 
-    def _keep_pictures(self, result: Result, row: Row) -> None:
+    def _keep_pictures(self, result: Result, row: Row, planned: StackStep | None) -> None:
         due = self.frames % self._stride == 0
         stranger = self.strangest is None or (row.ood_score or 0) > (self.strangest.row.ood_score or 0)
         if not (self._max_snapshots and (due or stranger)):
             return
-        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest))
+        pictures = draw_pictures(result, self._manifest)
+        if planned and planned.draw:
+            pictures = {"camera": pictures["camera"], "grid": to_jpeg(planned.draw(PICTURE_WIDTH))} | pictures
+        snapshot = Snapshot(self.frames, self.clock.time, row, pictures, planned.decision if planned else None)
         if stranger:
             self.strangest = snapshot
         if due:

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from bnn_perception import __version__
 from bnn_perception.errors import InputError
@@ -13,12 +14,13 @@ from bnn_perception.progress import track
 from bnn_perception.replay.drive import Drive
 from bnn_perception.replay.engine import Engine
 from bnn_perception.replay.recording import open_recording
-from bnn_perception.replay.table import FrameCsv
+from bnn_perception.replay.stack import StackOptions, StackReplay
+from bnn_perception.replay.table import DecisionCsv, FrameCsv
 from bnn_perception.sources import Frame, Source, Topic
 from bnn_perception.staging import new_files
 
 SUMMARY_VERSION = 1
-_FILES = ("recording", "frames.csv", "report.html", "summary.json")
+_FILES = ("recording", "frames.csv", "decisions.csv", "report.html", "summary.json")
 _SNAPSHOTS = 80
 
 
@@ -33,27 +35,35 @@ def replay(
     limit: int | None = None,
     record: bool = False,
     overwrite: bool = False,
+    stack: StackOptions | None = None,
 ) -> dict[str, Any]:
     """Write the results into `out`, whole or not at all, and return the summary. `settings` are noted in it."""
     for source, _ in cameras:
         if source.path.resolve().is_relative_to((out / "recording").resolve()):
             raise InputError(f"{source.path} is the recording that this run would replace. Choose another --out.")
+    stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
     with new_files(out, _FILES, overwrite=overwrite) as folder:
-        engine = make_engine()
-        drives = []
-        with (folder / "frames.csv").open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            table = FrameCsv(file)
-            for number, (source, topic) in enumerate(cameras, 1):
+        engine, drives = make_engine(), []
+        if stack:
+            stack.check(engine.manifest)
+        with ExitStack() as files:
+
+            def new_csv(name: str) -> TextIO:
+                return files.enter_context(
+                    (folder / name).open("w", encoding="utf-8", errors="backslashreplace", newline="")
+                )
+
+            run = _Run(
+                engine, FrameCsv(new_csv("frames.csv")), DecisionCsv(new_csv("decisions.csv")) if stack else None
+            )
+            for number, ((source, topic), stages) in enumerate(zip(cameras, stacks, strict=True), 1):
+                snapshots = max(1, _SNAPSHOTS // len(cameras))
                 drive = Drive(
-                    name=str(source.path),
-                    topic=topic.name,
-                    manifest=engine.manifest,
-                    max_snapshots=max(1, _SNAPSHOTS // len(cameras)),
+                    name=str(source.path), topic=topic.name, manifest=engine.manifest, max_snapshots=snapshots
                 )
                 bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
-                total = topic.expected(rate=rate, limit=limit)
                 frames = source.frames(topic, rate=rate, limit=limit)
-                _run(engine, frames, drive, table, bag if record else None, total)
+                run.replay(frames, drive, stages, bag if record else None, topic.expected(rate=rate, limit=limit))
                 drive.warnings = source.warnings
                 if rate and source.was_thinned and engine.manifest.novelty:
                     source.warn(drive.thinning_warning(rate))
@@ -65,20 +75,30 @@ def replay(
     return summary
 
 
-def _run(
-    engine: Engine, frames: Iterable[Frame], drive: Drive, table: FrameCsv, bag: Path | None, total: int | None
-) -> None:
-    with ExitStack() as stack:
-        recording = stack.enter_context(open_recording(bag)) if bag else None
-        steps = stack.enter_context(closing(engine.run(frames, record=bag is not None)))
-        for step in track(steps, Path(drive.name).name, total):
-            if row := drive.add(step):
-                table.write(row)
-            if recording:
-                recording.write(step.frame.time_ns, step.messages)
-    if not drive.frames:
-        cause = next(iter(drive.rejections), "No message could be read; it may be damaged.")
-        raise InputError(f"{drive.name} has no usable frame on {drive.topic}. {cause}")
+@dataclass(frozen=True)
+class _Run:
+    engine: Engine
+    table: FrameCsv
+    decisions: DecisionCsv | None
+
+    def replay(
+        self, frames: Iterable[Frame], drive: Drive, stack: StackReplay | None, bag: Path | None, total: int | None
+    ) -> None:
+        with ExitStack() as resources:
+            recording = resources.enter_context(open_recording(bag)) if bag else None
+            steps = resources.enter_context(closing(self.engine.run(frames, record=bag is not None)))
+            for step in track(steps, Path(drive.name).name, total):
+                planned = stack.add(step, self.engine.manifest, record=bag is not None) if stack else None
+                if row := drive.add(step, planned):
+                    self.table.write(row)
+                if planned and self.decisions:
+                    self.decisions.write(step.frame.stamp_ns, planned.decision, drive.name)
+                if recording:
+                    recording.write(step.frame.time_ns, [*step.messages, *(planned.messages if planned else ())])
+        if not drive.frames:
+            cause = next(iter(drive.rejections), "No message could be read; it may be damaged.")
+            raise InputError(f"{drive.name} has no usable frame on {drive.topic}. {cause}")
+        drive.stack = stack.summary() if stack else None
 
 
 def _summary(drives: Sequence[Drive], engine: Engine, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`frames.csv`: a row for each processed frame."""
+"""`frames.csv` and `decisions.csv`, which have a row for each frame."""
 
 import csv
 import dataclasses
@@ -9,6 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
+from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result
 from bnn_perception.sources import Frame
 
@@ -63,6 +64,17 @@ class FrameCsv:
 
     def write(self, row: Row, *extra: object) -> None:
         self._writer.writerow(_cell(value) for value in (*dataclasses.astuple(row), *extra))
+
+
+class DecisionCsv:
+    def __init__(self, file: TextIO) -> None:
+        self._writer = csv.writer(file, lineterminator="\n")
+        self._writer.writerow(["stamp_ns", "action", "speed", "reason", "angle", "free_distance", "input"])
+
+    def write(self, stamp_ns: int, decision: Decision, input_name: str) -> None:
+        free = None if math.isnan(decision.free_distance) else decision.free_distance
+        row = stamp_ns, decision.action.name, decision.speed, decision.reason, decision.angle, free, input_name
+        self._writer.writerow(map(_cell, row))
 
 
 def _cell(value: object) -> object:

@@ -37,7 +37,7 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
         holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
         times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
     classifies = not np.isnan(drive.series("entropy")).all()
-    panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering))
+    panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering)) + bool(drive.speeds)
     figure = Figure(figsize=(12, 1.15 * panels + 0.5))
     axes = figure.subplots(panels, sharex=True)
     figure.subplots_adjust(LEFT, 0.48 / figure.get_figheight(), RIGHT, 1 - 0.25 / figure.get_figheight(), hspace=0.42)
@@ -50,6 +50,11 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
         axis.set_ylabel(unit, fontsize=9)
         return axis
 
+    if drive.speeds:
+        speeds = np.array(drive.speeds, np.float64)
+        panel("Speed ordered by the planner", "m/s", speeds).set_ylim(
+            min(0, 1.1 * speeds.min()), 1.1 * max(0.1, speeds.max())
+        )
     if manifest.novelty:
         rate = manifest.novelty.false_alarm_rate
         title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"

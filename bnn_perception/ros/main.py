@@ -35,7 +35,7 @@ def fusion() -> int:
     """`fusion_node`."""
 
     def start(context: Any, stack: ExitStack) -> Any:
-        require_ros("nav_msgs")
+        require_ros("nav_msgs", "std_srvs")
         from bnn_perception.ros.fusion.node import FusionNode
 
         stack.callback((node := FusionNode(context=context)).destroy_node)

@@ -25,8 +25,8 @@ class FeatureCache:
         self._trunk = trunk
         self.stride = trunk.stride
         self._pixels = spec.pixels
-        self.identity = f"{spec.sha256} {spec.layers} {trunk.stride}"
-        self._folder = folder / hashlib.sha256(self.identity.encode()).hexdigest()[:16]
+        identity = f"{spec.sha256} {spec.layers} {trunk.stride}"
+        self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:

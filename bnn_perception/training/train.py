@@ -39,7 +39,8 @@ def train_bundle(
         measured = {"stride": trunk.stride, "sha256": trunk_checksum(trunk_folder), "channels": trunk.channels}
         spec = TrunkSpec(**config.trunk.model_dump() | measured)
         features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
-        stage = Stage(cache / "checkpoints").within("", features.identity, config.seed, __version__, torch.__version__)
+        identity = f"{spec.sha256} {spec.layers}"
+        stage = Stage(cache / "checkpoints").within("", identity, config.seed, __version__, torch.__version__)
         bundle = _fit_bundle(config, plan, spec, features, stage, start)
         if stage.curves:
             draw_curves(stage.curves, folder / "curves.png")

@@ -10,7 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from bnn_perception.inference import kernel
+from bnn_perception.backends import kernel
 from bnn_perception.tasks.reduction import reduce_with_torch
 from support.networks import reduction_cases
 

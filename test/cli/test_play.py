@@ -38,7 +38,9 @@ def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_a
         probe.listen(topic, kind)
     probe.connect({"status": "bnn_msgs/msg/Status"})
     player = probe.spawn([BIN / "bnn", "play", data / "drives/kitti_0001", "--limit", "30", "--clock"], **STAND_INS)
-    probe.until(lambda: player.poll() == 0 and len(probe.heard["/odom"]) == len(probe.heard["/tf"]) == 31)
+    probe.until(lambda: player.poll() == 0)
+    probe.wait(1)
+    assert len(probe.heard["/odom"]) == len(probe.heard["/tf"]) == 31, player.log.read_text()
     pose, transform = probe.heard["/odom"][-1].pose.pose, probe.heard["/tf"][-1].transforms[0]
     assert (transform.child_frame_id, transform.transform.translation.x) == ("base_link", pose.position.x)
     assert np.hypot(pose.position.x, pose.position.y) > 30

@@ -6,7 +6,7 @@ from bnn_perception.decision.fusion import Fusion, FusionSettings
 from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, UNKNOWN
 from bnn_perception.decision.lens import Lens
 from bnn_perception.decision.poses import Mounting, Pose
-from bnn_perception.errors import FrameError
+from bnn_perception.errors import BnnError, FrameError
 from support.ground import MOUNTING, evidence, ground_of_pixels, info
 
 LENS, FRONT, HOME = Lens.of(info()), Mounting.of_angles(MOUNTING), Pose(0, 0, 0)
@@ -93,3 +93,33 @@ def test_bad_input_is_refused():
         evidence(novelty=np.nan)
     with pytest.raises(pydantic.ValidationError, match="the limit"):
         FusionSettings(resolution=0.02)
+
+
+def test_a_blocked_cell_is_cleared_only_by_seeing_it_free():
+    fusion = look(look(Fusion(), evidence()), evidence(0.4, information=0.69), 0.1)
+    assert cell(fusion.occupancy()) >= BLOCKED_FROM, "one look marks it, however doubtful"
+    assert cell(look(fusion, evidence(), 600, Pose(9, 0, 0)).occupancy()) >= BLOCKED_FROM, "out of sight, it is kept"
+    for step in range(10):
+        assert cell(look(fusion, evidence(information=0.6), 601 + step).occupancy()) >= BLOCKED_FROM
+    assert [cell(look(fusion, evidence(), 620 + step).occupancy()) <= FREE_UP_TO for step in range(3)] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_novel_cell_is_never_forgotten():
+    assert cell(look(look(Fusion(), evidence(novelty=1)), evidence(), 3600, Pose(9, 0, 0)).occupancy()) == NOVEL
+
+
+@pytest.mark.parametrize(
+    ("pitch", "message"), [(6, "If that is degrees, give 0.105"), (-1.2, "sky"), (-0.6, "no ground")]
+)
+def test_a_mounting_that_sees_no_ground_is_refused(pitch, message):
+    with pytest.raises(BnnError, match=message):
+        look(Fusion(), evidence(), mounting=Mounting.of_angles([1.8, 0, 1.5, 0, pitch, 0]))
+
+
+def test_a_tf_frame_that_is_not_optical_is_refused():
+    with pytest.raises(BnnError, match="must be the optical one"):
+        Mounting(np.array([1.8, 0, 1.5]), np.eye(3))

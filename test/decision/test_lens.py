@@ -84,3 +84,16 @@ def test_a_fisheye_sees_past_a_right_angle():
 def test_an_unusable_calibration_is_refused(changes, rectified, cause):
     with pytest.raises(InputError, match=cause):
         Lens.of(info(**changes), rectified=rectified)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"d": np.array([-0.25, 0.06, 0.001, -0.002, 0])},
+        {"distortion_model": "equidistant", "d": np.array([0.02, -0.01, 0, 0])},
+    ],
+)
+def test_rays_undo_the_projection(changes):
+    lens, shares = Lens.of(info(**changes)), np.random.default_rng(0).uniform(0.02, 0.98, (500, 2))
+    np.testing.assert_allclose(lens.project(lens.rays(shares)), shares, atol=1e-4)

@@ -78,3 +78,56 @@ def test_the_alarm_slows_or_stops():
 def test_unusable_steering_is_a_stop(samples, variances):
     decision = decide(0, samples, variances)
     assert (decision.action, decision.speed, decision.angle) == (Action.STOP, 0, 0)
+
+
+def test_the_alarm_can_be_ignored():
+    assert decide(alarm=True, on_alarm="ignore").action == Action.DRIVE
+
+
+@pytest.mark.parametrize("value", [30, 60])
+def test_one_doubtful_cell_slows_and_says_so_but_a_patch_stops(value):
+    one, patch = (decide(np.where(np.hypot(X - 5.125, Y - 0.125) < reach, value, 0)) for reach in (0.1, 0.6))
+    assert (one.action, one.speed, one.reason[:15]) == (Action.SLOW, OWN.slow_speed, "A doubtful spot")
+    assert (patch.action, "doubtful ground" in patch.reason) == (Action.STOP, True)
+
+
+def grid_of(cells=0):
+    return Grid(np.broadcast_to(cells, X.shape).astype(np.int8), Pose(-30, -30, 0), 0.25)
+
+
+def test_a_stop_for_a_fault_holds_the_steering():
+    planner, home = Planner(), Pose(0, 0, 0)
+    planner.decide([0.2], [0], grid_of(), pose=home)
+    assert planner.decide([np.nan], [0], grid_of(), pose=home).angle == planner.stop("A fault.").angle == 0.2
+
+
+def test_a_vehicle_outside_the_grid_stops():
+    assert decide(pose=(100, 0, 0)).action == Action.STOP
+
+
+def test_a_command_keeps_its_path_and_only_ever_loses_speed():
+    def guard(speed, yaw_rate, cells=0):
+        order = Planner().guard(speed, yaw_rate, grid_of(cells), pose=Pose(0, 0, 0))
+        return order.action, order.speed, order.yaw_rate
+
+    assert guard(2, 0.1) == (Action.DRIVE, 2, 0.1)
+    assert guard(16, 0.2) == (Action.SLOW, 8, 0.1)
+    assert guard(0, 0)[1:] == (0, 0)
+    assert guard(2, 0.1, np.where(X > 5, 90, 0)) == (Action.STOP, 0, 0)
+    assert guard(np.nan, 0)[:2] == (Action.STOP, 0)
+    # Backwards, what counts is behind, and ground that no camera has seen is never passed.
+    assert guard(-1, 0.1, np.where(X > 5, 90, 0)) == (Action.DRIVE, -1, 0.1)
+    assert guard(-1, 0, np.where(X < -2, 90, 0))[0] == guard(-1, 0, np.where(X < 0, UNKNOWN, 0))[0] == Action.STOP
+    # On the spot, what counts is within the corners' reach.
+    assert guard(0, 0.5, np.where(Y > 5, 90, 0)) == (Action.DRIVE, 0, 0.5)
+    assert guard(0, 0.5, np.where(Y < -3, 90, 0)) == (Action.STOP, 0, 0)
+
+
+def test_the_odometrys_arc_is_checked_and_its_noise_at_standstill_is_not_a_turn():
+    def follow(speed, yaw_rate):
+        return Planner().follow(speed, yaw_rate, grid_of(np.where(abs(Y) > 1.75, 95, 0)), pose=Pose(0, 0, 0))
+
+    assert [follow(*motion).action for motion in ((5, 0), (-0.001, 0.0005), (5, 0.5))] == [Action.DRIVE] * 2 + [
+        Action.STOP
+    ]
+    assert follow(-0.001, 0).speed == OWN.cruise_speed

@@ -62,3 +62,9 @@ def test_a_frame_is_found_through_a_common_ancestor():
     np.testing.assert_allclose(tree.matrix("camera", "base_link") @ [1, 0, 0, 1], [1, 1.5, 2, 1], atol=1e-9)
     with pytest.raises(InputError, match="no transform from 'base_link' to 'a'"):
         tree.matrix("a", "base_link")
+
+
+def test_odometry_that_is_slightly_late_takes_its_place():
+    track = Track()
+    assert [track.add(ms * 10**6, Pose(ms, 0, 0)) for ms in (100, 200, 199, 300)] == [False] * 4
+    assert (track.at(150 * 10**6).x, track.at(250 * 10**6).x) == pytest.approx((150, 250))

@@ -53,4 +53,5 @@ def test_the_fan_changes_colour_where_it_is_blocked():
     free, beyond, text = to_message("visualization_msgs/MarkerArray", commands.fan_markers(HEADER, decision)).markers
     assert max(point.x for point in free.points) == pytest.approx(10, abs=0.3)
     assert min(point.x for point in beyond.points) == pytest.approx(10, abs=0.3)
-    assert (len(free.points) % 2, text.text) == (0, "SLOW: A novel object 6.5 m ahead.")
+    # The object begins 6.4 m from the bumper, and the distance must never be overstated.
+    assert (len(free.points) % 2, text.text) == (0, "SLOW: A novel object 6.3 m ahead.")

@@ -35,6 +35,7 @@ def test_a_layer_that_is_not_there_is_refused(tiny_trunk):
 
 def test_the_stride_is_measured_and_is_not_the_patch_size(tmp_path, tiny_trunk):
     config = transformers.ConvNextConfig(patch_size=4, hidden_sizes=[8, 8, 16, 24], depths=[1] * 4)
-    transformers.ConvNextModel(config).save_pretrained(tmp_path)
+    config.out_indices = [1, 2, 3, 4]
+    transformers.ConvNextBackbone(config).save_pretrained(tmp_path)
     assert [Trunk(tmp_path, layers).stride for layers in ([2, 3, 4], [1], [4])] == [16, 4, 32]
     assert (Trunk(tiny_trunk, [2]).stride, Trunk(tmp_path, [3], 8).stride, format_1_stride(tmp_path)) == (8, 8, 4)

@@ -14,10 +14,9 @@ from bnn_perception import Perception
 from bnn_perception.evaluation.suite.config import Suite
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.ros.common.convert import message_class
-from bnn_perception.ros.fusion.node import FusionParameters
-from bnn_perception.ros.planner.node import PlannerParameters
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
+from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows
 from support.scenes import road

@@ -10,20 +10,22 @@ import sys
 import numpy as np
 import pytest
 import yaml
+from std_srvs.srv import Trigger
 
 from bnn_perception.decision.grid import NOVEL, UNKNOWN, Grid
 from bnn_perception.decision.poses import Pose
 from bnn_perception.messages.ground import occupancy_grid
 from bnn_perception.messages.standard import header
 from bnn_perception.ros.common.convert import message_class, to_message
-from bnn_perception.ros.fusion.node import FusionParameters
-from bnn_perception.ros.planner.node import PlannerParameters
+from bnn_perception.ros.common.publishers import LATCHED
+from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from support.commands import BIN, ROOT
 from support.ground import HEIGHT, MOUNTING, WIDTH, ground_of_pixels, info_fields
-from support.probe import stamp_of
+from support.probe import STAND_INS, stamp_of
 
 FRONT, REAR = (" ".join(map(str, [*MOUNTING[:5], yaw])) for yaw in (0, math.pi))
 KINDS = {
+    "command_in": "stand_in_msgs/AckermannDriveStamped",
     "odom": "nav_msgs/Odometry",
     "grid": "nav_msgs/OccupancyGrid",
     "status": "bnn_msgs/Status",
@@ -45,9 +47,11 @@ class Sender:
         publisher.publish(to_message(kind, {"header": header(round(seconds * 1e9), frame)} | fields))
 
 
-def start(probe, node, **parameters):
+def start(probe, node, environment=(), **parameters):
     (probe.folder / "parameters.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
-    return probe.spawn([BIN / node, "--ros-args", "--params-file", probe.folder / "parameters.yaml"])
+    return probe.spawn(
+        [BIN / node, "--ros-args", "--params-file", probe.folder / "parameters.yaml"], **dict(environment)
+    )
 
 
 def at(x):
@@ -146,11 +150,67 @@ def test_the_command_is_zero_unless_every_input_is_fresh_and_sound(probe):
     for reason, changes in faults:
         expect("free", 8)
         expect(reason.removesuffix(" stale"), 0, changes)
+        assert decisions[-1].angle == pytest.approx(0.05), "a stop for a fault holds the steering"
     expect("unlike", 3, {"bnn_perception/status": {"alarm": True}})
     probe.until(lambda: 3 in [twist.linear.x for twist in twists])
     planner.send_signal(signal.SIGINT)
     probe.until(lambda: "ended" in decisions[-1].reason and commands[-1].twist.linear.x == 0)
     assert planner.wait(20) == 0
+
+
+def test_the_two_nodes_guard_another_planners_command(probe):
+    parameters = {
+        "cameras": ["front", "rear"],
+        "mountings": [FRONT, REAR],
+        "perception": "front",
+        "path_from": "command",
+    }
+    parameters |= {"command_type": "ackermann", "nav2_speed_limit": True, "autoware_velocity_limit": True}
+    start(probe, "fusion_node", STAND_INS, input_timeout=10.0, **parameters)
+    probe.spawn([BIN / "planner_node", "--ros-args", "--params-file", probe.folder / "parameters.yaml"], **STAND_INS)
+    outputs = {"ackermann": "AckermannDriveStamped", "speed_limit": "SpeedLimit", "velocity_limit": "VelocityLimit"}
+    for topic, kind in outputs.items():
+        probe.listen(f"/bnn_planner/{topic}", f"stand_in_msgs/{kind}", LATCHED if topic == "velocity_limit" else 5)
+    passed, nav2, autoware = (probe.heard[f"/bnn_planner/{topic}"] for topic in outputs)
+    names = "status", "segmentation/distribution", "segmentation/camera_info"
+    send, clock = (
+        Sender(probe, "odom", "command_in", "rear/status", *(f"front/{n}" for n in names)),
+        itertools.count(10, 0.05),
+    )
+
+    def expect(speed, limit, *, x=0, novelty=0.0, rear_alarm=False, late=0.0):
+        def reached():
+            now = next(clock)
+            for stamp in (now - 0.05, now - 0.05 - late, now):
+                send("odom", stamp, at(x))
+            send("command_in", 0, {"drive": {"speed": 5.0, "steering_angle": 0.0}})
+            send("rear/status", now, {"alarm": rear_alarm})
+            for name, fields in zip(names, ({}, road(novelty), info_fields()), strict=True):
+                send(f"front/{name}", now, fields)
+            probe.wait(0.05)
+            latest = (
+                passed
+                and nav2
+                and autoware
+                and (passed[-1].drive.speed, nav2[-1].speed_limit, autoware[-1].max_velocity)
+            )
+            return latest == (speed, max(limit, 0.001), limit)  # To Nav2, a limit of 0 would mean none.
+
+        probe.until(reached)
+
+    expect(5, 8)
+    expect(3, 3, rear_alarm=True)
+    expect(5, 8)
+    expect(0, 0, novelty=np.abs(ground_of_pixels()[0] - 5.2) < 0.2)
+    # The vehicle has rolled on, so the object is out of sight. Odometry that is out of order must not wipe it out.
+    passed.clear()
+    for late in (0.001, 5) * 10:
+        expect(0, 0, x=1.3, late=late)
+    assert {message.drive.speed for message in passed} == {0}
+    client = probe.node.create_client(Trigger, "/bnn_fusion/clear")
+    probe.until(client.service_is_ready)
+    probe.until(client.call_async(Trigger.Request()).done)
+    expect(5, 8, x=1.3)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +221,7 @@ def test_the_command_is_zero_unless_every_input_is_fresh_and_sound(probe):
         ("fusion_node", {"mountings": FRONT, "cameras": ["a", "b"]}, "each of the 2 cameras", None),
         ("fusion_node", {"mountings": FRONT, "cameras": "a b"}, "name that ROS refuses", None),
         ("fusion_node", {"mountings": "tf"}, "tf2_msgs is not installed", "tf2_msgs"),
+        ("fusion_node", {"mountings": "1.8 0 1.5 0 6 0"}, "If that is degrees", None),
         ("planner_node", {"cruise_sped": 3}, "Did you mean cruise_speed", None),
         ("planner_node", {"ackermann": True}, "ackermann_msgs is not installed", "ackermann_msgs"),
         ("planner_node", {"autoware": True}, "autoware_control_msgs is not installed", "autoware_control_msgs"),

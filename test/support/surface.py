@@ -16,8 +16,7 @@ from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import SHIPPED, load_bundle
 from bnn_perception.replay.table import Row
-from bnn_perception.ros.fusion.node import FusionParameters
-from bnn_perception.ros.planner.node import PlannerParameters
+from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from support.commands import ROOT
 
 
@@ -42,10 +41,11 @@ def python():
 def decision():
     """The docs show `bnn_perception.decision`, so every name that its released modules define is public."""
     for module in ("bicycle", "evidence", "fusion", "grid", "lens", "planner", "poses"):
-        defined = vars(importlib.import_module(f"bnn_perception.decision.{module}"))
-        for name, value in defined.items():
+        loaded = importlib.import_module(f"bnn_perception.decision.{module}")
+        constants = " ".join(re.findall(r"(?m)^([A-Z_, ]+) = ", inspect.getsource(loaded))).replace(",", "").split()
+        for name, value in vars(loaded).items():
             prefix = f"python decision.{module}.{name}"
-            if name[0] == "_" or not (name.isupper() or getattr(value, "__module__", "").endswith(f".{module}")):
+            if name[0] == "_" or not (name in constants or getattr(value, "__module__", "").endswith(f".{module}")):
                 continue
             yield prefix
             if inspect.isfunction(value):

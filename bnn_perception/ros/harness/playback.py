@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 from rclpy.validate_topic_name import validate_topic_name
@@ -67,6 +68,12 @@ class Playback:
                 self._warn(f"Skipped a frame. {error}")
         return published
 
+    def flush(self) -> None:
+        """Give reliable subscribers a moment to get the last messages before the publishers go."""
+        self.camera.flush()
+        for publisher in filter(None, (self._odometry, self._tf)):
+            publisher.wait_for_all_acked(Duration(seconds=2))
+
     def _publish_odometry(self, odometry: _Odometry) -> None:
         assert self._odometry
         fields = recorded(odometry.message)
@@ -116,6 +123,6 @@ def open_playback(
                 time.sleep(0.05)
             time.sleep(_SETTLE)  # The subscriber learns of the match a little later, and would miss the first frame.
             yield playback
-            playback.camera.flush()
+            playback.flush()
         finally:
             node.destroy_node()

@@ -1,23 +1,18 @@
 """One perception node's messages, held until all that fusion needs of a frame has come."""
 
 import math
-import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
-from rclpy.node import Node
-
 from bnn_perception.decision.poses import Mounting, Pose, Track
-from bnn_perception.ros.common.convert import message_class
-from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
+from bnn_perception.sources.source import stamp_ns
 
 _HELD = 10
 
 
 class CameraInputs:
-    def __init__(self, node: Node, name: str, mounting: Mounting | None, *, rectified: bool, wake: Callable[[], None]):
-        """`name` is the perception node's. `wake` is called after each message."""
+    def __init__(self, name: str, mounting: Mounting | None, *, rectified: bool) -> None:
+        """`name` is the perception node's. Without a `mounting`, it is looked up in TF."""
         self.name, self.mounting, self.rectified = name, mounting, rectified
         self.camera_info: Any = None
         self.problem = f"Nothing on {name}/segmentation/distribution."
@@ -26,16 +21,16 @@ class CameraInputs:
         self._frames: deque[Any] = deque(maxlen=_HELD)
         self._statuses: deque[Any] = deque(maxlen=2 * _HELD)
 
-        def subscribe(topic: str, kind: str, keep: Callable[[Any], None]) -> None:
-            def receive(message: Any) -> None:
-                keep(message)
-                wake()
+    @property
+    def alarm(self) -> bool:
+        return bool(self._statuses and self._statuses[-1].alarm)
 
-            node.create_subscription(message_class(kind), f"{name}/{topic}", receive, 2)
-
-        subscribe("segmentation/camera_info", CAMERA_INFO, lambda message: setattr(self, "camera_info", message))
-        subscribe("status", "bnn_msgs/msg/Status", self._statuses.append)
-        subscribe("segmentation/distribution", "bnn_msgs/msg/Segmentation", self._frames.append)
+    def receive(self, topic: str, message: Any) -> None:
+        """`topic` is below the perception node's name."""
+        if topic == "segmentation/camera_info":
+            self.camera_info = message
+        else:
+            (self._statuses if topic == "status" else self._frames).append(message)
 
     def take(self, track: Track) -> tuple[Any, Pose] | None:
         """The newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
@@ -57,6 +52,3 @@ class CameraInputs:
                     self._frames.popleft()
                 return frame, pose
         return None
-
-    def note_fused(self) -> None:
-        self.fused_at, self.problem = time.monotonic(), ""

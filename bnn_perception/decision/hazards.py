@@ -1,0 +1,124 @@
+"""What the planner must keep clear of: the cells round the vehicle that are not free, in the vehicle's frame."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.decision.bicycle import arc_poses
+from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, UNKNOWN, Grid
+from bnn_perception.decision.poses import Pose
+from bnn_perception.decision.sweep import Body, Floats, distances_to_contact
+
+_DOUBT_SURROUNDINGS = 1.25
+"""Metres across the square round a doubtful cell that decides whether it stands alone."""
+_MOST_DOUBT = 0.2
+"""A doubtful cell is an obstacle once this share of its square is not free."""
+
+
+class Cells(NamedTuple):
+    x: Floats
+    y: Floats
+    values: NDArray[np.int8]
+
+
+class Course(NamedTuple):
+    """How the vehicle meets the ground in its direction of travel. All lengths are metres."""
+
+    body: Body
+    """Its `front` is the leading end."""
+    reverse: bool
+    blind_range: float
+    """Unknown cells within this distance of the rear axle are passed."""
+    margin: float
+    horizon: float
+    """Nothing further than this along an arc can limit the speed."""
+
+    def bumper_paths(self, curvatures: Floats, along: Floats) -> Floats:
+        """Give `arcs x points x 2`: where the middle of the leading bumper goes."""
+        x, y, yaw = np.moveaxis(arc_poses(np.arctan(curvatures), wheelbase=1, distances=along), -1, 0)
+        x, y = x + self.body.front * np.cos(yaw), y + self.body.front * np.sin(yaw)
+        return np.stack([-x if self.reverse else x, y], axis=-1)
+
+
+class Hazards:
+    def __init__(self, grid: Grid, pose: Pose, course: Course, *, metres: float) -> None:
+        """It finds those that the body could reach by driving so many metres."""
+        self._body, self._half_diagonal = course.body, grid.resolution / math.sqrt(2)
+        x, y, values = _cells_round(grid, pose, metres + math.hypot(*course.body) + 2 * grid.resolution)
+        x = -x if course.reverse else x
+        is_passed = course.body.contains(x, y) | ((values < 0) & (x**2 + y**2 < course.blind_range**2))
+        is_not_free = ((values < 0) | (values > FREE_UP_TO)) & ~is_passed
+        is_doubtful = is_not_free & (values > FREE_UP_TO) & (values < BLOCKED_FROM)
+        side = max(5, 2 * round(_DOUBT_SURROUNDINGS / grid.resolution / 2 - 0.5) + 1)
+        is_alone = is_doubtful & (cv2.blur(is_not_free.astype(np.float32), (side, side)) < _MOST_DOUBT - 1e-6)
+        is_obstacle = is_not_free & ~is_alone
+        # The body can reach the inside of a region only through its edge.
+        is_edge = is_obstacle & (cv2.erode(is_obstacle.astype(np.uint8), np.ones((3, 3), np.uint8)) == 0)
+        self.obstacles = Cells(x[is_edge], y[is_edge], values[is_edge])
+        self.lone_doubts = Cells(x[is_alone], y[is_alone], values[is_alone])
+
+    def distances(self, cells: Cells, curvatures: Floats) -> Floats:
+        """Give `arcs x cells`: the metres along each arc before the body could touch any part of each cell."""
+        body, grown = self._body, self._body.grown(self._half_diagonal)
+        distances = distances_to_contact(grown, curvatures, cells.x, cells.y)
+        # A cell that the body already grazes counts only if it is ahead, or the body moves over its centre.
+        if (grazed := grown.contains(cells.x, cells.y)).any():
+            x, y = cells.x[grazed], cells.y[grazed]
+            distances[:, grazed] = np.where(x > body.front, 0, distances_to_contact(body, curvatures, x, y))
+        return distances
+
+
+def hidden_ground(grid: Grid, pose: Pose, course: Course, curvature: float) -> str:
+    """Say why the blind zone cannot be crossed on this arc, if it cannot.
+
+    Unknown ground is passed only if free ground shows beyond it, since whatever hides that could stand anywhere on it.
+    """
+    if abs(curvature) * course.body.half_width >= 1:  # It turns on the spot, and crosses nothing.
+        return ""
+    end = max(0, course.blind_range - course.body.front) + 2
+    along = np.arange(grid.resolution, end, grid.resolution / 2, dtype=np.float64)
+    values = grid.at(course.bumper_paths(np.array([curvature]), along)[0], pose)
+    if not len(values) or values[0] >= 0:
+        return ""
+    if not len(known := values[values >= 0]):
+        return "Unknown ground lies in the way, as far as the cameras can tell."
+    return (
+        f"{name_of(known[:1])} where the ground comes into sight, and perhaps nearer."
+        if known[0] >= BLOCKED_FROM
+        else ""
+    )
+
+
+def name_of(values: NDArray[np.int8]) -> str:
+    """Name the worst of these cells, to begin a sentence."""
+    worst = values.max(initial=UNKNOWN)
+    if worst >= BLOCKED_FROM:
+        return "A novel object" if worst == NOVEL else "Blocked"
+    return "Unknown ground" if worst < 0 else "Unknown or doubtful ground"
+
+
+def blind_range_of(view: Grid, body: Body, *, reverse: bool) -> float | None:
+    """Give the metres from the rear axle at which the cameras see the vehicle's whole width, if they ever do."""
+    size = view.resolution
+    ahead = np.arange(math.floor(body.front / size), view.cells.shape[1] / 2) * size
+    across = np.linspace(-1, 1, 2 * math.ceil(body.half_width / size) + 3) * (body.half_width + size)
+    points = np.stack(np.meshgrid(-ahead if reverse else ahead, across, indexing="ij"), axis=-1)
+    rows = np.flatnonzero((view.at(points, Pose(0.0, 0.0, 0.0)) != UNKNOWN).all(axis=1))
+    return math.hypot(ahead[rows[0]] + size, across[-1]) if len(rows) else None
+
+
+def _cells_round(grid: Grid, pose: Pose, metres: float) -> Cells:
+    """Give a square of cells round the vehicle as maps. It ends one unknown cell past the grid's edge."""
+    to_vehicle = np.linalg.inv(pose.matrix) @ grid.origin.matrix
+    centre, cells = np.linalg.inv(to_vehicle)[:2, 2] / grid.resolution, metres / grid.resolution
+    columns, rows = (
+        np.arange(max(-1, math.floor(middle - cells)), min(count, math.ceil(middle + cells)) + 1)
+        for middle, count in zip(centre, grid.cells.shape[::-1], strict=True)
+    )
+    padded = np.pad(grid.cells, 1, constant_values=UNKNOWN)
+    along, up = (columns + 0.5) * grid.resolution, (rows[:, None] + 0.5) * grid.resolution
+    x, y = (a * along + b * up + c for a, b, c in to_vehicle[:2])
+    return Cells(x, y, padded[rows[0] + 1 : rows[-1] + 2, columns[0] + 1 : columns[-1] + 2])

@@ -1,0 +1,105 @@
+"""What the fusion node does: segmentations and odometry in, grids out."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bnn_perception.decision.evidence import Evidence
+from bnn_perception.decision.fusion import OUT_OF_ORDER_NS, Fusion
+from bnn_perception.decision.grid import Grid
+from bnn_perception.decision.lens import Lens
+from bnn_perception.decision.poses import Pose, Track, Transforms
+from bnn_perception.errors import BnnError, InputError
+from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
+from bnn_perception.messages.standard import Message, header
+from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
+from bnn_perception.stack.camera import CameraInputs
+from bnn_perception.stack.odometry import odometry_pose
+from bnn_perception.stack.parameters import TF, FusionParameters, parse_mounting
+
+GRID = "nav_msgs/msg/OccupancyGrid"
+CAMERA_TOPICS = {
+    "segmentation/camera_info": CAMERA_INFO,
+    "status": "bnn_msgs/msg/Status",
+    "segmentation/distribution": "bnn_msgs/msg/Segmentation",
+}
+"""What it takes from each perception node."""
+LATCHED_TOPICS = {"view": GRID, "alarm": "std_msgs/msg/Bool"}
+"""These are published only when they change."""
+
+
+def output_types(settings: FusionParameters) -> dict[str, str]:
+    cloud = {"obstacles": "sensor_msgs/msg/PointCloud2"} if settings.nav2 else {}
+    return {"grid": GRID, "uncertainty": GRID} | LATCHED_TOPICS | cloud
+
+
+class FusionStage:
+    def __init__(self, settings: FusionParameters, publish: Callable[[Iterable[Message]], None]) -> None:
+        self._settings, self._publish = settings, publish
+        self.fusion, self.transforms, self.track = Fusion(settings), Transforms(), Track()
+        rectified = settings.rectified * len(settings.cameras) if len(settings.rectified) == 1 else settings.rectified
+        self.cameras = [
+            CameraInputs(name, None if text == TF else parse_mounting(text), rectified=is_rectified)
+            for name, text, is_rectified in zip(settings.cameras, settings.mountings, rectified, strict=True)
+        ]
+        self._odometry_problem = ""
+        self._alarm: bool | None = None
+        self._view: Grid | None = None
+
+    def receive_odometry(self, message: Any) -> None:
+        try:
+            pose = odometry_pose(message, odom_frame=self._settings.odom_frame, base_frame=self._settings.base_frame)
+        except InputError as error:
+            self._odometry_problem = str(error)
+            return
+        self._odometry_problem = ""
+        # One stray stamp must not wipe the grid. That starts afresh only when the frames' stamps have gone back too.
+        self.track.add(stamp_ns(message.header), pose)
+        self._fuse()
+
+    def receive(self, camera: CameraInputs, topic: str, message: Any) -> None:
+        camera.receive(topic, message)
+        if (alarm := any(each.alarm for each in self.cameras)) != self._alarm:
+            self._alarm = alarm
+            self._publish([("alarm", lambda: {"data": alarm})])
+        self._fuse()
+
+    def problems(self, *, patience: float) -> str:
+        """Say what is wrong with each camera that has had no frame fused for `patience` seconds."""
+        late = [camera for camera in self.cameras if time.monotonic() - camera.fused_at > patience]
+        problems = [self._odometry_problem, *(camera.problem or f"{camera.name} has gone silent." for camera in late)]
+        return " ".join(filter(None, problems))
+
+    def _fuse(self) -> None:
+        for camera in self.cameras:
+            if ready := camera.take(self.track):
+                try:
+                    self._add(camera, *ready)
+                except BnnError as error:
+                    camera.problem = f"{camera.name}: {error}"
+                else:
+                    camera.fused_at, camera.problem = time.monotonic(), ""
+                    self._publish_grids(*ready)
+
+    def _add(self, camera: CameraInputs, frame: Any, pose: Pose) -> None:
+        stamp, newest = stamp_ns(frame.header), self.fusion.stamp_ns
+        if newest is not None and stamp < newest - OUT_OF_ORDER_NS and (self.track.newest_ns or 0) >= newest:
+            raise InputError(f"A frame came {(newest - stamp) / 1e9:.1f} s after a newer one, and was left out.")
+        if camera.mounting is None:
+            camera.mounting = self.transforms.mounting(frame.header.frame_id, self._settings.base_frame)
+        lens = Lens.of(camera.camera_info, rectified=camera.rectified)
+        evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit)
+        self.fusion.add(evidence, lens, camera.mounting, pose=pose, stamp_ns=stamp)
+
+    def _publish_grids(self, frame: Any, pose: Pose) -> None:
+        settings, grid = self._settings, self.fusion.occupancy()
+        on_ground = header(self.fusion.stamp_ns or 0, settings.odom_frame)
+        on_vehicle = header(stamp_ns(frame.header), settings.base_frame)
+        if grid.view and grid.view is not self._view:
+            self._view = grid.view
+            self._publish([("view", functools.partial(occupancy_grid, on_vehicle, grid.view))])
+        self._publish([("grid", lambda: occupancy_grid(on_ground, grid))])
+        self._publish([("uncertainty", lambda: occupancy_grid(on_ground, self.fusion.uncertainty()))])
+        if settings.nav2:
+            self._publish([("obstacles", lambda: obstacle_cloud(on_vehicle, grid, pose))])
