@@ -1,6 +1,7 @@
 """A decision, as our own messages and as other stacks' commands."""
 
 import math
+import textwrap
 
 import numpy as np
 
@@ -12,6 +13,7 @@ _ADD, _DELETE = 0, 2
 _COLOURS = {Action.DRIVE: (0.25, 0.8, 0.4), Action.SLOW: (1.0, 0.75, 0.2), Action.STOP: (0.9, 0.2, 0.15)}
 _EVERY = 4
 _PATHS_SHOWN = 32
+_TEXT_COLUMNS = 34
 
 
 def decision_fields(header: Fields, decision: Decision) -> Fields:
@@ -85,5 +87,5 @@ def fan_markers(header: Fields, decision: Decision) -> Fields:
         marker(name, _LINE_LIST, colours[name], 0.04, points=points, action=_ADD if points else _DELETE)
         for name, points in parts.items()
     ]
-    text = f"{decision.action.name}: {decision.reason}"
-    return {"markers": [*lines, marker("decision", _TEXT, colours["free"], 0.7, text=text)]}
+    text = textwrap.fill(f"{decision.action.name}: {decision.reason}", _TEXT_COLUMNS)
+    return {"markers": [*lines, marker("decision", _TEXT, colours["free"], 0.55, text=text)]}

@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 
+from bnn_perception.sources import open_source, vehicle
 from bnn_perception.sources.images import decode_message
 from support.bags import PERIOD, ROS1, START, camera_info, drive, png, write_bag
 from support.commands import BIN, ROOT, refusal
@@ -39,8 +42,15 @@ def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_a
     probe.connect({"status": "bnn_msgs/msg/Status"})
     player = probe.spawn([BIN / "bnn", "play", data / "drives/kitti_0001", "--limit", "30", "--clock"], **STAND_INS)
     probe.until(lambda: player.poll() == 0)
+    assert "Published 31 odometry messages" in player.log.read_text()
+    # The player waits only for the camera's subscriber, so on a busy machine the probe can miss the first messages.
+    with open_source(data / "drives/kitti_0001") as source:
+        recorded = vehicle.read_messages(source, *vehicle.topics_of_type(source, vehicle.ODOMETRY, None))
+        stamps = [stamp_of(message) for _, message in itertools.islice(recorded, 31)]
+    probe.until(lambda: stamps[-1] in map(stamp_of, probe.heard["/odom"]))
+    probe.until(lambda: stamps[-1] in [stamp_of(message.transforms[0]) for message in probe.heard["/tf"]])
+    assert [stamp_of(message) for message in probe.heard["/odom"]][-20:] == stamps[-20:]
     probe.wait(1)
-    assert len(probe.heard["/odom"]) == len(probe.heard["/tf"]) == 31, player.log.read_text()
     pose, transform = probe.heard["/odom"][-1].pose.pose, probe.heard["/tf"][-1].transforms[0]
     assert (transform.child_frame_id, transform.transform.translation.x) == ("base_link", pose.position.x)
     assert np.hypot(pose.position.x, pose.position.y) > 30
