@@ -6,39 +6,39 @@ from contextlib import contextmanager
 
 
 class BnnError(Exception):
-    """A failure that the user can mend. The command line prints it and exits with status 2."""
+    """This is a failure that the user can mend. The command line prints it and exits with status 2."""
 
 
 class InputError(BnnError):
-    """A bag, video, folder, label file or argument that cannot be used."""
+    """This is a bag, video, folder, label file or argument that cannot be used."""
 
 
 class FrameError(InputError):
-    """One image that cannot be used. The stream that it came from may still be good."""
+    """This is one image that cannot be used. The stream that it came from may still be good."""
 
 
 class ConfigError(BnnError):
-    """A configuration file or parameter that is mistyped or out of range."""
+    """This is a configuration file or parameter that is mistyped or out of range."""
 
 
 class BundleError(BnnError):
-    """A bundle or trunk that is missing, damaged or does not match."""
+    """This is a bundle or trunk that is missing, damaged or does not match."""
 
 
 class DeviceError(BnnError):
-    """A compute device that is not there or cannot run the network."""
+    """This is a compute device that is not there or cannot run the network."""
 
 
 class InferenceError(BnnError):
-    """The network gave no usable result for a frame."""
+    """This is the network gave no usable result for a frame."""
 
 
 class RestartError(BnnError):
-    """A fault that only a new process can clear."""
+    """This is a fault that only a new process can clear."""
 
 
 class OutputError(BnnError):
-    """An output that cannot be written, or that would replace something."""
+    """This is an output that cannot be written, or that would replace something."""
 
 
 class RosError(BnnError):
@@ -46,11 +46,11 @@ class RosError(BnnError):
 
 
 class InstallError(BnnError):
-    """A library that is missing, or that cannot be imported beside the others."""
+    """This is a library that is missing, or that cannot be imported beside the others."""
 
 
 def one_line(cause: BaseException) -> str:
-    """A library's exception as a short phrase to quote inside one of our messages."""
+    """Return a library's exception as a short phrase to quote inside one of our messages."""
     return " ".join(str(cause).split())[:240].rstrip(".") or type(cause).__name__
 
 
@@ -72,7 +72,7 @@ def explaining_failed_imports() -> Iterator[None]:
 
 
 def _failed_import(error: BaseException) -> str:
-    """The innermost failure of an import that led to `error`, or nothing."""
+    """Return the innermost failure of an import that led to `error`, or nothing."""
     if error.__cause__ and (inner := _failed_import(error.__cause__)):
         return inner
     frames = traceback.walk_tb(error.__traceback__)

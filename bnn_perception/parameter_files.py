@@ -80,7 +80,7 @@ class ParameterFiles:
                 self._sections = [section for section in self._sections if section[0] != path]
 
     def require_used(self, nodes: list[str]) -> None:
-        """A file that reaches none of these nodes would leave their defaults in force without a word."""
+        """Refuse a file that reaches none of these nodes, since it would silently leave their defaults in force."""
         for path in dict.fromkeys(section[0] for section in self._sections):
             patterns = [pattern for origin, pattern, _ in self._sections if origin == path]
             if not any(_matches(pattern, node) for pattern in patterns for node in nodes):

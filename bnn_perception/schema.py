@@ -60,7 +60,7 @@ Positive = Annotated[float, Field(gt=0, strict=True)]
 
 
 def explain(error: pydantic.ValidationError) -> str:
-    """The first few faults on one line, each after its key. Unknown keys come first: they cause the others."""
+    """Return the first few faults on one line, each after its key. Unknown keys come first: they cause the others."""
     faults = []
     for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")[:3]:
         key = ".".join(str(part) for part in fault["loc"] if not str(part).startswith("("))  # Less a union's tag.

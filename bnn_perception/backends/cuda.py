@@ -25,7 +25,10 @@ _STICKY = re.compile(
 
 
 def is_lost(device: torch.device, error: Exception) -> bool:
-    """Whether `error` has left the GPU unusable. If it has not, this hands back the memory that torch has spare."""
+    """Tell whether `error` has left the GPU unusable.
+
+    If it has not, this hands back the memory that torch has spare.
+    """
     if isinstance(error, RestartError) or _STICKY.search(str(error)):
         return True
     if device.type == "cuda":

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Measures(NamedTuple):
-    """Everything that is computed for a batch of frames. What the model does not have is `None`."""
+    """This holds everything that is computed for a batch of frames. What the model does not have is `None`."""
 
     novelty: Tensor | None = None
     """`batch x h x w`."""
@@ -41,7 +41,7 @@ class Backend(Protocol):
 
     @property
     def batch_size(self) -> int:
-        """The most frames that are worth giving it at once."""
+        """Return the most frames that are worth giving it at once."""
         ...
 
     def resample(self, seed: int, samples: int) -> None: ...

@@ -20,7 +20,10 @@ _GPU_BATCH = 8
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds the inputs of float32 convolutions to TF32, which is no finer than half precision."""
+    """Switch TF32 off.
+
+    cuDNN rounds the inputs of float32 convolutions to it, and it is no finer than half precision.
+    """
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
         yield

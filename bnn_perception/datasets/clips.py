@@ -24,7 +24,7 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class Clip(Generic[T]):
-    """The frames of one drive, in order, each with its truth. `frames` reads them anew at each call."""
+    """This holds the frames of one drive, in order, each with its truth. `frames` reads them anew at each call."""
 
     path: Path
     times_ns: list[int]
@@ -111,7 +111,7 @@ def _clip(
 
 
 def _stills(path: Path, stills: Sequence[tuple[float, Path, T]]) -> Clip[T]:
-    """From each frame's seconds, file and truth."""
+    """Make a clip from each frame's seconds, file and truth."""
     times = [round(1e9 * seconds) for seconds, _, _ in stills]
     frames = [Frame(t, t, partial(read_image, file), file.name) for t, (_, file, _) in zip(times, stills, strict=True)]
     return Clip(path, times, partial(iter, frames), [truth for _, _, truth in stills])

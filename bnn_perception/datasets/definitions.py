@@ -17,7 +17,7 @@ _IDL_HEADING = re.compile(r"^={80}\nIDL: .*\n", re.MULTILINE)
 
 
 def types_for(channel: Channel, bag: Bag, msg_path: Sequence[Path]) -> Typestore:
-    """The channel's type and all that it uses. The bag's own definitions come first, then files, then ROS's."""
+    """Return the channel's type and all that it uses. The bag's own definitions come first, then files, then ROS's."""
     standard = standard_types(channel.serialization).fielddefs
     known = _parsed(bag.definition(channel.type), channel.type, f"The definition of {channel.type} in {bag.path}")
     needed: dict[str, Any] = {}

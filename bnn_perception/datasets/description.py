@@ -18,7 +18,7 @@ Count = Annotated[StrictInt, Field(ge=1, le=10**12)]
 
 
 class PixelTruth(Schema):
-    """Ground truth for each pixel."""
+    """This is ground truth for each pixel."""
 
     folder: str | None = None
     file: str | None = None
@@ -71,7 +71,7 @@ class Angles(Schema):
 
 
 class Contents(Schema):
-    """Which frames of an input are read, and where their truth is."""
+    """This says which frames of an input are read, and where their truth is."""
 
     topic: str | None = None
     rate: Annotated[float, Field(ge=1e-3, le=1e6, strict=True)] | None = None
@@ -90,7 +90,7 @@ class Dataset(Contents):
 
 @dataclass(frozen=True)
 class Input:
-    """One bag, video or folder of a dataset."""
+    """This is one bag, video or folder of a dataset."""
 
     name: str
     """What messages and results call it."""

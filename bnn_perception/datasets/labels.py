@@ -20,7 +20,10 @@ Colour = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Legend:
-    """What the values and colours of label images mean. Its methods give `height x width` indices, or `VOID`."""
+    """This says what the values and colours of label images mean.
+
+    Its methods give `height x width` indices, or `VOID`.
+    """
 
     meaning: Mapping[int | Colour, int]
     otherwise: int | None = None
@@ -43,7 +46,7 @@ class Legend:
         return self._indices(values, str(path))
 
     def decode(self, frame: Frame, origin: str) -> NDArray[np.uint8]:
-        """From an image message."""
+        """Read the labels from an image message."""
         message = frame.message
         if message and "16" in (message.format if is_compressed(message) else message.encoding):
             raise InputError(f"{origin} holds 16-bit labels. Publish them as mono8.")

@@ -30,7 +30,7 @@ class Layout:
     void: tuple[int | Colour, ...]
 
     def legend(self, names: list[str]) -> Legend:
-        """For a bundle with these classes. The set's other classes are void."""
+        """Return the legend for a bundle with these classes. The set's other classes are void."""
         wanted = {key: names.index(entry.name) for key, entry in self.classes.items() if entry.name in names}
         return Legend(dict.fromkeys([*self.void, *self.classes], VOID) | wanted)
 

@@ -19,7 +19,7 @@ class StampMatcher:
         )
 
     def at(self, frame: Frame) -> Frame | None:
-        """The image stamped nearest to `frame`, within the tolerance. Ask for frames in order."""
+        """Return the image stamped nearest to `frame`, within the tolerance. Ask for frames in order."""
         if self._last_ns is not None and frame.stamp_ns <= self._last_ns:
             raise InputError(self._complaint)
         self._last_ns = frame.stamp_ns

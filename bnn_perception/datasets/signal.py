@@ -23,7 +23,7 @@ class Signal:
         self._stamped = stamped
 
     def at(self, frame: Frame, *, tolerance: float, delay: float = 0.0) -> float | None:
-        """The value nearest to `delay` seconds after the frame, if it is within `tolerance` seconds and finite."""
+        """Return the value nearest to `delay` seconds after the frame, if it is finite and within `tolerance`."""
         wanted = (frame.stamp_ns if self._stamped else frame.time_ns) + round(delay * 1e9)
         first = max(0, int(np.searchsorted(self._times, wanted)) - 1)
         gaps = np.abs(self._times[first : first + 2] - wanted)

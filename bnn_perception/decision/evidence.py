@@ -16,7 +16,7 @@ _FAMILIAR_UP_TO = 0.75
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Maps of the same size, which cover the image."""
+    """This holds maps of the same size, which cover the image."""
 
     drivable: Map
     """The mean probability of the drivable classes."""
@@ -47,7 +47,7 @@ class Evidence:
 
     @classmethod
     def of_message(cls, message: Any, *, novelty_limit: float = 0.0) -> "Evidence":
-        """From a `bnn_msgs/Segmentation`. A `novelty_limit` of 0 takes the message's."""
+        """Read a `bnn_msgs/Segmentation`. A `novelty_limit` of 0 takes the message's."""
         shape, limit = (message.height, message.width), novelty_limit or message.novelty_limit
         if not any(message.drivable) or not min(shape) or (len(message.novelty) and not limit > 0):
             raise FrameError("The segmentation has no drivable class, no pixels or no novelty limit.")

@@ -26,7 +26,7 @@ class Grid:
 
     @classmethod
     def of(cls, message: Any) -> "Grid":
-        """From a `nav_msgs/OccupancyGrid`."""
+        """Read a `nav_msgs/OccupancyGrid`."""
         info = message.info
         if not 0 < len(message.data) == info.height * info.width or not 0 < info.resolution < np.inf:
             raise InputError("The grid has no cells or no resolution, or its data do not match its size.")
@@ -34,7 +34,7 @@ class Grid:
         return cls(cells, Pose.of(info.origin), info.resolution)
 
     def at(self, points: NDArray[np.float64], pose: Pose) -> NDArray[np.int8]:
-        """The cells under `... x 2` points, given in metres from a vehicle at `pose`."""
+        """Return the cells under `... x 2` points, given in metres from a vehicle at `pose`."""
         to_cells = (np.linalg.inv(self.origin.matrix) @ pose.matrix)[:2] / self.resolution
         column, row = (np.floor(a * points[..., 0] + b * points[..., 1] + c) for a, b, c in to_cells)
         inside = (row >= 0) & (row < self.cells.shape[0]) & (column >= 0) & (column < self.cells.shape[1])

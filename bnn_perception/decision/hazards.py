@@ -25,7 +25,7 @@ class Cells(NamedTuple):
 
 
 class Course(NamedTuple):
-    """How the vehicle meets the ground in its direction of travel. All lengths are metres."""
+    """This says how the vehicle meets the ground in its direction of travel. All lengths are metres."""
 
     body: Body
     """Its `front` is the leading end."""

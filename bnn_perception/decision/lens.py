@@ -96,7 +96,7 @@ class Lens:
 
 
 def window(info: Any, *, rectified: bool) -> tuple[float, float, float, float]:
-    """The region of interest. With `do_rectify`, a rectified image shows the box round its rectified corners."""
+    """Return the region of interest. With `do_rectify`, a rectified image shows the box round its rectified corners."""
     roi = info.roi
     left, top, width, height = roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height
     distorts = len(info.d) in _COEFFICIENTS.get(info.distortion_model, ()) and np.any(info.d)

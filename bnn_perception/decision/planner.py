@@ -66,7 +66,7 @@ class PlannerSettings(Schema):
 
 
 class Action(enum.IntEnum):
-    """The constants of `bnn_msgs/Decision`."""
+    """These are the constants of `bnn_msgs/Decision`."""
 
     STOP = 0
     SLOW = 1

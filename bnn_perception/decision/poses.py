@@ -20,7 +20,7 @@ _OPTICAL_AXES = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], float)
 
 
 class Pose(NamedTuple):
-    """The rear axle in the odometry's frame: metres and radians."""
+    """This is the rear axle in the odometry's frame: metres and radians."""
 
     x: float
     y: float
@@ -28,7 +28,7 @@ class Pose(NamedTuple):
 
     @classmethod
     def of(cls, message: Any) -> "Pose":
-        """From a `geometry_msgs/Pose`."""
+        """Read a `geometry_msgs/Pose`."""
         ahead = _rotation(message.orientation)[:, 0]
         if not math.isfinite(message.position.x + message.position.y):
             raise InputError("A position is not finite.")
@@ -42,7 +42,7 @@ class Pose(NamedTuple):
 
 
 class Track:
-    """Recent odometry, to be read at an image's stamp."""
+    """This holds recent odometry, to be read at an image's stamp."""
 
     def __init__(self) -> None:
         self._stamps: deque[int] = deque()
@@ -86,7 +86,7 @@ class Track:
 
 @dataclass(frozen=True, eq=False)
 class Mounting:
-    """A camera in the vehicle's frame, whose origin is on the ground under the rear axle."""
+    """This is a camera in the vehicle's frame, whose origin is on the ground under the rear axle."""
 
     position: NDArray[np.float64]
     axes: NDArray[np.float64]
@@ -119,13 +119,16 @@ class Mounting:
 
     @classmethod
     def of_transform(cls, message: Any) -> "Mounting":
-        """From the `geometry_msgs/Transform` of the optical frame."""
+        """Read the `geometry_msgs/Transform` of the optical frame."""
         shift = message.translation
         return cls(np.array([shift.x, shift.y, shift.z]), _rotation(message.rotation))
 
 
 class Transforms:
-    """A tree of TF frames, in which a camera's mounting can be looked up. It keeps the newest transform of each."""
+    """This is a tree of TF frames, in which a camera's mounting can be looked up.
+
+    It keeps the newest transform of each.
+    """
 
     def __init__(self) -> None:
         self._parents: dict[str, tuple[str, Any]] = {}

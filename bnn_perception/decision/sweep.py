@@ -10,7 +10,7 @@ _LEAST_CURVATURE = 1e-6
 
 
 class Body(NamedTuple):
-    """Metres from the rear axle's centre, about which the vehicle turns."""
+    """This is the vehicle's outline, in metres from the rear axle's centre, about which it turns."""
 
     front: float
     rear: float

@@ -25,7 +25,7 @@ _STAGED_FRAMES = 9
 
 @dataclass(frozen=True)
 class Cost:
-    """From a frame in host memory to all its results in host memory."""
+    """This is the cost of going from a frame in host memory to all its results in host memory."""
 
     model: str
     backend: str
@@ -82,12 +82,15 @@ def hardware(device: torch.device) -> str:
 
 
 def peak_resident_mb(process: int | str = "self") -> float:
-    """Not `ru_maxrss`, which starts at the size of the process that started this one."""
+    """Return the peak resident memory. `ru_maxrss` would start at the size of the process that started this one."""
     return int(re.findall(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_bytes())[0]) * 1024 / 1e6
 
 
 def with_random_trunk(bundle: Bundle, folder: Path) -> Bundle:
-    """The bundle on a trunk of the same shape, made in `folder`. It costs the same, and its results mean nothing."""
+    """Return the bundle on a trunk of the same shape, made in `folder`.
+
+    It costs the same, and its results mean nothing.
+    """
     spec = bundle.manifest.trunk
     if spec.name not in _SHAPES:
         raise ConfigError(f"Random weights can stand in for {', '.join(_SHAPES)}, but the trunk is {spec.name}.")

@@ -42,7 +42,7 @@ def _darkness(light: _Light, exposure: float, generator: np.random.Generator) ->
 
 
 def _glare(light: _Light, strength: float, _: np.random.Generator) -> _Light:
-    """A low sun's halo, added to the light."""
+    """Add a low sun's halo to the light."""
     height, width, _channels = light.shape
     down, across = np.ogrid[:height, :width]
     distance = np.hypot(down - 0.35 * height, across - 0.58 * width)[:, :, None] / width

@@ -35,7 +35,7 @@ class PilotNet(nn.Module):
 
 
 def preprocess(rgb: NDArray[np.uint8]) -> Tensor:
-    """The lower three fifths of the frame, in YUV."""
+    """Return the lower three fifths of the frame, in YUV."""
     return to_batch(cv2.cvtColor(rgb[2 * len(rgb) // 5 :], cv2.COLOR_RGB2YUV).astype(np.uint8), 66, 200)
 
 

@@ -30,7 +30,7 @@ _FROZEN_REPEATS = 4
 
 
 class State(enum.IntEnum):
-    """The constants of `bnn_msgs/Status`."""
+    """These are the constants of `bnn_msgs/Status`."""
 
     OK = 0
     BLANK = 1
@@ -47,7 +47,7 @@ class State(enum.IntEnum):
 
     @classmethod
     def of(cls, error: Exception) -> "State":
-        """The state of a frame that raised `error`."""
+        """Return the state of a frame that raised `error`."""
         return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
 
 

@@ -110,7 +110,7 @@ class Perception:
 
     @property
     def backend(self) -> str:
-        """The way that frames are being run. On CUDA it is settled by the first frame."""
+        """Return the way that frames are being run. On CUDA it is settled by the first frame."""
         return self._backend.name
 
     @property

@@ -39,14 +39,14 @@ class Steering:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The central 90% interval of a Gaussian with the mean and the total variance, in radians."""
+        """Return the central 90% interval of a Gaussian with the mean and the total variance, in radians."""
         reach = Z_90 * (self.aleatoric_variance + self.epistemic_variance) ** 0.5
         return self.mean - reach, self.mean + reach
 
 
 @dataclass(frozen=True)
 class FrameMeans:
-    """The segmentation's maps, averaged over the pixels that are not ignored; or the measures of binned steering."""
+    """These are the segmentation's means over the pixels that are not ignored, or the measures of binned steering."""
 
     entropy: float
     mutual_information: float
@@ -55,7 +55,7 @@ class FrameMeans:
 
 @dataclass(frozen=True)
 class Deterministic:
-    """What one ordinary pass of the same network says: the baseline that sampling has to beat."""
+    """This is what one ordinary pass of the same network says: the baseline that sampling has to beat."""
 
     probabilities: NDArray[np.float32] | None
     """`classes x h x w`."""

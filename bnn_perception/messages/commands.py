@@ -62,7 +62,7 @@ def autoware_control(header: Fields, decision: Decision, *, speed: float, decele
 
 
 def fan_markers(header: Fields, decision: Decision) -> Fields:
-    """The paths in the decision's colour as far as they are free and grey beyond, and the reason as text."""
+    """Return the paths in the decision's colour as far as they are free and grey beyond, and the reason as text."""
     parts: dict[str, list[Fields]] = {"free": [], "beyond": []}
     shown = np.linspace(0, len(decision.paths) - 1, min(len(decision.paths), _PATHS_SHOWN)).round().astype(int)
     for path, free in zip(decision.paths[shown], decision.free_points[shown], strict=True):

@@ -19,7 +19,9 @@ def occupancy_grid(header: Fields, grid: Grid) -> Fields:
 
 
 def obstacle_cloud(header: Fields, grid: Grid, pose: Pose) -> Fields:
-    """A point over each blocked or novel cell, in the frame of a vehicle at `pose`. `intensity` is 1 if it is novel.
+    """Return a point over each blocked or novel cell, in the frame of a vehicle at `pose`.
+
+    `intensity` is 1 if it is novel.
 
     Nav2 measures a point's range from the origin of the cloud's frame, so that cannot be the odometry's.
     """

@@ -43,13 +43,13 @@ def jpeg(header: Fields, data: bytes) -> Fields:
 
 
 def recorded_image(header: Fields, message: Any) -> Fields:
-    """An `Image` or `CompressedImage` from a bag, untouched but for its header."""
+    """Return an `Image` or `CompressedImage` from a bag, untouched but for its header."""
     names = ("format",) if hasattr(message, "format") else ("height", "width", "encoding", "is_bigendian", "step")
     return {"header": header, "data": message.data} | {name: getattr(message, name) for name in names}
 
 
 def camera_info(header: Fields, source: Any) -> Fields:
-    """A copy of a `CameraInfo`. ROS 1 spells the matrices in capitals."""
+    """Return a copy of a `CameraInfo`. ROS 1 spells the matrices in capitals."""
     matrices = {name: getattr(source, name if hasattr(source, name) else name.upper()) for name in "dkrp"}
     return {
         "header": header,
@@ -60,7 +60,7 @@ def camera_info(header: Fields, source: Any) -> Fields:
 
 
 def scaled_camera_info(header: Fields, source: Any, height: int, width: int) -> Fields:
-    """The calibration of the camera's image once resized, with any binning and region of interest folded in."""
+    """Return the calibration of the camera's image once resized, with any binning and region of interest folded in."""
     fields = camera_info(header, source)
     info = SimpleNamespace(
         **fields | {"roi": source.roi, "width": source.width or width, "height": source.height or height}
@@ -79,7 +79,7 @@ def scaled_camera_info(header: Fields, source: Any, height: int, width: int) -> 
 
 
 def recorded(message: Any) -> Fields:
-    """The fields of a message from a bag, without what only ROS 1 allows: `seq`, and a slash before a frame."""
+    """Return the fields of a message from a bag, without what only ROS 1 allows: `seq`, and a slash before a frame."""
     fields: Fields = {}
     for name, value in vars(message).items():
         if name in ("frame_id", "child_frame_id"):
@@ -90,7 +90,7 @@ def recorded(message: Any) -> Fields:
 
 
 def odometry_transform(odometry: Fields) -> Fields:
-    """The `tf2_msgs/TFMessage` that says the same as a `nav_msgs/Odometry`."""
+    """Return the `tf2_msgs/TFMessage` that says the same as a `nav_msgs/Odometry`."""
     pose = odometry["pose"]["pose"]
     transform = {"translation": pose["position"], "rotation": pose["orientation"]}
     child = odometry["child_frame_id"] or "base_link"

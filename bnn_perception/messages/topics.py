@@ -29,7 +29,7 @@ class Topics:
     parameters: Parameters = field(default_factory=Parameters)
 
     def types(self) -> dict[str, str]:
-        """The message type of each topic that this bundle can fill."""
+        """Return the message type of each topic that this bundle can fill."""
         types = {"status": "bnn_msgs/msg/Status"}
         if self.manifest.novelty:
             types |= {"uncertainty/novelty": IMAGE}
@@ -92,7 +92,7 @@ class Topics:
             yield f"overlay/{name}", functools.partial(picture, name, compressed=False)
 
     def recorded_types(self) -> dict[str, str]:
-        """What a recording holds: every topic but the raw overlays, whose JPEG twins stand for them."""
+        """Return what a recording holds: every topic but the raw overlays, whose JPEG twins stand for them."""
         types = self.types()
         return {topic: kind for topic, kind in types.items() if f"{topic}/compressed" not in types}
 
@@ -124,6 +124,6 @@ def _steering(header: Fields, steering: Steering) -> Fields:
 
 
 def _confidence(segmentation: Segmentation) -> NDArray[np.uint8]:
-    """The top class's mean probability, with 255 for 1, at the camera's size."""
+    """Return the top class's mean probability, with 255 for 1, at the camera's size."""
     top = np.rint(255 * segmentation.probabilities.max(axis=0)).astype(np.uint8)
     return np.asarray(cv2.resize(top, segmentation.labels.shape[::-1], interpolation=cv2.INTER_LINEAR), np.uint8)

@@ -34,7 +34,7 @@ class Bundle:
     folder: Path | None = None
 
     def heads(self) -> dict[str, nn.Module]:
-        """The heads that it has, by file name."""
+        """Return the heads that it has, by file name."""
         heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
         return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
 
@@ -43,7 +43,7 @@ class Bundle:
         return self.folder is not None and (self.folder / "trunk").is_dir()
 
     def trunk_folder(self) -> Path:
-        """The packed trunk if there is one, else the one named, once it is known to be the one trained with."""
+        """Return the packed trunk if there is one, else the one named, once it is known to be the one trained with."""
         spec = self.manifest.trunk
         folder = self.folder / "trunk" if self.folder and self.packed else locate_trunk(spec.name)
         if trunk_checksum(folder) != spec.sha256:
@@ -73,12 +73,12 @@ def new_steering_head(spec: SteeringSpec) -> SteeringHead:
 
 
 def is_factory(model: str | Path) -> bool:
-    """Whether it names the user's own network, as `package.module:factory`, and no folder."""
+    """Tell whether it names the user's own network, as `package.module:factory`, and no folder."""
     return isinstance(model, str) and bool(re.fullmatch(r"\w+(\.\w+)*:\w+", model)) and not Path(model).exists()
 
 
 def portable_name(model: str) -> str:
-    """The same bundle, from any working directory."""
+    """Return the same bundle, from any working directory."""
     return model if model in _shipped() or is_factory(model) else str(Path(model).expanduser().resolve())
 
 

@@ -18,7 +18,7 @@ Lap = Callable[[str], None]
 
 
 class ModelOutputs(NamedTuple):
-    """What T networks say about a batch of frames. A model leaves out what it does not have."""
+    """This holds what T networks say about a batch of frames. A model leaves out what it does not have."""
 
     features: Tensor | None = None
     """`batch x channels x rows x columns`, for the detector."""
@@ -57,7 +57,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def execution(self) -> str:
-        """A few words on how it is run, for the name of the backend."""
+        """Return a few words on how it is run, for the name of the backend."""
 
     @property
     def fallbacks(self) -> list[str]:

@@ -156,7 +156,7 @@ class LiveModel(Model):
 
     @functools.cached_property
     def _identity(self) -> str:
-        """A checksum of the weights and the feature layer's name. It cannot cover the code."""
+        """Return a checksum of the weights and the feature layer's name. It cannot cover the code."""
         network, digest = self._network, hashlib.sha256(str(self._network.feature_layer).encode())
         for tensor in network.module.state_dict().values():
             digest.update(_bytes(tensor) if isinstance(tensor, Tensor) else b"")

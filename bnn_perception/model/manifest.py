@@ -81,7 +81,7 @@ class SteeringSpec(SteeringTask, HeadSpec):
 
 
 class Description(Schema):
-    """What topics, overlays and reports need to know of a model, be it a bundle or the user's own network."""
+    """This tells topics, overlays and reports about a model, be it a bundle or the user's own network."""
 
     name: str
     licence: str

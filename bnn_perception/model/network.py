@@ -24,7 +24,7 @@ from bnn_perception.schema import NonZero, Schema, explain
 
 
 class Network(Schema):
-    """A torch module with dropout, and what its numbers mean."""
+    """This is a torch module with dropout, and what its numbers mean."""
 
     model_config = pydantic.ConfigDict(arbitrary_types_allowed=True)
 
@@ -71,7 +71,7 @@ class Network(Schema):
 
     @property
     def radians(self) -> float:
-        """Of the front wheels to the left, for each unit of the module's angle."""
+        """Return the radians of the front wheels, to the left, for each unit of the module's angle."""
         return (math.radians(1) if self.unit == "degrees" else 1) / self.ratio
 
     def describe(self, novelty: NoveltySpec | None) -> Description:

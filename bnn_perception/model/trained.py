@@ -81,7 +81,7 @@ class TrainedModel(Model):
         return self.trunk(self._resized(frames))[:, -self.bundle.manifest.trunk.channels[-1] :]
 
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> DrawnHeads:
-        """A head with fewer than `samples` networks gives all that it has."""
+        """Draw the networks. A head with fewer than `samples` networks gives all that it has."""
 
         def completed(networks: Networks, posterior: Posterior) -> Networks:
             return networks + posterior.point() if deterministic else networks

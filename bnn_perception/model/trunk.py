@@ -24,7 +24,7 @@ _PROBE_SIZE = 448
 
 
 def trunk_files(folder: Path) -> list[Path]:
-    """The files that make up a trunk. Pickled weights and code are never among them."""
+    """Return the files that make up a trunk. Pickled weights and code are never among them."""
     return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
 
 
@@ -41,7 +41,7 @@ def format_1_stride(folder: Path) -> int:
 
 
 def find_trunk(name: str) -> Path | None:
-    """The folder of a trunk that is already on this machine."""
+    """Return the folder of a trunk that is already on this machine."""
     if Path(name).is_dir():
         return Path(name)
     with suppress(ValueError):  # It is not a name that the hub could have.
@@ -52,7 +52,7 @@ def find_trunk(name: str) -> Path | None:
 
 
 def locate_trunk(name: str) -> Path:
-    """The folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
+    """Return the folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
     with _loading(
         lambda cause: (
             f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({cause}). "
@@ -75,7 +75,7 @@ def _loading(complaint: Callable[[str], str]) -> Iterator[None]:
 
 
 class Trunk(nn.Module):
-    """A backbone whose chosen layers come out stacked on one grid of cells, each `stride` pixels across."""
+    """This is a backbone whose chosen layers come out stacked on one grid of cells, each `stride` pixels across."""
 
     mean: Tensor
     deviation: Tensor

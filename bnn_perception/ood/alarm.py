@@ -8,12 +8,12 @@ CLEAR_AFTER = 1.0
 
 
 def p_value(score: float, calibration: NDArray[np.float32]) -> float:
-    """The conformal p-value: (1 + calibration scores at least as high) / (n + 1)."""
+    """Return the conformal p-value: (1 + calibration scores at least as high) / (n + 1)."""
     return (1 + int(np.count_nonzero(calibration >= np.float32(score)))) / (len(calibration) + 1)
 
 
 class Alarm:
-    """The flag, debounced by stamp: it follows once the flag has held for `raise_after` or `clear_after` seconds.
+    """The alarm follows the flag, by stamp, once the flag has held for `raise_after` or `clear_after` seconds.
 
     A stamp that does not advance (the first, a looping bag, a camera with no clock) leaves no time to debounce
     over, so the history is forgotten and the alarm is that frame's flag.

@@ -31,7 +31,7 @@ class Detector(Protocol):
 
 
 class IgnoreMask:
-    """Pixels that stay out of a frame's scores, such as the bonnet: not zero in a mask of any size."""
+    """These are pixels that stay out of a frame's scores, such as the bonnet: not zero in a mask of any size."""
 
     def __init__(self, mask: NDArray[np.generic] | None = None) -> None:
         if mask is not None and (mask.ndim != 2 or np.mean(mask != 0) > 0.9):

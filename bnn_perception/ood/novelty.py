@@ -38,12 +38,12 @@ class NoveltySpec(Schema):
 
     @property
     def limit(self) -> float:
-        """The obstacle threshold, under the name that `Evidence.of` and the messages give it."""
+        """Return the obstacle threshold, under the name that `Evidence.of` and the messages give it."""
         return self.obstacle_threshold
 
 
 class NoveltyReference(nn.Module):
-    """Unit-length `centres` of the familiar features, and the scores of familiar frames held out from them."""
+    """This holds unit-length `centres` of the familiar features, and the scores of familiar frames held out."""
 
     centres: Tensor
     calibration: Tensor

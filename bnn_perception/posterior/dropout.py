@@ -18,7 +18,7 @@ from bnn_perception.posterior.problem import Descent, Problem, Rows
 
 
 class DropoutPerceptron(SampledLayers):
-    """A ReLU perceptron with channel dropout before each layer."""
+    """This is a ReLU perceptron with channel dropout before each layer."""
 
     def __init__(self, widths: Sequence[int], *, rate: float, stream: int) -> None:
         super().__init__(widths, stream=stream)
@@ -67,7 +67,7 @@ def dropout_masks(layout: Layout, rates: Sequence[float], count: int) -> Tensor:
 
 
 def fit_dropout(problem: Problem, descent: Descent, *, rates: Sequence[float], draws: int = 4) -> Tensor:
-    """The weights with dropout off. Each step averages over `draws` masks.
+    """Return the weights with dropout off. Each step averages over `draws` masks.
 
     The prior costs what it does on average over the masks: p l^2 |M|^2 / 2, where M = W / p is a weight that is kept,
     with probability p. That is the L2 term that ties tau to lambda in the paper.

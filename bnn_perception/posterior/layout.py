@@ -13,7 +13,7 @@ from bnn_perception.posterior.networks import Networks
 
 @dataclass(frozen=True)
 class Layout:
-    """Layer after layer, each its weights by row and then its biases."""
+    """A network is stored as one vector: layer after layer, each with its weights by row and then its biases."""
 
     widths: Sequence[int]
     towers: int = 1
@@ -37,7 +37,7 @@ class Layout:
         return sum(self.sizes[-2:])
 
     def networks(self, vectors: Tensor) -> Networks:
-        """From `T x size`."""
+        """Unpack `T x size` vectors into networks."""
         parts = vectors.reshape(len(vectors) * self.towers, -1).split(self.sizes, dim=1)
         tensors = [part.view(-1, *shape).contiguous() for part, shape in zip(parts, self.shapes, strict=True)]
         return Networks(tensors[::2], tensors[1::2])

@@ -12,7 +12,7 @@ from bnn_perception.posterior.networks import Networks, sample_generator
 
 
 class LinearSpread(nn.Module):
-    """The posterior's departure from its own mean. It adds spread to another model and moves no prediction."""
+    """This is the posterior's departure from its own mean. It adds spread to another model and moves no prediction."""
 
     centre: Tensor
     root: Tensor

@@ -95,7 +95,10 @@ class MonteCarlo:
 
 
 class _Call(nn.Module):
-    """The module as a function of its tensor arguments alone. Tracing leaves its constants here, not on the module."""
+    """This is the module as a function of its tensor arguments alone.
+
+    Tracing leaves its constants here, not on the module.
+    """
 
     def __init__(self, module: nn.Module, leaves: list[Any], structure: pytree.TreeSpec) -> None:
         super().__init__()

@@ -13,13 +13,16 @@ from bnn_perception.samples import MAX_SAMPLES as MAX_SAMPLES
 
 
 def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator:
-    """The randomness of one sample. It is drawn on the host, so it is the same for every device and sample count."""
+    """Return the randomness of one sample.
+
+    It is drawn on the host, so it is the same for every device and sample count.
+    """
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(stream, sample))))
 
 
 @dataclass(frozen=True)
 class Networks:
-    """ReLU perceptrons. Per layer, `weights` is `T x outputs x inputs` and `biases` is `T x outputs x 1`."""
+    """These are ReLU perceptrons. Per layer, `weights` is `T x outputs x inputs` and `biases` is `T x outputs x 1`."""
 
     weights: Sequence[Tensor]
     biases: Sequence[Tensor]
@@ -35,7 +38,7 @@ class Networks:
         return hidden
 
     def __add__(self, other: "Networks") -> "Networks":
-        """One batch of both."""
+        """Join both into one batch."""
         weights, biases = zip(self.weights, other.weights, strict=True), zip(self.biases, other.biases, strict=True)
         return Networks([torch.cat(pair) for pair in weights], [torch.cat(pair) for pair in biases])
 
@@ -49,12 +52,15 @@ class Posterior(Protocol):
         ...
 
     def point(self) -> Networks:
-        """The one network that an ordinary, deterministic pass would use."""
+        """Return the one network that an ordinary, deterministic pass would use."""
         ...
 
 
 class SampledLayers(nn.Module, abc.ABC):
-    """The last layers of a head, under one method's `Posterior`. `stream` keeps the draws of two heads apart."""
+    """These are the last layers of a head, under one method's `Posterior`.
+
+    `stream` keeps the draws of two heads apart.
+    """
 
     most = MAX_SAMPLES
     """How many different networks it can give."""

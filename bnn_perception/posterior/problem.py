@@ -51,7 +51,10 @@ class Problem:
         return self.layout.initial(1)[0] if self.start is None else self.start.clone()
 
     def of_last_layer(self, vector: Tensor) -> "Problem":
-        """With every other layer fixed as in `vector`. That layer is linear, so places can be mixed before it."""
+        """Return the last layer's problem, with the others fixed as in `vector`.
+
+        It is linear, so inputs can be mixed first.
+        """
         earlier, last = vector[: -self.layout.last_layer], vector[-self.layout.last_layer :]
         hidden = Layout(self.layout.widths[:-1]).networks(earlier[None])(self.inputs.flatten(0, 1).T)[0].relu_()
         hidden = hidden.T.unflatten(0, self.inputs.shape[:2])
@@ -62,7 +65,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Descent:
-    """Adam on one cycle of the learning rate. It has no weight decay: the prior is part of each objective."""
+    """This is Adam on one cycle of the learning rate. It has no weight decay: the prior is part of each objective."""
 
     steps: int = 1500
     batch: int = 256

@@ -35,7 +35,7 @@ def split(module: nn.Module, example: Sequence[Tensor], gpus: Sequence[int]) -> 
 
 
 def copies(values: Any) -> Any:
-    """For code that may change its arguments in place."""
+    """Return copies, for code that may change its arguments in place."""
     return [_copy(value) for value in values]
 
 

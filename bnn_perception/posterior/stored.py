@@ -14,6 +14,7 @@ class StoredNetworks(SampledLayers):
 
     common: Tensor
     own: Tensor
+    """Each network's share of the weights. Bundles store it under this name."""
 
     def __init__(self, widths: Sequence[int], *, count: int, last_layer: bool, stream: int) -> None:
         super().__init__(widths, stream=stream)
@@ -28,7 +29,7 @@ class StoredNetworks(SampledLayers):
         return self._networks(sample_generator(seed, self.stream, 0).permutation(self.most)[:samples].tolist())
 
     def point(self) -> Networks:
-        """The first. The mean of their weights need not be a working network."""
+        """Return the first network, since the mean of their weights need not be a working one."""
         return self._networks([0])
 
     def divide_outputs(self, divisor: float) -> None:

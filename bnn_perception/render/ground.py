@@ -24,7 +24,7 @@ _VEHICLE, _BEYOND = (40, 120, 230), (140, 140, 140)
 def draw_ground(
     grid: Grid, pose: Pose, decision: Decision, vehicle: PlannerSettings, *, metres: float, width: int
 ) -> Picture:
-    """The picture shows `metres` ahead of the rear axle."""
+    """Draw the grid from above, to `metres` ahead of the rear axle."""
     height = 3 * width // 4
     scale, axle = 0.8 * height / metres, np.array([width / 2, 0.85 * height])
     across, down = np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5)

@@ -49,7 +49,7 @@ def class_key(picture: Picture, classes: Sequence[SemanticClass]) -> int:
 
 
 def colour_bar(picture: Picture, colours: Picture, low: str, high: str) -> None:
-    """A scale along the bottom, from `256 x 3` colours."""
+    """Draw a scale along the bottom, from `256 x 3` colours."""
     picture[-_LINE - 3 :] //= 3
     left, right = 8 + _width(low), picture.shape[1] - 8 - _width(high)
     if right > left:
@@ -59,7 +59,7 @@ def colour_bar(picture: Picture, colours: Picture, low: str, high: str) -> None:
 
 
 def steering_gauge(picture: Picture, bottom: int, *, mean: float, low: float, high: float) -> None:
-    """The angle and its interval, in radians, on a fixed scale with left to the left. It ends at row `bottom`."""
+    """Draw the angle and its interval, in radians, on a fixed scale with left to the left. It ends at row `bottom`."""
     top, width = max(0, bottom - _LINE - 1), picture.shape[1]
     picture[top:bottom] //= 3
     ends = f"L {np.degrees(_GAUGE_RANGE):.0f} deg", f"R {np.degrees(_GAUGE_RANGE):.0f} deg"

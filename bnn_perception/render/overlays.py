@@ -26,7 +26,7 @@ def overlay_names(manifest: Description) -> tuple[str, ...]:
 
 
 def fit_width(picture: Picture, limit: int) -> Picture:
-    """A copy, at most `limit` wide and twice that high."""
+    """Return a copy, at most `limit` wide and twice that high."""
     height, width = picture.shape[:2]
     scale = min(1, limit / width, 2 * limit / height)
     size = max(1, round(width * scale)), max(1, round(height * scale))
@@ -34,7 +34,7 @@ def fit_width(picture: Picture, limit: int) -> Picture:
 
 
 def draw_overlay(name: str, result: Result, manifest: Description, *, width: int) -> Picture:
-    """One of `overlay_names`, as RGB, at most `width` wide."""
+    """Draw one of `overlay_names`, as RGB, at most `width` wide."""
     camera = fit_width(result.rgb, width)
     prediction = result.prediction
     if name == "novelty":

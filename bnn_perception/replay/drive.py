@@ -45,7 +45,10 @@ class Snapshot:
 
 
 class Clock:
-    """Seconds of recording since the first frame. They never go back, even if the recording's clock does."""
+    """This counts the seconds of recording since the first frame.
+
+    They never go back, even if the recording's clock does.
+    """
 
     def __init__(self) -> None:
         self._last_ns: int | None = None
@@ -63,7 +66,7 @@ class Clock:
 
 
 def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
-    """The camera's picture and each overlay, as JPEG files."""
+    """Return the camera's picture and each overlay, as JPEG files."""
     overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
     return {
         name: to_jpeg(image) for name, image in ({"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays).items()
@@ -100,7 +103,7 @@ class Drive:
         return np.array(self._times)
 
     def series(self, column: str) -> NDArray[np.float64]:
-        """A column of `frames.csv`, with NaN for an empty cell."""
+        """Return a column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
 
     def add(self, step: Step, planned: StackStep | None = None) -> Row | None:
@@ -131,7 +134,7 @@ class Drive:
         return [by_index[index] for index in sorted(by_index)]
 
     def alarms(self) -> list[tuple[float, float]]:
-        """When each alarm rose, and when it cleared or the drive ended."""
+        """Return when each alarm rose, and when it cleared or the drive ended."""
         edges = np.flatnonzero(np.diff(self.series("alarm"), prepend=0, append=0))
         return [(rise, fall) for rise, fall in self.times[np.minimum(edges, self.frames - 1)].reshape(-1, 2).tolist()]
 

@@ -33,7 +33,7 @@ class Step:
 
 
 class Engine(Protocol):
-    """Something that frames can be replayed through: the library in this process, or a live node."""
+    """This is something that frames can be replayed through: the library in this process, or a live node."""
 
     @property
     def manifest(self) -> Description: ...
@@ -45,7 +45,7 @@ class Engine(Protocol):
     def fallbacks(self) -> Sequence[str]: ...
 
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
-        """One step for each frame, in order, starting from a fresh alarm."""
+        """Return one step for each frame, in order, starting from a fresh alarm."""
         ...
 
 

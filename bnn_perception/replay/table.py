@@ -16,7 +16,7 @@ from bnn_perception.sources import Frame
 
 @dataclass(frozen=True)
 class Row:
-    """The columns, in order. Those of a task that the bundle lacks are `None`, and empty in the file."""
+    """These are the columns, in order. Those of a task that the bundle lacks are `None`, and empty in the file."""
 
     stamp_ns: int
     steering_mean: float | None

@@ -58,7 +58,7 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
 
 
 def _misjudged(group: Mapping[str, Any]) -> float:
-    """How far the alarm is from flagging all that is strange and nothing else."""
+    """Return how far the alarm is from flagging all that is strange and nothing else."""
     familiar, strange = (value_of(group, f"alarm.{side}.flagged") for side in ("in", "out"))
     return max(familiar or 0, 0 if strange is None else 1 - strange)
 

@@ -39,7 +39,7 @@ _SEVERITY_ROWS = {
 
 
 def draw_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], family: str) -> bytes | None:
-    """A panel for each kind of curve that the family has, with a line for each measure."""
+    """Draw a panel for each kind of curve that the family has, with a line for each measure."""
     panels: dict[str, dict[str, Mapping[str, Sequence[float]]]] = {kind: {} for kind in _PANELS}
     for name, points in curves.items():
         if name.startswith(f"{family}."):
@@ -73,7 +73,7 @@ def draw_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], family: str
 
 
 def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes | None:
-    """A column for each shift, and a row for each score, with its interval."""
+    """Draw a column for each shift, and a row for each score, with its interval."""
     rows = [name for name in _SEVERITY_ROWS if any(name in steps[0]["scores"] for steps in shifts.values())]
     if not rows:
         return None

@@ -22,14 +22,14 @@ _ERRORS = {"precision": "Precision ↑", "recall": "Recall ↑", **_DETECTION}
 
 
 def words(name: str) -> str:
-    """For a measure or a group."""
+    """Return the plain words for a measure or a group."""
     if ":" in name:
         return name.removeprefix("input:") if name.startswith("input:") else f"tag {name.removeprefix('tag:')}"
     return WORDS.get(name, name.replace("_", " "))
 
 
 class Part(NamedTuple):
-    """The rows of one group. A cell is a score with its interval, or `None`."""
+    """This holds the rows of one group. A cell is a score with its interval, or `None`."""
 
     group: str
     note: str

@@ -36,7 +36,7 @@ _typestore = functools.cache(get_typestore)
 
 
 class Bag(Source):
-    """A bag given as its folder, its `metadata.yaml` or one storage file. It is never written to."""
+    """This is a bag given as its folder, its `metadata.yaml` or one storage file. It is never written to."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -58,7 +58,7 @@ class Bag(Source):
             self._note_damage()
 
     def definition(self, type_name: str) -> str:
-        """The text of a type and of those that it uses, if the bag carries it."""
+        """Return the text of a type and of those that it uses, if the bag carries it."""
         return next(filter(None, (storage.definitions.get(type_name) for storage in self._storages)), "")
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
@@ -145,7 +145,10 @@ def standard_types(serialization: str) -> Typestore:
 
 
 def deserialize(record: Record, types: Typestore | None = None) -> Any:
-    """Without `types`, a message of one of ROS's standard types, whose layouts are the same in every distribution."""
+    """Deserialise a message.
+
+    Without `types`, it must be of one of ROS's standard types, which every distribution shares.
+    """
     data, (_, type_name, serialization) = record.data, record.channel
     if serialization not in ("cdr", "ros1"):
         raise FrameError(f"The message is serialized as {serialization!r}; only ROS messages can be read.")

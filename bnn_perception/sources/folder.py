@@ -47,7 +47,7 @@ def read_image(path: Path) -> Rgb:
 
 
 def read_mask(path: Path) -> NDArray[np.bool_]:
-    """The white pixels of an ignore mask."""
+    """Return the white pixels of an ignore mask."""
     try:
         grey = read_image(path.expanduser()).max(axis=2)
     except FrameError as error:

@@ -69,12 +69,12 @@ def is_compressed(message: Any) -> bool:
 
 
 def decode_message(message: Any) -> Rgb:
-    """A `sensor_msgs/Image` or `CompressedImage`. Raises `FrameError` if it holds no usable picture."""
+    """Decode a `sensor_msgs/Image` or `CompressedImage`. Raises `FrameError` if it holds no usable picture."""
     return _decode_compressed(message) if is_compressed(message) else _decode_raw(message)
 
 
 def decode_file(data: bytes) -> Rgb:
-    """The bytes of an image file, turned upright if a camera stored it sideways."""
+    """Decode the bytes of an image file, and turn it upright if a camera stored it sideways."""
     return _colour(_decompress(np.frombuffer(data, np.uint8), upright=True))
 
 
@@ -87,7 +87,7 @@ def check_size(height: int, width: int) -> None:
 
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[PIL.Image.Image]:
-    """An image of which only the header has been read, and whose size is within the limit."""
+    """Open an image, reading only its header, and check that its size is within the limit."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About sizes, which are checked here, and damaged tags.
         try:

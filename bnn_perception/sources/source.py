@@ -25,13 +25,13 @@ class Topic:
     count: int
 
     def expected(self, *, rate: float | None, limit: int | None) -> int | None:
-        """How many frames `Source.frames` will give, for a progress bar. Thinning makes that unknown."""
+        """Return how many frames `Source.frames` will give, for a progress bar. Thinning makes that unknown."""
         return None if rate else min(self.count, limit or self.count)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One picture, not yet decoded. `decode` raises `FrameError` if it is unusable."""
+    """This is one picture, not yet decoded. `decode` raises `FrameError` if it is unusable."""
 
     stamp_ns: int
     """The header's stamp, which results carry. It may be zero, repeat or jump back."""
@@ -53,13 +53,13 @@ def stamp_ns(header: Any) -> int:
 
 
 def camera_info_topic(image_topic: str) -> str:
-    """The sibling that image_transport pairs with an image topic or its compressed twin."""
+    """Return the sibling that image_transport pairs with an image topic or its compressed twin."""
     namespace, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
     return f"{namespace}{slash}camera_info"
 
 
 class Source(ABC):
-    """An open input. `warnings` gathers damage that was worked round, some of it only while reading."""
+    """This is an open input. `warnings` gathers damage that was worked round, some of it only while reading."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,7 +77,7 @@ class Source(ABC):
         self._resources.close()
 
     def camera(self, name: str | None = None) -> Topic:
-        """The image topic called `name`, or else the only one."""
+        """Return the image topic called `name`, or else the only one."""
         cameras = [topic for topic in self.topics if topic.type in (IMAGE, COMPRESSED_IMAGE) and topic.count]
         if not cameras:
             raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
@@ -93,7 +93,7 @@ class Source(ABC):
         return (distinct or cameras)[0]
 
     def frames(self, topic: Topic, *, rate: float | None = None, limit: int | None = None) -> Iterator[Frame]:
-        """The first `limit` frames, thinned to about `rate` frames for each second of the recording."""
+        """Return the first `limit` frames, thinned to about `rate` frames for each second of the recording."""
         frames = self._frames(topic, rate)
         return itertools.islice(self._thinned(frames, rate) if rate else frames, limit)
 

@@ -15,7 +15,10 @@ TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 
 def topics_of_type(source: Source, type_name: str, name: str | None = None) -> list[Topic]:
-    """The topics of this type that have messages. If `name` is given, it must be among them and is the only one."""
+    """Return the topics of this type that have messages.
+
+    If `name` is given, it must be among them and is the only one.
+    """
     topics = [topic for topic in source.topics if topic.type == type_name and topic.count]
     if name is None:
         return topics
@@ -26,7 +29,7 @@ def topics_of_type(source: Source, type_name: str, name: str | None = None) -> l
 
 
 def read_messages(source: Source, topic: Topic, types: Typestore | None = None) -> Iterator[tuple[int, Any]]:
-    """Each message of a bag's topic, with the time of its recording. Damaged ones are left out with a warning."""
+    """Yield each message of a bag's topic, with the time of its recording. Damaged ones are left out with a warning."""
     assert isinstance(source, Bag)
     for record in source.records({topic.name}):
         try:
@@ -36,7 +39,7 @@ def read_messages(source: Source, topic: Topic, types: Typestore | None = None) 
 
 
 def static_transforms(source: Source) -> list[Any]:
-    """The newest `geometry_msgs/TransformStamped` on /tf_static for each child frame."""
+    """Return the newest `geometry_msgs/TransformStamped` on /tf_static for each child frame."""
     topics = [topic for topic in topics_of_type(source, TF_MESSAGE) if topic.name.split("/")[-1] == "tf_static"]
     messages = (message for topic in topics for _, message in read_messages(source, topic))
     return list(

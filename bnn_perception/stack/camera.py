@@ -33,7 +33,7 @@ class CameraInputs:
             (self._statuses if topic == "status" else self._frames).append(message)
 
     def take(self, track: Track) -> tuple[Any, Pose] | None:
-        """The newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
+        """Return the newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
         statuses = {stamp_ns(status.header): status for status in self._statuses}
         if self._statuses and (latest := self._statuses[-1]).state != latest.OK:
             self.problem = f"{self.name}: {latest.detail}"

@@ -17,7 +17,7 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def blotches(height: int, width: int, seed: int = 0) -> Tensor:
-    """A picture to warm up, check or time on: uint8 `1 x 3 x height x width`."""
+    """Return a picture to warm up, check or time on: uint8 `1 x 3 x height x width`."""
     return resize(
         torch.from_numpy(np.random.default_rng(seed).integers(0, 256, (1, 3, 6, 8), np.uint8)), (height, width)
     )

@@ -20,7 +20,7 @@ def to_map(cells: Tensor) -> Tensor:
 
 
 def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
-    """The cells that `to_map` mixes for each of N flat indices into a map, and their weights: both `N x 4`."""
+    """Return the cells that `to_map` mixes for each of N flat indices into a map, and their weights: both `N x 4`."""
 
     def along(places: Tensor, size: int) -> tuple[Tensor, Tensor]:
         exact = ((places + 0.5) / MAP_SCALE - 0.5).clamp(0, size - 1)
@@ -49,7 +49,7 @@ class SegmentationHead(nn.Module):
         self.detail = nn.Conv2d(_DETAIL_WIDTH, classes, 1, bias=False)
 
     def shared(self, features: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The deterministic part, from trunk features and the uint8 `batch x 3 x H x W` images that gave them.
+        """Return the deterministic part, from trunk features and the uint8 `batch x 3 x H x W` images that gave them.
 
         Returns the classifier's input, `batch x width x rows x columns`, and detail logits at map resolution.
         """
@@ -63,7 +63,7 @@ class SegmentationHead(nn.Module):
         return hidden, detail - to_map(functional.avg_pool2d(detail, MAP_SCALE))
 
     def forward(self, features: Tensor, images: Tensor) -> Tensor:
-        """One network's logits for each image: `batch x classes x h x w`."""
+        """Return one network's logits for each image: `batch x classes x h x w`."""
         hidden, detail = self.shared(features, images)
         return to_map(self.classifier(hidden.flatten(2)).unflatten(2, hidden.shape[-2:])) + detail
 

@@ -51,11 +51,14 @@ class SteeringHead(nn.Module):
         return functional.adaptive_avg_pool2d(features[:, -self.channels :, top:].float(), GRID)
 
     def sketch(self, pooled: Tensor) -> Tensor:
-        """A fixed random projection, `batch x numbers`. Being untrained, it keeps what steering would discard."""
+        """Return a fixed random projection, `batch x numbers`.
+
+        Being untrained, it keeps what steering would discard.
+        """
         return functional.conv2d(functional.adaptive_avg_pool2d(pooled, _SKETCH_GRID), self.projection).flatten(1)
 
     def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
-        """One network's mean and noise variance for each item, without the linear layer."""
+        """Return one network's mean and noise variance for each item, without the linear layer."""
         return self._in_radians(self.regressor(self.encode(pooled)[:, :, None])[:, :, 0])
 
     def posteriors(self) -> list[Posterior]:

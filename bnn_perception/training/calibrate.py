@@ -108,7 +108,7 @@ def _features(
     chosen: set[int],
     scratch: Path,
 ) -> tuple[list[Path], list[list[float]], int]:
-    """The usable frames' files of features, their times in each drive, and how many were not usable."""
+    """Return the usable frames' files of features, their times in each drive, and how many were not usable."""
     everything = (
         (number, time, frame)
         for number, each in enumerate(footage)

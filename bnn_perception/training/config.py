@@ -33,7 +33,7 @@ _DATASETS = {"cityscapes": CITYSCAPES, "comma10k": COMMA10K}
 
 
 class PosteriorConfig(Schema):
-    """For fitting the sampled layers by themselves."""
+    """These settings are for fitting the sampled layers by themselves."""
 
     length_scale: Annotated[float, Field(ge=1e-3, le=1e3, strict=True)] = 3.0
     """The prior on each weight is N(0, 1 / length_scale^2)."""
@@ -58,7 +58,7 @@ class HeadConfig(Schema):
 
     @property
     def refits(self) -> bool:
-        """Whether the sampled layers are fitted again once the rest of the head is frozen."""
+        """Tell whether the sampled layers are fitted again once the rest of the head is frozen."""
         return self.method != "mc_dropout" or not self.steps
 
 

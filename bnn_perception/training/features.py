@@ -19,7 +19,7 @@ def default_cache() -> Path:
 
 
 class FeatureCache:
-    """One half-precision file per picture, named by the trunk and the pixels, so no entry can go stale."""
+    """This holds one half-precision file per picture, named by the trunk and the pixels, so no entry can go stale."""
 
     def __init__(self, trunk: Trunk, spec: TrunkSpec, folder: Path) -> None:
         self._trunk = trunk
@@ -30,12 +30,12 @@ class FeatureCache:
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:
-        """A camera frame, `H x W x 3`, as the trunk sees it: uint8, `3 x height x width`."""
+        """Return a camera frame, `H x W x 3`, as the trunk sees it: uint8, `3 x height x width`."""
         frame = torch.from_numpy(rgb.copy())[None].permute(0, 3, 1, 2)
         return resize(frame, self._trunk.input_size(rgb.shape[0], rgb.shape[1], self._pixels))[0]
 
     def add(self, rgb: NDArray[np.uint8]) -> Path:
-        """The file that holds this frame's features, for `load_features`."""
+        """Cache this frame's features, and return their file for `load_features`."""
         image = self.network_input(rgb)
         path = self._folder / f"{hashlib.sha256(str(image.shape).encode() + image.numpy().tobytes()).hexdigest()}.npy"
         if not path.exists():

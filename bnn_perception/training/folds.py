@@ -9,7 +9,7 @@ from bnn_perception.errors import InputError
 
 
 def time_folds(drives: Sequence[Sequence[int]], *, folds: int, block_seconds: float) -> NDArray[np.int64]:
-    """The fold of every frame, given each drive's stamps in nanoseconds.
+    """Return the fold of every frame, given each drive's stamps in nanoseconds.
 
     A drive gives each fold one unbroken run of its blocks, so that few held-out frames border a fitted one.
     With fewer blocks than `folds`, there are fewer folds.

@@ -27,7 +27,7 @@ Figures = dict[str, float]
 
 
 def storage(config: HeadConfig, layout: Layout) -> dict[str, int | bool]:
-    """The fields of `HeadSpec` that say how many networks the method leaves, and which of their layers differ."""
+    """Return the fields of `HeadSpec` that say how many networks the method leaves, and which layers differ."""
     settings = config.posterior
     if config.method == "hmc":
         last_layer = layout.size > _MOST_WEIGHTS if settings.last_layer is None else settings.last_layer

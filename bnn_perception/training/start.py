@@ -18,7 +18,7 @@ from bnn_perception.training.config import TrainingConfig
 
 
 def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
-    """The config with the shapes of `start`, and its terms. A key that says otherwise is refused."""
+    """Return the config with the shapes of `start`, and its terms. A key that says otherwise is refused."""
     old = start.manifest
 
     def adopt(name: str, section: Any, fixed: Mapping[str, object]) -> dict[str, Any]:

@@ -52,7 +52,7 @@ Frames = NDArray[np.int64]
 
 
 def steering_spec(config: SteeringConfig, trunk: TrunkSpec) -> SteeringSpec:
-    """Of the head as it is first trained, with dropout."""
+    """Describe the head as it is first trained, with dropout."""
     shape = config.model_dump(include={"skip_top", "width", "dropout", "linear_spread", "wheelbase", "noise"})
     return SteeringSpec(channels=sum(trunk.channels[-config.layers :]), **shape)
 
@@ -67,7 +67,7 @@ def fit_steering(
 ) -> tuple[SteeringSpec, SteeringHead, Figures]:
     """Each split is the frames to fit and those to hold out.
 
-    Of one split, the head is its own. Several are a cross-validation, and the head is then fitted to every frame.
+    With one split, its head is returned. Several are a cross-validation, and the head is then fitted to every frame.
     """
     if data.angles[:, 0].std() < 1e-6:
         raise InputError("Every steering angle is the same, so there is nothing to learn. Check `angle_column`.")
@@ -132,7 +132,7 @@ def _fixed_noise(config: SteeringConfig, examples: int, angle_scale: float, erro
 
 
 def calibrate_noise(errors: Tensor, own_noise: Tensor, epistemic: Tensor) -> Tensor:
-    """The floor and gain under which N(0, floor + gain * own_noise + epistemic) makes `errors` likeliest."""
+    """Return the floor and gain under which N(0, floor + gain * own_noise + epistemic) makes `errors` likeliest."""
     shares = torch.logspace(-3, 0.5, 57) * errors.square().mean().clamp_min(1e-12)
     gains = shares / own_noise.mean()
     costs = []

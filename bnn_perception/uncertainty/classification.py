@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class ClassMeasures(NamedTuple):
-    """All float32. `probabilities` is `classes x ...`; the others have the trailing shape alone."""
+    """All are float32. `probabilities` is `classes x ...`; the others have the trailing shape alone."""
 
     probabilities: Tensor
     entropy: Tensor

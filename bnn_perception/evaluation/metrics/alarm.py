@@ -6,7 +6,7 @@ from bnn_perception.ood.alarm import Alarm
 
 
 class Stretch:
-    """Follows an unbroken run of frames that are all in, or all out of, distribution."""
+    """This follows an unbroken run of frames that are all in, or all out of, distribution."""
 
     def __init__(self, *, out: bool, was_up: bool) -> None:
         self._out = out
@@ -32,7 +32,7 @@ class Stretch:
         return tally
 
     def end(self) -> Tally:
-        """What is known only once its last frame has been seen."""
+        """Return what is known of the stretch only once its last frame has been seen."""
         return {"onsets": Histogram.single(0, 1, 0)} if self._start is not None and not self._noticed else {}
 
 

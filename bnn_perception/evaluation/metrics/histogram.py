@@ -35,7 +35,7 @@ class Histogram:
         return Histogram(bins, self.spread(bins) + other.spread(bins))
 
     def spread(self, bins: NDArray[np.int64]) -> Floats:
-        """The sums on `bins`, which include its own."""
+        """Return the sums on `bins`, which include its own."""
         sums = np.zeros((len(bins), self.sums.shape[1]))
         sums[np.searchsorted(bins, self.bins)] = self.sums
         return sums
@@ -68,7 +68,7 @@ def named(prefix: str, scores: dict[str, Any]) -> dict[str, Any]:
 
 
 def under(prefix: str, tally: Tally) -> Tally:
-    """The histograms called `prefix.NAME`, by NAME."""
+    """Return the histograms called `prefix.NAME`, by NAME."""
     return {name.removeprefix(f"{prefix}."): value for name, value in tally.items() if name.startswith(f"{prefix}.")}
 
 

@@ -45,7 +45,7 @@ def detection_curves(histogram: Histogram) -> Curves:
 
 
 def area(x: Floats, y: Floats) -> float:
-    """By the trapezoid rule, whose name differs between NumPy 1 and 2."""
+    """Integrate by the trapezoid rule, whose name differs between NumPy 1 and 2."""
     return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
 
 

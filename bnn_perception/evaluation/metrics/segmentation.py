@@ -38,7 +38,10 @@ _LEAST_PROBABILITY = 1e-12
 
 @dataclass(frozen=True)
 class Judged:
-    """One prediction against its labels. Every array is at the labels' size, and means nothing where they are void."""
+    """This is one prediction against its labels.
+
+    Every array is at the labels' size, and means nothing where they are void.
+    """
 
     truth: NDArray[np.uint8]
     chosen: NDArray[np.uint8]
@@ -139,7 +142,7 @@ def pixel_curves(tally: Tally) -> Curves:
 
 
 def _sparsification(histogram: Histogram) -> Floats:
-    """The mean error that remains as the top bins are dropped, over the full error. Ties go evenly."""
+    """Return the mean error that remains as the top bins are dropped, over the full error. Ties go evenly."""
     right, wrong, error = np.concatenate([[[0, 0, 0]], histogram.sums]).cumsum(axis=0).T
     if not error[-1]:
         return np.zeros_like(_DROPPED)

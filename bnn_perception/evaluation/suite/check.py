@@ -15,7 +15,7 @@ from bnn_perception.sources import open_source
 
 
 def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings) -> Iterator[Check]:
-    """A line for each input, and one for each limit that cannot be computed."""
+    """Yield a line for each input, and one for each limit that cannot be computed."""
     manifest = load_model(settings).description
     offered = defaultdict[str, set[str]](set)
     for job in (job for job in jobs if job.severity is None):

@@ -21,7 +21,7 @@ ScoreName = Annotated[str, AfterValidator(known_score)]
 
 
 class FrameGroup(NamedTuple):
-    """The distribution and the tags that the suite gives a frame."""
+    """This holds the distribution and the tags that the suite gives a frame."""
 
     distribution: Distribution
     tags: tuple[str, ...]
@@ -51,7 +51,7 @@ class Shifts(Schema):
 
 
 class InputSettings(Contents):
-    """How an input is read, and which of its frames are in distribution."""
+    """This says how an input is read, and which of its frames are in distribution."""
 
     distribution: Distribution | None = None
     tags: list[Tag] = Field(default=[])
@@ -59,7 +59,7 @@ class InputSettings(Contents):
     shifts: Shifts | None = None
 
     def group(self, time: float) -> FrameGroup | None:
-        """For a frame `time` seconds into the input. `None` if the suite leaves it out."""
+        """Return the group of a frame `time` seconds into the input, or `None` if the suite leaves it out."""
         for stretch in self.ranges:
             if stretch.start <= time < stretch.stop:
                 return FrameGroup(stretch.distribution, tuple(dict.fromkeys(self.tags + stretch.tags)))
@@ -121,7 +121,7 @@ class Suite(Schema):
 
 
 def simple_suite(familiar: Sequence[str], strange: Sequence[str], root: Path, *, shifts: bool) -> Suite:
-    """What `--in` and `--ood` stand for."""
+    """Return the suite that `--in` and `--ood` stand for."""
     inputs: list[object] = [{"path": path, "distribution": "in", "shifts": {} if shifts else None} for path in familiar]
     inputs += [{"path": path, "distribution": "out"} for path in strange]
     try:
@@ -133,7 +133,7 @@ def simple_suite(familiar: Sequence[str], strange: Sequence[str], root: Path, *,
 
 
 class Settings(LoopParameters):
-    """What an evaluator needs besides its job."""
+    """This holds what an evaluator needs besides its job."""
 
     block_seconds: float
     large_error: float

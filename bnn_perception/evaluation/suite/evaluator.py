@@ -33,7 +33,7 @@ SNAPSHOTS = 60
 
 
 class Evaluator:
-    """One model, which serves one job after another."""
+    """This is one model, which serves one job after another."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

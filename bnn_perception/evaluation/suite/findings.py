@@ -73,7 +73,7 @@ def _rivals(group: Mapping[str, Any], pattern: str) -> str:
 
 
 def _extreme(groups: Mapping[str, Any], score: str, sign: int) -> str:
-    """The worst input, if there are several and they differ."""
+    """Return the worst input, if there are several and they differ."""
     values = {
         name: value
         for name in groups

@@ -73,7 +73,7 @@ def _local_cluster(gpu: int | None) -> Iterator[dict[str, Any]]:
 
 
 def chosen_gpu(index: int, visible: str | None) -> str:
-    """The value of CUDA_VISIBLE_DEVICES that leaves only the GPU which this process calls `cuda:index`."""
+    """Return the value of CUDA_VISIBLE_DEVICES that leaves only the GPU which this process calls `cuda:index`."""
     return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])
 
 

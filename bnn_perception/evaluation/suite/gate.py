@@ -50,7 +50,7 @@ class _Suite(pydantic.BaseModel):
 
 
 class Baseline(pydantic.BaseModel):
-    """As much of an earlier `summary.json` as the comparison reads."""
+    """This holds as much of an earlier `summary.json` as the comparison reads."""
 
     format_version: Literal[1]
     suite: _Suite

@@ -21,7 +21,7 @@ _MOST_UNITS = 40
 
 
 class Piece(NamedTuple):
-    """One block of one input."""
+    """This is one block of one input."""
 
     input: str
     shard: Shard
@@ -42,7 +42,7 @@ def pieces_of(shards: Iterable[tuple[Job, Shard]]) -> list[Piece]:
 
 
 def groups_of(pieces: Sequence[Piece]) -> dict[str, list[Piece]]:
-    """By the names that limits use."""
+    """Return the groups by the names that limits use."""
     groups = defaultdict(list)
     for piece in pieces:
         for name in ("all", piece.block.distribution, *(f"tag:{t}" for t in piece.block.tags), f"input:{piece.input}"):
@@ -71,7 +71,7 @@ class Scorer:
         self._familiar_inputs = {piece.input for piece in familiar}
 
     def group(self, pieces: Sequence[Piece], *, curves: bool = False) -> dict[str, Any]:
-        """A group's entry in `summary.json`."""
+        """Return a group's entry in `summary.json`."""
         sides = {side: [piece for piece in pieces if piece.block.distribution == side] for side in ("in", "out")}
         entry: dict[str, Any] = {"frames": {}, "seconds": {}, "ood_against": None, "resampled": {}, "scores": {}}
         for side, of_side in sides.items():

@@ -28,7 +28,7 @@ class Job(Input):
 
 
 def plan(suite: Suite, root: Path) -> list[Job]:
-    """The plain passes, then the shifted ones."""
+    """Return the plain passes, then the shifted ones."""
     root = Path(os.path.abspath(root))
     plain: list[Job] = []
     seen, names = set(), set()

@@ -85,7 +85,7 @@ def evaluate(
 
 
 def _keys(jobs: Sequence[Job], settings: Settings, bundle: str) -> Iterator[str]:
-    """A job's key changes with anything that could change its shard."""
+    """Return each job's key, which changes with anything that could change its shard."""
     states = functools.cache(lambda *paths: file_states(paths))
     shared = [settings.model_dump(exclude={"model"}), bundle, versions()]
     shared.append(states(*settings.msg_path, *map(Path, filter(None, [settings.ignore_mask]))))
@@ -100,7 +100,7 @@ def _finished(path: Path) -> Shard | None:
 
 
 def _here(jobs: Sequence[Job], settings: Settings, scratch: Path) -> Generator[tuple[int, str], None, None]:
-    """Each job's index and its problem. Without one, its shard is at `scratch`."""
+    """Run the jobs in this process, and yield each one's index and problem. Without one, its shard is at `scratch`."""
     if jobs:
         worker, failed = Evaluator(settings), dict[str, str]()
         for index, job in enumerate(jobs):

@@ -15,7 +15,7 @@ _KEPT = ("mean.", "ood.", *(f"segmentation.{s}" for s in ("miou", "ece")), "stee
 
 
 def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> dict[str, list[dict[str, Any]]]:
-    """For each kind, a group for each severity from 0, all of the same frames. `shards` are of whole inputs."""
+    """Score each kind of shift at each severity from 0, all on the same frames. `shards` are of whole inputs."""
     found: dict[str, list[dict[str, Any]]] = {}
     for kind in KINDS:
         if inputs := {job.name for job, _ in shards if job.shift == kind}:
@@ -27,7 +27,7 @@ def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> 
 
 
 def unnoticed(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, tuple[list[str], int]]:
-    """For each measure: the steps of severity at which accuracy fell but its mean did not rise, and all the falls.
+    """Count, for each measure, the steps of severity at which accuracy fell but its mean did not rise, and all falls.
 
     Accuracy is mIoU. For steering's own measure, and for all where there are no labels, it is the RMSE.
     """

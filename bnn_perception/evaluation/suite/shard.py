@@ -26,7 +26,7 @@ class Block(Schema):
 
 
 class PicturedFrame(Schema):
-    """A frame that is pictured, in a section of the gallery or on the timeline."""
+    """This is a frame that is pictured, in a section of the gallery or on the timeline."""
 
     section: str
     fault: float

@@ -77,7 +77,7 @@ def summarise(
 
 
 def _identity(plain: Sequence[tuple[Job, Shard]], settings: Settings) -> str:
-    """What was measured: the contents of the inputs and how they are read, but no path, limit or model."""
+    """Return what was measured: the contents of the inputs and how they are read, but no path, limit or model."""
     inputs = []
     for job, shard in plain:
         # Defaults are left out, so that a key added in a later release does not make it another suite.

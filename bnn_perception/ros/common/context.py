@@ -17,7 +17,7 @@ def require_ros(*packages: str) -> None:
 
 @contextmanager
 def ros_context(arguments: Sequence[str] = (), *, domain: int | None = None) -> Iterator[Any]:
-    """A context of its own. Signals stay with Python, so that it is still valid while its users shut down."""
+    """Open a separate context. Signals stay with Python, so that it is still valid while its users shut down."""
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 

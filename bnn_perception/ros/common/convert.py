@@ -13,7 +13,7 @@ from bnn_perception.messages.standard import Fields
 
 @functools.cache
 def message_class(type_name: str) -> Any:
-    """For `package/msg/Name` or `package/Name`."""
+    """Import the class of `package/msg/Name` or `package/Name`."""
     package, *_, name = type_name.split("/")
     return getattr(importlib.import_module(f"{package}.msg"), name)
 

@@ -18,7 +18,7 @@ def updated(settings: S, changes: Iterable[Parameter]) -> S:
 
 
 def declare_parameters(node: Node, schema: type[S], *, live: Collection[str] | None = None) -> S:
-    """Without `live`, the names that can change while it runs, all are read-only."""
+    """Declare a node's parameters. `live` names those that can change while it runs; without it, all are read-only."""
     properties = schema.model_json_schema()["properties"]
     declared = []
     for name, field in schema.model_fields.items():

@@ -15,7 +15,10 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class Publishers:
-    """Publishers below the node's name, reliable by default. A message is built only if its topic has a subscriber."""
+    """These are publishers below the node's name, reliable by default.
+
+    A message is built only if its topic has a subscriber.
+    """
 
     def __init__(
         self, node: Node, types: dict[str, str], qos: QoSProfile | int = _DEPTH, *, latched: Collection[str] = ()

@@ -33,7 +33,7 @@ def profile_variable() -> str:
 
 @contextmanager
 def private_domain() -> Iterator[int]:
-    """A ROS domain that is not this shell's, and that no other replay or test on this host holds."""
+    """Hold a ROS domain that is not this shell's, and that no other replay or test on this host holds."""
     with socket.socket(socket.AF_UNIX) as claim:
         for domain in random.sample(_PRIVATE_DOMAINS, len(_PRIVATE_DOMAINS)):
             if str(domain) == os.environ.get("ROS_DOMAIN_ID"):

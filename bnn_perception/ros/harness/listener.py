@@ -35,12 +35,12 @@ class Listener:
         node.create_subscription(message_class(_DIAGNOSTICS), "/diagnostics", self._hear_diagnostics, _DEPTH, raw=True)
 
     def connected(self) -> bool:
-        """Whether the node is active and knows of every subscription. Until then it would skip some topics."""
+        """Tell whether the node is active and knows of every subscription. Until then it would skip some topics."""
         subscribed = set(self.diagnostics.get("subscribed", "").split())
         return self.diagnostics.get("active") == "True" and subscribed >= self._types.keys()
 
     def take_frame(self) -> dict[str, Any] | None:
-        """The messages of the next frame by topic, once all are here. A bad frame has only its status."""
+        """Return the messages of the next frame by topic, once all are here. A bad frame has only its status."""
         if not self._results["status"]:
             return None
         status = self._results["status"][0]

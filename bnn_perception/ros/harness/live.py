@@ -131,7 +131,7 @@ class _Link:
             self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
 
     def _pass_dropped(self, stamp: int) -> Frame:
-        """The frame with this stamp. Those sent before it will never be answered."""
+        """Return the frame with this stamp. Those sent before it will never be answered."""
         while self._sent:
             step = self._sent.popleft()
             if not step.error and step.frame.stamp_ns == stamp:

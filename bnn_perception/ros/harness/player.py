@@ -71,7 +71,7 @@ _T = TypeVar("_T", bound=_Timed)
 
 
 def paced(items: Iterable[_T], speed: float, wait: Callable[[float], None] = time.sleep) -> Iterator[_T]:
-    """Each item when it is due, at `speed` times the recording's pace. `wait` is given the seconds to pass."""
+    """Yield each item when it is due, at `speed` times the recording's pace. `wait` is given the seconds to pass."""
     due, previous_ns = None, 0
     for item in items:
         now = time.monotonic()

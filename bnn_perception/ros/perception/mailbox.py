@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Mailbox(Generic[T]):
-    """Holds one item for `handle`, which runs on its own thread and must not raise."""
+    """This holds one item for `handle`, which runs on its own thread and must not raise."""
 
     def __init__(self, name: str, handle: Callable[[T], None], *, rest: Callable[[], float] = lambda: 0) -> None:
         """`rest` gives the least time, in seconds, from the start of one item to the start of the next."""

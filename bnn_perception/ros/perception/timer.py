@@ -36,7 +36,7 @@ class InferenceTimer:
         return 0.0 if since is None else time.monotonic() - since
 
     def ends_within(self, seconds: float) -> bool:
-        """Whether there is a frame in hand that should be done so soon."""
+        """Tell whether there is a frame in hand that should be done so soon."""
         busy = self.busy_for()
         return busy > 0 and self.usual - busy < seconds
 

@@ -28,7 +28,10 @@ class Record(NamedTuple):
 
 
 class Storage(ABC):
-    """One file of a bag. It is read by its index if that is sound, and otherwise from the start up to the damage."""
+    """This is one file of a bag.
+
+    It is read by its index if that is sound, and otherwise from the start up to the damage.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
