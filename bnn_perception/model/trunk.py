@@ -94,7 +94,12 @@ class Trunk(nn.Module):
             config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
             # AutoBackbone.from_pretrained asks the hub even about a local folder, so pick the class here.
             self.backbone, report = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
-                folder, out_indices=list(layers), local_files_only=True, use_safetensors=True, output_loading_info=True
+                folder,
+                out_indices=list(layers),
+                local_files_only=True,
+                use_safetensors=True,
+                use_kernels=False,  # By default, transformers may swap layers for code that it downloads.
+                output_loading_info=True,
             )
         if report["missing_keys"]:
             raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")

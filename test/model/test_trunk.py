@@ -39,3 +39,7 @@ def test_the_stride_is_measured_and_is_not_the_patch_size(tmp_path, tiny_trunk):
     transformers.ConvNextBackbone(config).save_pretrained(tmp_path)
     assert [Trunk(tmp_path, layers).stride for layers in ([2, 3, 4], [1], [4])] == [16, 4, 32]
     assert (Trunk(tiny_trunk, [2]).stride, Trunk(tmp_path, [3], 8).stride, format_1_stride(tmp_path)) == (8, 8, 4)
+
+
+def test_a_trunk_never_takes_kernels_from_the_hub(tiny_trunk):
+    assert not Trunk(tiny_trunk, [1]).backbone.use_kernels
