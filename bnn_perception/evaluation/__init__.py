@@ -1,1 +1,1 @@
-"""Replaying drives, and what is written about them."""
+"""Measuring a model: its scores against ground truth, and its speed."""
