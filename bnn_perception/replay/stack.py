@@ -19,10 +19,10 @@ from bnn_perception.messages.standard import Message
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.manifest import Description
-from bnn_perception.render.ground import draw_ground
 from bnn_perception.render.legend import Picture
 from bnn_perception.replay.cdr import build_message, serialize
 from bnn_perception.replay.engine import Serialized, Step
+from bnn_perception.replay.grid_picture import draw_ground
 from bnn_perception.sources import Source, Topic, vehicle
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.clouds import POINT_CLOUD, decode_cloud
