@@ -1,10 +1,11 @@
 """Ways to get from a frame in host memory to results in host memory, on the same trunk and the same heads.
 
-The peers need dropout as modules, so they get the heads rebuilt from the same weights. They are spared the Bayesian
-linear layer of steering, which has no dropout, and they share our code for the measures, the labels and novelty.
+The peers need dropout as modules, so they get the heads rebuilt from the same weights. They are spared the distance
+term and the Bayesian linear layer, which have no dropout. They share our code for the measures, labels and novelty.
 """
 
 import copy
+import dataclasses
 import itertools
 
 import torch
@@ -24,6 +25,12 @@ from bnn_perception.uncertainty.classification import class_measures
 from bnn_perception.uncertainty.regression import regression_measures
 
 
+def without_distance_term(bundle):
+    head = copy.deepcopy(bundle.segmentation)
+    head.distance_term = None
+    return dataclasses.replace(bundle, segmentation=head)
+
+
 def one_pass(trunk, bundle, device):
     """Dropout off, to labels and an angle: no measures and no novelty."""
 
@@ -31,10 +38,12 @@ def one_pass(trunk, bundle, device):
         @torch.no_grad()
         def measure(self, frames):
             outputs = model.outputs(frames, point, lambda stage: None)
-            labels = labels_of(to_map(outputs.logits[:, 0]) + outputs.detail, *frames.shape[1:3])
+            labels = labels_of(
+                to_map(outputs.segmentation.learned[:, 0]) + outputs.segmentation.detail, *frames.shape[1:3]
+            )
             return Measures(labels=labels, steering=outputs.steering)
 
-    model = TrainedModel(bundle)
+    model = TrainedModel(without_distance_term(bundle))
     model.trunk = trunk
     model = model.to(device, "float16" if device.type == "cuda" else "float32")
     heads = model.bundle

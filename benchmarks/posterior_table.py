@@ -4,6 +4,7 @@ All start from one head trained with dropout, and refit its sampled layers. Each
 validation split's log probability picks one. Only that one meets the test sets.
 """
 
+import copy
 import functools
 import statistics
 import tempfile
@@ -52,9 +53,9 @@ def timed(fit, config):
         return head, figures, time.process_time() - start
 
 
-def tuned(fit, base, method, task):
+def tuned(fit, base, method, task, quick):
     runs = {}
-    for label, change in SETTINGS[method].items():
+    for label, change in list(SETTINGS[method].items())[slice(1, 2) if quick else slice(None)]:
         config = base.model_copy(update={"method": method, "steps": 0, **change})
         runs[label] = config, *timed(fit, config)
         print(f"  tried {method}, {label}:", ", ".join(f"{k} {v:.4g}" for k, v in runs[label][2].items()), flush=True)
@@ -80,7 +81,7 @@ def show(label, **cells):
     print(f"{label}:", ", ".join(f"{name} {value:.4g}" for name, value in cells.items()), flush=True)
 
 
-def compare_segmentation(data, config, road, cache, fog):
+def compare_segmentation(data, config, road, cache, fog, quick):
     task, plan = config.segmentation, make_plan(config.model_copy(update={"steering": None}))
     train, val = examples.labelled(plan.train, cache, mirror=True), examples.labelled(plan.val, cache, mirror=False)
     (test,) = labelled_clips(
@@ -92,13 +93,19 @@ def compare_segmentation(data, config, road, cache, fog):
         return fit_segmentation(train, val, config, road.manifest.trunk, stage, road)
 
     def judge(label, head, **more):
-        networks = head.classifier.draw(0, SAMPLES)
+        judge_as_it_is(f"{label}, distance term on", head, **more)
+        head = copy.deepcopy(head)
+        head.distance_term = None
+        judge_as_it_is(f"{label}, distance term off", head)
+
+    def judge_as_it_is(label, head, **more):
+        networks = head.draw(0, SAMPLES)
 
         def inputs(rgb):
             return load_features(cache.add(rgb))[None], cache.network_input(rgb)[None]
 
         def run(features, image):
-            return reduce_with_torch(*head.sample(features, image, networks))[0].numpy()
+            return reduce_with_torch(*head.sample(features, image, networks).at_temperature())[0].numpy()
 
         pixels, strange, clear = {}, {}, []
         for frame, labels in zip(test.frames(), test.truths, strict=True):
@@ -114,17 +121,18 @@ def compare_segmentation(data, config, road, cache, fog):
             **{name: scores[name] for name in ("miou", "log_probability", "ece", "errors.entropy.ause")},
             fog_auroc=auroc(clear, [run(*inputs(rgb))[-2].mean() for rgb in fog]),
             anomaly_ap=ood_scores(strange)["m.ap"],
+            anomaly_fpr95=ood_scores(strange)["m.fpr95"],
             ms=latency(functools.partial(run, *inputs(frame.decode()))),
             **more,
         )
 
     judge("mc_dropout, end to end (road)", road.segmentation)
     for method in SETTINGS:
-        label, _, head, _, seconds = tuned(fit, task, method, "segmentation")
+        label, _, head, _, seconds = tuned(fit, task, method, "segmentation", quick)
         judge(label, head, seconds=seconds)
 
 
-def compare_steering(data, config, road, cache, fog):
+def compare_steering(data, config, road, cache, fog, quick):
     def drive(split, every):
         folder = data / "udacity" / split
         return SteeredFolder(images=folder / "center", log=folder / "steering.csv", ratio=14.8, every=every)
@@ -164,16 +172,16 @@ def compare_steering(data, config, road, cache, fog):
     judge("mc_dropout, end to end", timed(fit, task.model_copy(update=without))[0])
     refit = functools.partial(fit, start=first)
     for method in SETTINGS:
-        label, chosen, head, _, seconds = tuned(refit, task, method, "steering")
+        label, chosen, head, _, seconds = tuned(refit, task, method, "steering", quick)
         judge(label, head, seconds=seconds)
         judge(label, timed(refit, chosen.model_copy(update=without))[0])
 
 
-def compare(data, only):
+def compare(data, only, quick):
     torch.set_num_threads(1)  # Times are of the CPU, so the two tasks can run side by side.
     config, road = read_config(Path(__file__).parent.parent / "config/training/road.yaml", data), load_bundle("road")
     cache = FeatureCache(road.load_trunk(), road.manifest.trunk, default_cache())
     fog = [read_image(path) for path in list_files(data / "dawn_fog", IMAGE_SUFFIXES)]
     for task, part in (("steering", compare_steering), ("segmentation", compare_segmentation)):
         if only in (None, task):
-            part(data, config, road, cache, fog)
+            part(data, config, road, cache, fog, quick)

@@ -56,9 +56,9 @@ def race(runs, frames, rounds, budget):
     return {name: taken[1:] or taken for name, taken in times.items()}
 
 
-def check_same_network(runs, rgb):
+def check_same_network(runs, reference, rgb):
     """A peer that computed something else would be no comparison. Their dropout masks differ from ours."""
-    expected = runs["ours"](rgb).segmentation
+    expected = reference(rgb).segmentation
     for name in (name for name in runs if name.endswith("heads")):
         probabilities, _, information, *_ = (tensor.numpy() for tensor in runs[name](rgb))
         gap = np.abs(probabilities - expected.probabilities).sum(axis=0).mean()
@@ -75,7 +75,7 @@ def measure(bundle, device, arguments):
         rounds, budget = (factor * (4 if cell == HEADLINE else 1) for factor in (arguments.rounds, arguments.budget))
         runs = on_the_heads(trunk, bundle, device, samples)
         if cell == HEADLINE:
-            check_same_network(runs, frames[0])
+            check_same_network(runs, ours(trunk, contenders.without_distance_term(bundle), device, samples), frames[0])
         if int8:
             int8.samples, runs["ours, cpu-int8"] = samples, int8
         for name, wrap in PEERS.items():

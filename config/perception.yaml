@@ -22,6 +22,8 @@
     warm_up_height: 480
     ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet
 
+    alarm_on: novelty         # what raises the alarm: novelty, expected_error or either
+    expected_error_limit: 0.0 # the share of expected error above which a frame is flagged; 0 takes the model's
     alarm_raise_after: 0.3    # seconds of flagged frames before the alarm rises
     alarm_clear_after: 1.0    # seconds of unflagged frames before it clears
 

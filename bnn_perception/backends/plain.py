@@ -65,10 +65,12 @@ class TorchBackend:
         outputs = self.model.outputs(frames, self._networks, lap)
         sampled = slice(-1 if self._deterministic else None)
         found = {}
-        if (logits := outputs.logits) is not None:
-            found["maps"] = self._maps(logits[:, sampled], outputs.detail)
+        if outputs.segmentation:
+            risk = self.model.description.risk
+            logits, detail = outputs.segmentation.at_temperature(risk.temperature if risk else 1)
+            found["maps"] = self._maps(logits[:, sampled], detail)
             if self._deterministic:
-                found["point_probabilities"] = self._maps(logits[:, -1:], outputs.detail)[:, :-3]
+                found["point_probabilities"] = self._maps(logits[:, -1:], detail)[:, :-3]
             lap("reduction")
             found["labels"] = labels_of(found["maps"][:, :-3], frames.shape[1], frames.shape[2])
             lap("labels")

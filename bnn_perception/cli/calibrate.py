@@ -1,11 +1,15 @@
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bnn_perception.cli import options
 from bnn_perception.console import say, warn
+from bnn_perception.errors import ConfigError
+
+if TYPE_CHECKING:
+    from bnn_perception.training.labelled import LabelChoice
 
 
 def _rate(value: float) -> float:
@@ -14,15 +18,31 @@ def _rate(value: float) -> float:
     return value
 
 
+def _confidence(value: float) -> float:
+    if not 0.5 <= value <= 0.999:
+        raise typer.BadParameter("must be a share from 0.5 to 0.999, such as 0.9 for 90%.")
+    return value
+
+
 def calibrate(
     context: typer.Context,
-    paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Ordinary drives of one camera, unlabelled.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Ordinary drives of one camera.")],
     out: options.NewBundle,
     model: options.Model = "road",
     false_alarm_rate: Annotated[
         float, typer.Option(callback=_rate, help="The share of ordinary frames to flag.")
     ] = 0.05,
     frames: Annotated[int, typer.Option(min=1, max=20000, help="About the most frames to use, evenly spaced.")] = 600,
+    labels: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            help="Labels for some of the frames: a folder of images named as they are, or a YAML file with the keys "
+            "of a suite's `labels`. They refit the temperature, the expected error and its bound.",
+        ),
+    ] = None,
+    void: Annotated[list[int] | None, typer.Option(help="With --labels: a value to leave out, beside 255.")] = None,
+    confidence: Annotated[float, typer.Option(callback=_confidence, help="With --labels: of the error bound.")] = 0.9,
     ignore_mask: Annotated[Path | None, typer.Option(help="The ignore_mask that the node will run with.")] = None,
     topic: options.Topic = None,
     limit: options.Limit = None,
@@ -37,14 +57,34 @@ def calibrate(
     from bnn_perception.sources import open_source
 
     parameters = node_parameters(context, params_file, node)
+    choice = _label_choice(labels, void, confidence)
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in paths]
         cameras = [source.camera(topic) for source in sources]
-        from bnn_perception.training.calibrate import Footage, calibrate_model
+        from bnn_perception.training.calibrate import calibrate_model
+        from bnn_perception.training.footage import Footage
 
         footage = [Footage(source, camera, rate, limit) for source, camera in zip(sources, cameras, strict=True)]
-        calibration = calibrate_model(parameters, footage, out, false_alarm_rate=false_alarm_rate, frames=frames)
+        calibration = calibrate_model(
+            parameters, footage, out, false_alarm_rate=false_alarm_rate, frames=frames, labels=choice
+        )
     for warning in calibration.warnings:
         warn(warning)
     say(f"Calibrated for a false-alarm rate of {100 * false_alarm_rate:g}%, on {calibration.description}.")
+    if risk := calibration.risk:
+        say(f"Refitted the expected error to {risk.calibrated_on}, at a temperature of {risk.temperature:.2f}.")
+        say(f"A frame's expected error is flagged above {risk.limit:.1%}.")
     say(f"{calibration.kind}: {out}")
+
+
+def _label_choice(path: Path | None, void: list[int] | None, confidence: float) -> "LabelChoice | None":
+    if path is None:
+        if void or confidence != 0.9:
+            raise ConfigError("--void and --confidence apply to labels. Add --labels.")
+        return None
+    from bnn_perception.datasets.description import Labels
+    from bnn_perception.schema import read_yaml
+    from bnn_perception.training.labelled import LabelChoice
+
+    labels, root = (Labels(folder="."), path) if path.is_dir() else (read_yaml(path, Labels), path.parent)
+    return LabelChoice(labels.model_copy(update={"void": [*labels.void, *(void or [])]}), root, confidence)

@@ -31,6 +31,7 @@ def evaluate(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     calibration: options.Calibration = "",
+    alarm_on: options.AlarmOn = "novelty",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
     ray: Annotated[
@@ -76,6 +77,7 @@ def evaluate(
         **parameters.model_dump(include=set(Settings.model_fields)) | paths,
         block_seconds=suite.block_seconds,
         large_error=suite.large_error,
+        harmful_error=suite.harmful_error,
         msg_path=[folder.resolve() for folder in msg_path or []],
     )
     if check or out is None:

@@ -31,6 +31,7 @@ Model = Annotated[str, typer.Option(help="A shipped bundle's name, a bundle's fo
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, typer.Option(help="auto, float32, float16 (on CUDA) or int8 (on a CPU).")]
 Calibration = Annotated[str, typer.Option(metavar="FOLDER", help="What `bnn calibrate` wrote for this model.")]
+AlarmOn = Annotated[str, typer.Option(help="What raises the alarm: novelty, expected_error or either.")]
 ParamsFile = Annotated[
     list[Path] | None,
     typer.Option(help="The node's own parameter file. It may be repeated, and an option given here wins over it."),

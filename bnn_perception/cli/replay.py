@@ -27,6 +27,7 @@ def replay(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     calibration: options.Calibration = "",
+    alarm_on: options.AlarmOn = "novelty",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
     record: Annotated[bool, typer.Option("--record", help="Also write the node's topics to a bag.")] = False,

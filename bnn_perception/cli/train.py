@@ -20,7 +20,8 @@ def train(
     from bnn_perception.training.config import read_config
     from bnn_perception.training.train import train_bundle
 
-    manifest = train_bundle(read_config(config, data), out, cache=cache, msg_path=msg_path or [], device=device)
+    settings = read_config(config, data)
+    manifest = train_bundle(settings, out, cache=cache, msg_path=msg_path or [], device=device, warn=warn)
     for name, value in manifest.training.items():
         say(f"{name}: {value:.4g}")
         if name.endswith("r_hat_max") and value > CONVERGED:

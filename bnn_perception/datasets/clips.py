@@ -55,6 +55,8 @@ def labelled_clips(
             for drive in entry.inputs():
                 if (labels := drive.contents.labels) is None:
                     raise InputError(f"{drive.name} is listed under segmentation, so it needs `labels`.")
+                if labels.merged(classes) != list(range(len(classes))):
+                    raise InputError(f"labels.classes of {drive.name} lists one value under two classes. Choose one.")
                 spec = labels if "void" in labels.model_fields_set else labels.model_copy(update={"void": void})
                 wanted = f"{labels.topic} with its stamp" if labels.topic else f"{labels.folder} has no label"
                 clips.append(

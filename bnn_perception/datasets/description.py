@@ -1,14 +1,14 @@
 """The one description of a dataset: where its frames, labels and steering angles are. Suites and training share it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, model_validator
 
-from bnn_perception.model.manifest import Colour
+from bnn_perception.model.manifest import Colour, SemanticClass
 from bnn_perception.schema import DataPaths, NonZero, Schema
 from bnn_perception.sources import Frame, Source
 
@@ -39,6 +39,16 @@ class PixelTruth(Schema):
 class Labels(PixelTruth):
     classes: dict[str, list[StrictInt | Colour]] | None = None
     """The label values of each of the bundle's classes, if they are not its own indices or colours."""
+
+    def merged(self, classes: Sequence[SemanticClass]) -> list[int]:
+        """Give, for each class, the first one that these labels cannot tell it from, because they share a value."""
+        first = list(range(len(classes)))
+        values = [set((self.classes or {}).get(entry.name, [])) for entry in classes]
+        for one, other in itertools.combinations(range(len(classes)), 2):
+            if values[one] & values[other]:
+                low, high = sorted((first[one], first[other]))
+                first = [low if index == high else index for index in first]
+        return first
 
 
 class Anomalies(PixelTruth):

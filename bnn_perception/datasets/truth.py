@@ -32,6 +32,8 @@ class Truth:
     anomalies: Pixels | None
     """1 on an anomaly."""
     steering: float | None
+    merged: Sequence[int] = ()
+    """The label of each of the model's classes. Several share one if the labels are coarser than the model."""
 
 
 class TruthReader:
@@ -41,8 +43,10 @@ class TruthReader:
         self._name, contents = drive.name, drive.contents
         self._finder = finder = TruthFinder(source, drive)
         self._labels = self._anomalies = self._steering = None
+        self._merged: list[int] = []
         if contents.labels and manifest.segmentation:
             self._labels = finder.labels(contents.labels, manifest.segmentation.classes)
+            self._merged = contents.labels.merged(manifest.segmentation.classes)
         if masks := contents.anomalies:
             meaning = dict.fromkeys(masks.void, VOID) | dict.fromkeys(masks.values, 1)
             self._anomalies = finder.pixels(masks, Legend(meaning, otherwise=0))
@@ -66,7 +70,7 @@ class TruthReader:
         for pixels in (labels, anomalies):
             if pixels is not None:
                 check_cover(pixels.shape, shape)
-        truth = Truth(labels, anomalies, self._steering(frame) if self._steering else None)
+        truth = Truth(labels, anomalies, self._steering(frame) if self._steering else None, self._merged)
         for kind in self.missing:
             if getattr(truth, kind) is None:
                 self.missing[kind] += 1
@@ -95,7 +99,8 @@ class TruthFinder:
         names = [entry.name for entry in classes]
         if unknown := [name for name in spec.classes if name not in names]:
             raise InputError(f"labels.classes has {unknown[0]!r}, but the bundle's classes are {', '.join(names)}.")
-        meaning = {value: names.index(name) for name, values in spec.classes.items() for value in values}
+        merged = spec.merged(classes)
+        meaning = {value: merged[names.index(name)] for name, values in spec.classes.items() for value in values}
         return self.pixels(spec, Legend(dict.fromkeys(spec.void, VOID) | meaning))
 
     def pixels(self, spec: PixelTruth, legend: Legend) -> Callable[[Frame], PixelReader | None]:

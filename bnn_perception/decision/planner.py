@@ -193,7 +193,9 @@ class Planner:
             limits.append(_Limit(speed, "The bend limits the speed."))
         if alarm and settings.on_alarm != "ignore":
             speed = settings.slow_speed if settings.on_alarm == "slow" else 0.0
-            limits.append(_Limit(speed, "The scene is unlike the training data.", is_doubt=True))
+            limits.append(
+                _Limit(speed, "The scene is unlike the training data, or likely to be misread.", is_doubt=True)
+            )
 
         limit, reason, _ = min(limits, key=lambda each: each.speed)
         is_slow = any(each.is_doubt for each in limits) or limit < (1 if is_command else _NEARLY_CRUISING) * abs(wanted)

@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.errors import FrameError
-from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.errors import ConfigError, FrameError
+from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.model.interface import Model
 from bnn_perception.model.kinds import make_model, read_model
+from bnn_perception.model.manifest import Description
 from bnn_perception.ood.alarm import Alarm
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.sources import Frame
@@ -64,6 +65,17 @@ class Result:
     """Seconds."""
     change: str = ""
     """How the camera's clock or mode broke with the frame before, if it did."""
+    alarm_on: AlarmOn = "novelty"
+
+    @property
+    def flagged(self) -> bool:
+        """Tell whether this frame counts towards the alarm."""
+        return is_flagged(self.prediction, self.alarm_on)
+
+
+def is_flagged(prediction: Prediction, alarm_on: AlarmOn) -> bool:
+    is_strange, is_risky = prediction.ood.flagged, bool(prediction.risk and prediction.risk.flagged)
+    return {"novelty": is_strange, "expected_error": is_risky, "either": is_strange or is_risky}[alarm_on]
 
 
 class FrameLoop:
@@ -73,6 +85,7 @@ class FrameLoop:
         self.perception = perception
         self._parameters = parameters or LoopParameters()
         self._seed = perception.seed
+        check_alarm(self._parameters, perception.manifest)
         self.restart()
 
     @classmethod
@@ -96,16 +109,18 @@ class FrameLoop:
         if self._parameters.resample:
             # By stamp, not by count, so that a replay draws the same networks although the vehicle dropped frames.
             self.perception.reseed(self._seed + abs(stamp_ns))
-        prediction = self.perception(rgb)
+        prediction, alarm_on = self.perception(rgb), self._parameters.alarm_on
+        if prediction.risk and (limit := self._parameters.expected_error_limit):
+            prediction = dataclasses.replace(prediction, risk=prediction.risk.with_limit(limit))
         elapsed = time.perf_counter() - start
-        alarm = self._alarm.update(stamp_ns, prediction.ood.flagged)
+        alarm = self._alarm.update(stamp_ns, is_flagged(prediction, alarm_on))
         state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
-        return Result(stamp_ns, frame.frame_id, rgb, prediction, alarm, state, self.perception.samples, elapsed, change)
+        samples = self.perception.samples
+        return Result(stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on)
 
     def features(self, frame: Frame) -> Tensor:
-        """Give the frame's `channels x rows x columns` features, to calibrate on. A blank frame is refused too."""
-        if _is_blank(rgb := frame.decode()):
-            raise FrameError("The picture is one flat colour.")
+        """Give the frame's `channels x rows x columns` features, to calibrate on."""
+        rgb = usable_picture(frame)
         return self.perception.model.features(torch.from_numpy(rgb.copy())[None].to(self.perception.device))[0].cpu()
 
     def _change(self, stamp_ns: int, size: tuple[int, ...]) -> str:
@@ -131,7 +146,31 @@ class FrameLoop:
 def load_model(parameters: LoopParameters) -> Model:
     """Give the model that a loop with these parameters would run, for a caller that needs only to know about it."""
     source, ignore = read_model(parameters.model), IgnoreMask(_mask(parameters))
-    return make_model(source, steering=parameters.steering, calibration=parameters.calibration, ignore=ignore)
+    model = make_model(source, steering=parameters.steering, calibration=parameters.calibration, ignore=ignore)
+    check_alarm(parameters, model.description)
+    return model
+
+
+def check_alarm(parameters: LoopParameters, model: Description) -> None:
+    """Refuse an alarm on expected error that could never rise."""
+    if parameters.alarm_on == "novelty":
+        return
+    start = f"alarm_on is {parameters.alarm_on}, but {model.name}"
+    if not model.segmentation:
+        raise ConfigError(f"{start} does not segment, so it has no expected error. Choose novelty.")
+    if not model.novelty:
+        raise ConfigError(f"{start} has no alarm until it is calibrated. Run `bnn calibrate --labels`.")
+    if not parameters.expected_error_limit and not (model.risk and model.risk.limit is not None):
+        raise ConfigError(
+            f"{start} has no limit for its expected error. Set expected_error_limit, or run `bnn calibrate --labels`."
+        )
+
+
+def usable_picture(frame: Frame) -> NDArray[np.uint8]:
+    """Decode a frame to calibrate on. A blank one raises `FrameError` too."""
+    if _is_blank(rgb := frame.decode()):
+        raise FrameError("The picture is one flat colour.")
+    return rgb
 
 
 def decoded_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -11,6 +11,7 @@ from bnn_perception.schema import Schema
 NODE_NAME = "bnn_perception"
 LIVE = frozenset({"samples", "overlay_rate", "input_timeout", "inference_timeout"})
 """These can change at any time; the others only while the node is unconfigured."""
+AlarmOn = Literal["novelty", "expected_error", "either"]
 
 
 class LoopParameters(Schema):
@@ -29,6 +30,10 @@ class LoopParameters(Schema):
     resample: bool = Field(False, description="Draw new networks for each frame, from the seed and its stamp.")
     steering: bool = Field(True, description="Predict steering. Switch it off for a camera that does not face ahead.")
     ignore_mask: str = Field("", description="An image that is white where pixels stay out of the frame's scores.")
+    alarm_on: AlarmOn = Field("novelty", description="What raises the alarm: novelty, expected_error or either.")
+    expected_error_limit: float = Field(
+        0.0, ge=0, lt=1, description="The share of expected error above which a frame is flagged. 0 takes the model's."
+    )
     alarm_raise_after: float = Field(RAISE_AFTER, ge=0, le=60, description="Seconds flagged before the alarm rises.")
     alarm_clear_after: float = Field(CLEAR_AFTER, ge=0, le=60, description="Seconds unflagged before it clears.")
 

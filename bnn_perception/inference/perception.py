@@ -26,6 +26,7 @@ from bnn_perception.inference.prediction import (
 )
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import blotches
 from bnn_perception.uncertainty.regression import regression_measures
@@ -149,12 +150,15 @@ class Perception:
         values = [tensor.numpy() for tensor in measures if tensor is not None and tensor.is_floating_point()]
         if not all(np.isfinite(each).all() for each in values):
             raise InferenceError("The network's output for this frame is not finite.")
-        segmentation = means = deterministic = novelty = None
+        segmentation = means = deterministic = novelty = risk = None
         ood = OutOfDistribution(math.nan, math.nan, False)
         if measures.maps is not None and measures.labels is not None:
             maps = measures.maps.numpy()
             segmentation = Segmentation(measures.labels.numpy(), maps[:-3], *maps[-3:])
             means = FrameMeans(*map(self._mean, maps[-3:]))
+            counted = self.ignore.counted(maps.shape[1:])
+            pixels = maps[:-3].reshape(len(maps) - 3, -1) if counted.all() else maps[:-3, counted]
+            risk = (self.manifest.risk or RiskSpec()).assess(pixels, self.manifest.drivable)
         elif measures.bin_measures is not None:
             means = FrameMeans(*measures.bin_measures.tolist())
         if measures.novelty is not None and self.model.detector:
@@ -164,7 +168,7 @@ class Perception:
             point = None if measures.point_probabilities is None else measures.point_probabilities.numpy()
             doubt = None if point is None else 1 - self._mean(point.max(axis=0))
             deterministic = Deterministic(point, doubt, _steering(measures.point_steering))
-        return Prediction(segmentation, _steering(measures.steering), novelty, ood, means, deterministic)
+        return Prediction(segmentation, _steering(measures.steering), novelty, ood, means, deterministic, risk)
 
     def _mean(self, values: Map) -> float:
         return float(values[self.ignore.counted(values.shape)].mean(dtype=np.float64))

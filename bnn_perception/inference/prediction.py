@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.ood.detector import OutOfDistribution as OutOfDistribution
+from bnn_perception.ood.risk import Risk as Risk
 from bnn_perception.uncertainty.regression import Z_90
 
 Map = NDArray[np.float32]
@@ -76,3 +77,5 @@ class Prediction:
     means: FrameMeans | None
     deterministic: Deterministic | None = None
     """Only if `Perception` was asked for it."""
+    risk: Risk | None = None
+    """How wrong the segmentation is expected to be."""

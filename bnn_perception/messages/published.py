@@ -1,5 +1,6 @@
 """The way back: one frame's published messages to the `Result` that they came from."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.inference.loop import Result, State
-from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Segmentation, Steering
+from bnn_perception.inference.parameters import AlarmOn
+from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Risk, Segmentation, Steering
 from bnn_perception.sources.source import stamp_ns
 
 
-def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8]) -> Result:
+def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_on: AlarmOn = "novelty") -> Result:
     """`messages` holds one message for each of the node's result topics, by its name below the node's."""
     status = messages["status"]
-    segmentation = steering = means = None
+    segmentation = steering = means = risk = None
     if distribution := messages.get("segmentation/distribution"):
         segmentation = Segmentation(
             _pixels(messages["segmentation/mask"], "u1"),
@@ -34,17 +36,20 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8]) -> Res
             np.array(message.samples, np.float32),
             np.array(message.sample_variances, np.float32),
         )
+    if message := messages.get("risk"):
+        risk = Risk(*(getattr(message, field.name) for field in dataclasses.fields(Risk)))
     novelty = _pixels(messages["uncertainty/novelty"], "<f4") if "uncertainty/novelty" in messages else None
     ood = OutOfDistribution(status.ood_score, status.ood_p_value, status.ood_flagged)
     return Result(
         stamp_ns(status.header),
         status.header.frame_id,
         rgb,
-        Prediction(segmentation, steering, novelty, ood, means),
+        Prediction(segmentation, steering, novelty, ood, means, risk=risk),
         status.alarm,
         State(status.state),
         status.samples,
         status.inference_time,
+        alarm_on=alarm_on,
     )
 
 

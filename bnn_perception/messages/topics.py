@@ -38,7 +38,7 @@ class Topics:
         if self.manifest.steering:
             types |= {"steering": "bnn_msgs/msg/Steering", "markers": "visualization_msgs/msg/MarkerArray"}
         if self.manifest.segmentation:
-            types |= {"segmentation/mask": IMAGE, "segmentation/confidence": IMAGE}
+            types |= {"risk": "bnn_msgs/msg/Risk", "segmentation/mask": IMAGE, "segmentation/confidence": IMAGE}
             types |= {"segmentation/distribution": "bnn_msgs/msg/Segmentation", "segmentation/camera_info": CAMERA_INFO}
             types |= {f"uncertainty/{measure}": IMAGE for measure in _MEASURES}
         for name in overlay_names(self.manifest):
@@ -54,6 +54,8 @@ class Topics:
         if steering:
             yield "steering", functools.partial(_steering, on_vehicle, steering)
         yield "status", status
+        if risk := result.prediction.risk:
+            yield "risk", lambda: {"header": header, **vars(risk)}
         if camera_info is not None and (a_map := segmentation.entropy if segmentation else novelty) is not None:
             scaled = functools.partial(standard.scaled_camera_info, header, camera_info)
             yield "uncertainty/camera_info", functools.partial(scaled, *a_map.shape)

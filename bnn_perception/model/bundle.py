@@ -17,6 +17,7 @@ from bnn_perception.model.manifest import FORMAT_VERSION, Manifest, Segmentation
 from bnn_perception.model.methods import new_sampled_layers
 from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
 from bnn_perception.ood.novelty import NoveltyReference
+from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
 from bnn_perception.tasks.segmentation import SegmentationHead
@@ -63,7 +64,15 @@ def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> Segmentat
         channels=sum(trunk.channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
     )
     head.classifier = new_sampled_layers(spec, head.classifier.widths, stream=head.classifier.stream)
+    head.distance_term = new_distance_term(spec, trunk)
     return head
+
+
+def new_distance_term(spec: SegmentationSpec, trunk: TrunkSpec) -> DistanceTerm | None:
+    if spec.distance_term is None:
+        return None
+    settings = spec.distance_term.model_dump()
+    return DistanceTerm(channels=trunk.channels[-1], outputs=len(spec.classes), stream=3, **settings)
 
 
 def new_steering_head(spec: SteeringSpec) -> SteeringHead:

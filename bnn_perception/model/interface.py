@@ -11,7 +11,9 @@ from torch import Tensor
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.detector import Detector
 from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.samples import MAX_SAMPLES
+from bnn_perception.tasks.segmentation import SampledLogits
 
 Lap = Callable[[str], None]
 """Called with the name of each stage as it ends, so that stages can be timed."""
@@ -22,10 +24,7 @@ class ModelOutputs(NamedTuple):
 
     features: Tensor | None = None
     """`batch x channels x rows x columns`, for the detector."""
-    logits: Tensor | None = None
-    """`batch x T x classes x rows x columns`."""
-    detail: Tensor | None = None
-    """`batch x classes x h x w`, to add to the interpolated logits. Without it, the logits are the size of the maps."""
+    segmentation: SampledLogits | None = None
     steering: Tensor | None = None
     """`batch x 2 x T`: the means in radians, and then the noise variances."""
     bin_logits: Tensor | None = None
@@ -80,5 +79,5 @@ class Model(ABC):
     def outputs(self, frames: Tensor, networks: Any, lap: Lap) -> ModelOutputs: ...
 
     @abstractmethod
-    def write_calibration(self, detector: NoveltyDetector, folder: Path) -> str:
-        """Fill an empty folder with the model's new detector. Returns what the folder is called in messages."""
+    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
+        """Fill an empty folder with the model's new calibration. Returns what the folder is called in messages."""

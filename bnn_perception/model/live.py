@@ -20,7 +20,9 @@ from bnn_perception.model.network import Network
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.monte_carlo import MonteCarlo, ordinary_pass
+from bnn_perception.tasks.segmentation import SampledLogits
 
 _FOLDS = 5
 
@@ -47,7 +49,8 @@ class LiveModel(Model):
     @functools.cached_property
     def description(self) -> Description:
         description = self._network.describe(self.detector.spec if self.detector else None)
-        return description.model_copy(update={"sha256": {"network": self._identity}})
+        risk = self._stored[1] if self._stored else None
+        return description.model_copy(update={"risk": risk, "sha256": {"network": self._identity}})
 
     @property
     def fingerprint(self) -> str:
@@ -58,13 +61,20 @@ class LiveModel(Model):
             digest.update(rgb.tobytes())
         if self._calibration and self.detector:
             digest.update(self.detector.spec.model_dump_json().encode() + _bytes(self.detector.reference.centres))
+        if self.description.risk:
+            digest.update(self.description.risk.model_dump_json().encode())
         return digest.hexdigest()
+
+    @functools.cached_property
+    def _stored(self) -> tuple[NoveltyDetector, RiskSpec | None] | None:
+        classes = len(self._network.classes)
+        return read_calibration(self._calibration, self._identity, classes) if self._calibration else None
 
     @functools.cached_property
     def detector(self) -> NoveltyDetector | None:
         """It comes from the calibration if there is one, and otherwise is fitted to the network's familiar frames."""
-        if self._calibration:
-            return read_calibration(self._calibration, self._identity)
+        if self._stored:
+            return self._stored[0]
         if not (familiar := self._network.familiar):
             return None
         check_enough_frames(len(familiar), rate := self._network.false_alarm_rate)
@@ -115,10 +125,10 @@ class LiveModel(Model):
                 f"The module must give logits of 1 x {len(self._network.classes)} classes x h x w, "
                 f"but gave {list(outputs.shape[2:])}."
             )
-        return ModelOutputs(features, outputs[:, :, 0])
+        return ModelOutputs(features, SampledLogits(outputs[:, :, 0]))
 
-    def write_calibration(self, detector: NoveltyDetector, folder: Path) -> str:
-        write_calibration(detector, self._identity, folder)
+    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
+        write_calibration(detector, risk, self._identity, folder)
         return "Calibration, to pass as --calibration beside --model"
 
     def _input(self, frame: Tensor) -> Tensor:

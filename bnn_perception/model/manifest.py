@@ -5,9 +5,10 @@ import json
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, StrictInt, field_validator, model_validator
 
 from bnn_perception.ood.novelty import NoveltySpec
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
@@ -69,8 +70,19 @@ class HeadSpec(Schema):
     """Whether those differ in the last layer alone."""
 
 
+class DistanceTermChoice(Schema):
+    centres: Annotated[StrictInt, Field(ge=1, le=16384)] = 512
+    deviation: Annotated[float, Field(gt=0, le=100, strict=True)] = 4.0
+    """That of a logit whose feature is at right angles to every centre."""
+
+
+class DistanceTermSpec(DistanceTermChoice):
+    floor: Annotated[float, Field(ge=0, lt=1)]
+    """The distance from the centres within which a feature counts as learned."""
+
+
 class SegmentationSpec(SegmentationTask, HeadSpec):
-    pass
+    distance_term: DistanceTermSpec | None = None
 
 
 class SteeringSpec(SteeringTask, HeadSpec):
@@ -89,9 +101,21 @@ class Description(Schema):
     segmentation: SegmentationTask | None
     steering: SteeringTask | None
     novelty: NoveltySpec | None
+    risk: RiskSpec | None = None
     trunk: TrunkSpec | None = None
     sha256: dict[str, str] = Field(default_factory=dict)
     """The checksum of each tensor file, or of a module's weights."""
+
+    @model_validator(mode="after")
+    def _risk_fits_the_classes(self) -> "Description":
+        if self.risk and not (self.segmentation and self.risk.fits(len(self.drivable))):
+            raise ValueError("`risk` was not made for these classes")
+        return self
+
+    @property
+    def drivable(self) -> list[bool]:
+        """Say of each class whether it is drivable."""
+        return [entry.drivable for entry in self.segmentation.classes] if self.segmentation else []
 
     def checksum(self) -> str:
         """This identifies the whole model, since it covers the checksums of the tensors and the trunk."""

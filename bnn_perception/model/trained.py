@@ -16,6 +16,7 @@ from bnn_perception.model.interface import Lap, Model, ModelOutputs
 from bnn_perception.model.manifest import Manifest
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import Networks, Posterior
 from bnn_perception.tasks.images import resize
 
@@ -88,7 +89,7 @@ class TrainedModel(Model):
 
         segmentation, steering = [], []
         if head := self.bundle.segmentation:
-            segmentation = [completed(head.classifier.draw(seed, samples), head.classifier)]
+            segmentation = list(map(completed, head.draw(seed, samples), head.posteriors()))
         if self.bundle.steering:
             steering = list(map(completed, self.bundle.steering.draw(seed, samples), self.bundle.steering.posteriors()))
         return DrawnHeads(segmentation, steering)
@@ -98,18 +99,18 @@ class TrainedModel(Model):
         lap("resize")
         features = self.trunk(images)
         lap("trunk")
-        logits = detail = steering = None
+        segmentation = steering = None
         if self.bundle.segmentation:
-            logits, detail = self.bundle.segmentation.sample(features, images, networks.segmentation[0])
+            segmentation = self.bundle.segmentation.sample(features, images, networks.segmentation)
             lap("segmentation")
         if head := self.bundle.steering:
             steering = torch.stack(head.sample(head.pool(features), networks.steering)).movedim(2, 0)
             lap("steering")
-        return ModelOutputs(features, logits, detail, steering)
+        return ModelOutputs(features, segmentation, steering)
 
-    def write_calibration(self, detector: NoveltyDetector, folder: Path) -> str:
+    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
         """The result is a whole bundle, which is packed if this one is."""
-        manifest = self._whole_bundle.manifest.model_copy(update={"novelty": detector.spec})
+        manifest = self._whole_bundle.manifest.model_copy(update={"novelty": detector.spec, "risk": risk})
         bundle = dataclasses.replace(self._whole_bundle, manifest=manifest, novelty=detector.reference)
         write_bundle(bundle, folder, packed=bundle.packed)
         return "Bundle"
@@ -120,7 +121,7 @@ class TrainedModel(Model):
 
 
 def _with_calibration(bundle: Bundle, folder: Path) -> Bundle:
-    """Take the novelty reference from another bundle on the same trunk."""
+    """Take the novelty reference from another bundle on the same trunk, and the risk if it has the same head."""
     other, name = load_bundle(folder), "novelty.safetensors"
     ours, theirs = bundle.manifest.trunk, other.manifest.trunk
     same_stride = None in (ours.stride, theirs.stride) or ours.stride == theirs.stride
@@ -130,6 +131,11 @@ def _with_calibration(bundle: Bundle, folder: Path) -> Bundle:
         theirs.pixels,
     ) or not same_stride:
         raise BundleError(f"{folder} was calibrated on other features than {bundle.manifest.name}'s. Calibrate again.")
+    risk, head = bundle.manifest.risk, "segmentation.safetensors"
+    if other.manifest.sha256.get(head) == bundle.manifest.sha256.get(head):
+        risk = other.manifest.risk
+    elif other.manifest.risk and other.manifest.risk.calibrated_on:
+        raise BundleError(f"{folder} was calibrated on labels for another segmentation head. Calibrate again.")
     checksums = bundle.manifest.sha256 | {name: other.manifest.sha256[name]}
-    manifest = bundle.manifest.model_copy(update={"novelty": other.manifest.novelty, "sha256": checksums})
+    manifest = bundle.manifest.model_copy(update={"novelty": other.manifest.novelty, "risk": risk, "sha256": checksums})
     return dataclasses.replace(bundle, manifest=manifest, novelty=other.novelty)

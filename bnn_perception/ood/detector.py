@@ -45,3 +45,10 @@ class IgnoreMask:
             share = functional.adaptive_avg_pool2d(self._mask[None], (shape[0], shape[1]))[0].numpy()
             self._counted = share <= max(0.5, float(share.min()))
         return self._counted
+
+    def counted_at(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Say the same of a large image, such as a frame's labels, by the nearest pixel of the mask."""
+        rows, columns = (
+            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(shape, self._mask.shape, strict=True)
+        )
+        return np.asarray((self._mask.numpy() == 0)[rows][:, columns])

@@ -43,8 +43,7 @@ def fit_novelty(
     the calibration scores did, and the alarm errs towards quiet.
     """
     ignore = ignore or IgnoreMask()
-    share = -(-_CELLS // len(folds))
-    cells = [_some_cells(features(index), share) for index in range(len(folds))]
+    cells = _cells_of_frames(features, len(folds))
     scores = np.zeros(len(folds), np.float32)
     levels = []
     for fold in track(np.unique(folds).tolist(), "novelty folds", unit="fold"):
@@ -69,6 +68,15 @@ def fit_novelty(
         display_range=(round(usual, 2), threshold),
     )
     return NoveltyDetector(spec, reference)
+
+
+def fit_centres(features: Callable[[int], Tensor], frames: int, count: int) -> Tensor:
+    """Give up to `count` centres of the frames' features, at unit length and rounded to half precision."""
+    return _centres(torch.cat(_cells_of_frames(features, frames)), count).half().float()
+
+
+def _cells_of_frames(features: Callable[[int], Tensor], frames: int) -> list[Tensor]:
+    return [_some_cells(features(index), -(-_CELLS // frames)) for index in range(frames)]
 
 
 def _some_cells(features: Tensor, count: int) -> Tensor:

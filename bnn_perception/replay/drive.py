@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result
+from bnn_perception.inference.prediction import Risk
 from bnn_perception.model.manifest import Description
+from bnn_perception.ood.risk import HARM_CASES
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.replay.engine import Step
@@ -28,8 +30,10 @@ _MEANS = (
     "variation_ratio",
     "ood_score",
     "inference_time",
+    "expected_error",
+    "drivable_expected_error",
 )
-_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm")
+_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_flagged")
 PICTURE_WIDTH = 480
 _MAX_REASONS = 5
 
@@ -80,11 +84,16 @@ class Drive:
         self.warnings: list[str] = []
         self.dropped = 0
         self.samples = 0
+        self.alarm_on = "novelty"
         self.rejections: Counter[str] = Counter()
         self.states: Counter[str] = Counter()
         self._manifest = manifest
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
+        self._flagged = array("b")
+        """Whether each frame counted towards the alarm."""
+        self.risk: Risk | None = None
+        """That of the last frame, for its limit and its confidence."""
         self.speeds = array("f")
         """The speed ordered at each frame, if the stack is replayed too."""
         self.stack: dict[str, Any] | None = None
@@ -119,7 +128,9 @@ class Drive:
         row = Row.of(step.result, step.frame, self.name)
         self._keep_pictures(step.result, row, planned)
         self.states[row.state] += 1
-        self.samples = step.result.samples
+        self.samples, self.risk = step.result.samples, step.result.prediction.risk
+        self.alarm_on = step.result.alarm_on
+        self._flagged.append(step.result.flagged)
         if planned:
             self.speeds.append(planned.decision.speed)
         self._times.append(self.clock.time)
@@ -140,7 +151,7 @@ class Drive:
 
     def thinning_warning(self, rate: float) -> str:
         """Say what thinning may have hidden. The alarm needs several flagged frames in a row."""
-        flagged = self.series("ood_flagged") > 0
+        flagged = np.array(self._flagged)
         stretches = np.split(np.arange(self.frames), np.flatnonzero(np.diff(flagged)) + 1)
         alarm = self.series("alarm")
         missed = [self.times[stretch[0]] for stretch in stretches if flagged[stretch[0]] and not alarm[stretch].any()]
@@ -163,13 +174,21 @@ class Drive:
             "rejections": dict(self.rejections),
             "states": dict(self.states),
             "duration": self.clock.time,
-            "flagged_share": float(self.series("ood_flagged").mean()),
+            "flagged_share": float(np.mean(self._flagged)),
+            "harm": self._harm(),
             "alarm_share": float(self.series("alarm").mean()),
             "alarms": [{"start": rise, "end": fall} for rise, fall in self.alarms()],
             "means": {column: None if math.isnan(mean) else mean for column, mean in means.items()},
             "warnings": self.warnings,
             "stack": self.stack,
         }
+
+    def _harm(self) -> dict[str, int] | None:
+        """Count the frames by whether they are strange, and by whether they are expected to be wrong."""
+        if not self._manifest.novelty or not self.risk or math.isnan(self.risk.limit):
+            return None
+        counts = Counter(zip(self._series["ood_flagged"], self._series["risk_flagged"], strict=True))
+        return {name: counts[flags] for flags, name in HARM_CASES.items()}
 
     def _keep_pictures(self, result: Result, row: Row, planned: StackStep | None) -> None:
         due = self.frames % self._stride == 0

@@ -33,10 +33,16 @@ class Row:
     inference_time: float
     input: str
     file: str
+    expected_error: float | None
+    error_bound: float | None
+    drivable_expected_error: float | None
+    drivable_error_bound: float | None
+    risk_flagged: int | None
 
     @classmethod
     def of(cls, result: Result, frame: Frame, input_name: str) -> "Row":
         steering, means, ood = result.prediction.steering, result.prediction.means, result.prediction.ood
+        risk = result.prediction.risk
         return cls(
             stamp_ns=result.stamp_ns,
             steering_mean=steering.mean if steering else None,
@@ -45,25 +51,35 @@ class Row:
             entropy=means.entropy if means else None,
             mutual_information=means.mutual_information if means else None,
             variation_ratio=means.variation_ratio if means else None,
-            ood_score=None if math.isnan(ood.score) else ood.score,
-            ood_p_value=None if math.isnan(ood.p_value) else ood.p_value,
+            ood_score=_number(ood.score),
+            ood_p_value=_number(ood.p_value),
             ood_flagged=int(ood.flagged),
             alarm=int(result.alarm),
             state=result.state.name.lower(),
             inference_time=result.inference_time,
             input=input_name,
             file=frame.name,
+            expected_error=risk.expected_error if risk else None,
+            error_bound=risk.error_bound if risk else None,
+            drivable_expected_error=_number(risk.drivable_expected_error) if risk else None,
+            drivable_error_bound=_number(risk.drivable_error_bound) if risk else None,
+            risk_flagged=int(risk.flagged) if risk else None,
         )
 
 
 class FrameCsv:
     def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
-        """`extra` names columns after those of `Row`."""
+        """`extra` names more columns. They come straight after `file`, where programs expect them."""
         self._writer = csv.writer(file, lineterminator="\n")
-        self._writer.writerow([*(field.name for field in dataclasses.fields(Row)), *extra])
+        names = [field.name for field in dataclasses.fields(Row)]
+        self._split = names.index("file") + 1
+        self._write(names, extra)
 
     def write(self, row: Row, *extra: object) -> None:
-        self._writer.writerow(_cell(value) for value in (*dataclasses.astuple(row), *extra))
+        self._write(dataclasses.astuple(row), extra)
+
+    def _write(self, values: Sequence[object], extra: Sequence[object]) -> None:
+        self._writer.writerow(map(_cell, (*values[: self._split], *extra, *values[self._split :])))
 
 
 class DecisionCsv:
@@ -72,9 +88,13 @@ class DecisionCsv:
         self._writer.writerow(["stamp_ns", "action", "speed", "reason", "angle", "free_distance", "input"])
 
     def write(self, stamp_ns: int, decision: Decision, input_name: str) -> None:
-        free = None if math.isnan(decision.free_distance) else decision.free_distance
+        free = _number(decision.free_distance)
         row = stamp_ns, decision.action.name, decision.speed, decision.reason, decision.angle, free, input_name
         self._writer.writerow(map(_cell, row))
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 def _cell(value: object) -> object:

@@ -30,14 +30,19 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
     score = drive.series(
         "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
     )
+    if drive.alarm_on == "expected_error":
+        peaks = drive.series("expected_error")
+    else:
+        peaks = score + drive.series("risk_flagged") if drive.alarm_on == "either" else score
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
-    shown = np.array([stretch[score[stretch].argmax()] for stretch in stretches])
+    shown = np.array([stretch[peaks[stretch].argmax()] for stretch in stretches])
     times = drive.times[shown]
     if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
         holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
         times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
     classifies = not np.isnan(drive.series("entropy")).all()
     panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering)) + bool(drive.speeds)
+    panels += bool(drive.risk)
     figure = Figure(figsize=(12, 1.15 * panels + 0.5))
     axes = figure.subplots(panels, sharex=True)
     figure.subplots_adjust(LEFT, 0.48 / figure.get_figheight(), RIGHT, 1 - 0.25 / figure.get_figheight(), hspace=0.42)
@@ -68,6 +73,15 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
         axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
         axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
         panel("Novelty score: mean distance from the training features", "score", score)
+    if risk := drive.risk:
+        title, bound = "Expected share of wrong pixels", 100 * drive.series("error_bound")
+        title += f", with its {risk.confidence:.0%} bound (shaded)" if bound.min() < 100 else ""
+        title += "" if np.isnan(risk.limit) else f": flagged above {risk.limit:.1%} (dashed)"
+        axis = panel(title, "%", 100 * drive.series("expected_error"))
+        if bound.min() < 100:
+            axis.fill_between(times, 0, bound[shown], color=_BLUE, alpha=0.2, linewidth=0)
+        axis.axhline(100 * risk.limit, color=_RED, linestyle="--", linewidth=0.9)
+        axis.set_ylim(bottom=0)
     if classifies:
         what = "Segmentation" if manifest.segmentation else "Steering bins'"
         panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)

@@ -38,7 +38,7 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
         manifest=manifest,
         tables={key: (table, table.parts(shown)) for key, table in tables.tables(classes).items()},
         plots={name: plots.draw_curves(curves, name) for name in ("ood.frame", "ood.pixel", "segmentation", "steering")}
-        | {"shifts": plots.draw_severity(summary["shifts"])},
+        | {"shifts": plots.draw_severity(summary["shifts"]), "risk": plots.draw_risk(curves)},
         galleries=[(section, _worst(shards, key)) for key, section in gallery.SECTIONS.items()],
         timelines=[
             (name, shards[name], _snapshots(name, shards[name], _SNAPSHOTS // len(pictured))) for name in pictured

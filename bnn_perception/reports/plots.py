@@ -19,6 +19,7 @@ _COLOURS = {
     **dict.fromkeys(("variation_ratio", "aleatoric"), "#2c8a4b"),
     "novelty": "#a335b5",
     "steering_epistemic": "#7a4a1e",
+    "expected_error": "#0f8f94",
     "oracle": "black",
 }
 _PANELS = {
@@ -30,11 +31,14 @@ _PANELS = {
 _SEVERITY_ROWS = {
     "segmentation.miou": ("mIoU", "entropy"),
     "steering.rmse": ("steering RMSE, rad", "entropy"),
+    "risk.true_error": ("true error", "entropy"),
+    "mean.expected_error": ("expected error", "expected_error"),
     "mean.mutual_information": ("mutual\ninformation, nat", "mutual_information"),
     "mean.softmax": ("doubt of\none pass", "softmax"),
     "mean.steering_epistemic": ("steering's epistemic\nvariance, rad²", "steering_epistemic"),
     "mean.novelty": ("novelty", "novelty"),
-    "mean.flagged": ("share flagged", "novelty"),
+    "mean.flagged": ("flagged by\nnovelty", "novelty"),
+    "mean.risk_flagged": ("flagged by\nexpected error", "expected_error"),
 }
 
 
@@ -72,6 +76,21 @@ def draw_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], family: str
     return _svg(figure)
 
 
+def draw_risk(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> bytes | None:
+    """Draw the true error against the expected error."""
+    areas = {"Whole frame": "risk.reliability", "Drivable area": "risk.drivable.reliability"}
+    if not (panels := {title: curves[name] for title, name in areas.items() if name in curves}):
+        return None
+    figure = Figure(figsize=(3.6 * len(panels), 3.4), layout="constrained")
+    for axis, (title, points) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        top = 1.1 * max(0.01, *points["x"], *points["y"])
+        axis.plot([0, top], [0, top], ":", color="black", linewidth=0.7)
+        axis.plot(points["x"], points["y"], "o-", color=_COLOURS["expected_error"], markersize=4)
+        axis.set(title=title, xlabel="expected error", ylabel="mean true error", xlim=(0, top), ylim=(0, top))
+        _tidy(axis)
+    return _svg(figure)
+
+
 def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes | None:
     """Draw a column for each shift, and a row for each score, with its interval."""
     rows = [name for name in _SEVERITY_ROWS if any(name in steps[0]["scores"] for steps in shifts.values())]
@@ -89,7 +108,7 @@ def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes | 
             axis.fill_between(range(len(steps)), low, high, color=_COLOURS[measure], alpha=0.2, linewidth=0)
             axis.set_xticks(range(len(steps)))
             _tidy(axis)
-        axes[0].set_ylim(0, 1.05 * (1 if name == "mean.flagged" else axes[0].get_ylim()[1]))
+        axes[0].set_ylim(0, 1.05 * (1 if name.endswith("flagged") else axes[0].get_ylim()[1]))
     for top, bottom, kind in zip(grid[0], grid[-1], shifts, strict=True):
         top.set_title(words(kind))
         bottom.set_xlabel("severity")

@@ -16,6 +16,7 @@ def render_report(drives: Sequence[Drive], summary: Mapping[str, Any], manifest:
             "snapshots": drive.snapshots(),
             "strangest": drive.strangest,
             "timeline": timeline.draw_timeline(drive, manifest),
+            "limit": drive.risk.limit if drive.risk else None,
             "span": timeline.time_span(drive),
         }
         for drive, entry in zip(drives, summary["inputs"], strict=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bnn_perception.evaluation.suite.names import FRAME_MEASURES, PIXEL_MEASURES, STEERING_MEASURES
+from bnn_perception.ood.risk import HARM_CASES
 
 WORDS = {
     "softmax": "softmax of one pass",
@@ -65,6 +66,10 @@ def _ways(task: str) -> dict[str, str]:
     return {"sampled": task, "one pass": f"{task}.deterministic"}
 
 
+def _with_shifts(rows: Mapping[str, str]) -> dict[str, str]:
+    return {**rows, **{f"{label}, with all shifts": f"shifts.{name}" for label, name in rows.items()}}
+
+
 def tables(classes: Iterable[str]) -> dict[str, ScoreTable]:
     likelihood = {"log_probability": "Log predictive probability ↑"}
     segmentation = {"miou": "mIoU ↑", "accuracy": "Accuracy ↑", **likelihood, "brier": "Brier ↓", "ece": "ECE ↓"}
@@ -74,7 +79,13 @@ def tables(classes: Iterable[str]) -> dict[str, ScoreTable]:
     alarm = {"flagged": "Flagged", "up": "Alarm up", "false_per_hour": "False alarms an hour ↓"}
     alarm |= {"delay": "Delay, s ↓", "missed": "Onsets missed ↓"}
     ious = {"sampled": "segmentation.iou", "one pass": "segmentation.deterministic.iou"}
+    risk = {"expected_error": "Expected error", "true_error": "True error", "mae": "Mean absolute error ↓"}
+    risk |= {"pearson": "Pearson ↑", "error_bound": "Mean bound ↓", "coverage": "Frames under their bound"}
+    areas, cases = {"whole frame": "risk", "drivable area": "risk.drivable"}, _measures("harm", HARM_CASES.values())
+    harm = {"share": "Share of frames", "flagged": "Of those, flagged by expected error"}
     return {
+        "risk": ScoreTable("risk", _with_shifts(areas), risk),
+        "harm": ScoreTable("harm", _with_shifts(cases), harm),
         "frames": ScoreTable("ood.frame", _measures("ood.frame", FRAME_MEASURES), _DETECTION),
         "alarm": ScoreTable("", _measures("alarm", ("in", "out")), alarm),
         "means": ScoreTable("mean", {"mean": "mean"}, {name: words(name).capitalize() for name in FRAME_MEASURES}),

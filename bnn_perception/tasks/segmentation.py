@@ -1,11 +1,14 @@
 """The segmentation head: sampled logits on the trunk's grid, sharpened by detail that is computed once."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
-from bnn_perception.posterior.networks import Networks, SampledLayers
+from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers
 from bnn_perception.tasks.images import resize
 
 MAP_SCALE = 4
@@ -33,8 +36,29 @@ def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]
     return cells.flatten(1), (down_shares[:, :, None] * across_shares[:, None]).flatten(1)
 
 
+class SampledLogits(NamedTuple):
+    """This holds what T networks say about a batch of frames."""
+
+    learned: Tensor
+    """`batch x T x classes x rows x columns`."""
+    detail: Tensor | None = None
+    """`batch x classes x h x w`, to add to the interpolated logits. Without it, the logits are the size of the maps."""
+    distance_term: Tensor | None = None
+    """It has the shape of `learned`, and is added to that."""
+
+    def at_temperature(self, temperature: float = 1.0) -> tuple[Tensor, Tensor | None]:
+        """Give the whole logits and their detail.
+
+        The temperature leaves the distance term alone, so that calibrating cannot hide what was never learned.
+        """
+        logits, detail = self.learned, self.detail
+        if temperature != 1:
+            logits, detail = logits / temperature, None if detail is None else detail / temperature
+        return logits if self.distance_term is None else logits + self.distance_term, detail
+
+
 class SegmentationHead(nn.Module):
-    """logits_t = to_map(classifier_t(shared)) + detail."""
+    """logits_t = to_map(classifier_t(shared) + distance_term_t(features)) + detail."""
 
     def __init__(self, *, channels: int, classes: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -47,6 +71,7 @@ class SegmentationHead(nn.Module):
         )
         self.mix = nn.Sequential(nn.ReLU(), _block(_DETAIL_WIDTH, _DETAIL_WIDTH), _block(_DETAIL_WIDTH, _DETAIL_WIDTH))
         self.detail = nn.Conv2d(_DETAIL_WIDTH, classes, 1, bias=False)
+        self.distance_term: DistanceTerm | None = None
 
     def shared(self, features: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the deterministic part, from trunk features and the uint8 `batch x 3 x H x W` images that gave them.
@@ -67,11 +92,17 @@ class SegmentationHead(nn.Module):
         hidden, detail = self.shared(features, images)
         return to_map(self.classifier(hidden.flatten(2)).unflatten(2, hidden.shape[-2:])) + detail
 
-    def sample(self, features: Tensor, images: Tensor, networks: Networks) -> tuple[Tensor, Tensor]:
-        """Give `batch x T x classes x rows x columns` logits, and the `batch x classes x h x w` detail to add."""
+    def posteriors(self) -> list[Posterior]:
+        return [posterior for posterior in (self.classifier, self.distance_term) if posterior is not None]
+
+    def draw(self, seed: int, samples: int) -> list[Networks]:
+        return [posterior.draw(seed, min(samples, self.classifier.most)) for posterior in self.posteriors()]
+
+    def sample(self, features: Tensor, images: Tensor, networks: list[Networks]) -> SampledLogits:
         hidden, detail = self.shared(features, images)
-        logits = networks(hidden.transpose(0, 1).flatten(1))
-        return logits.unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0), detail
+        logits = networks[0](hidden.transpose(0, 1).flatten(1))
+        logits = logits.unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
+        return SampledLogits(logits, detail, self.distance_term(features, networks[1]) if self.distance_term else None)
 
     @torch.no_grad()
     def divide_logits(self, temperature: float) -> None:

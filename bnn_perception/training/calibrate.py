@@ -14,31 +14,20 @@ import torch
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.inference.perception import Perception
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
-from bnn_perception.replay.drive import Clock
-from bnn_perception.sources import Source, Topic
 from bnn_perception.staging import new_folder
 from bnn_perception.training.features import load_features
 from bnn_perception.training.folds import time_folds
+from bnn_perception.training.footage import BLOCK_SECONDS, Footage
+from bnn_perception.training.labelled import LabelChoice, LabelledFrames
 
-BLOCK_SECONDS = 10.0
 _FOLDS = 5
 _LARGEST_HALF = 65504
 _DENSEST = 4.0
 """Frames a second. Closer ones are near copies."""
-
-
-@dataclass(frozen=True)
-class Footage:
-    source: Source
-    camera: Topic
-    rate: float | None = None
-    limit: int | None = None
-
-    def times(self) -> list[float]:
-        clock = Clock()
-        return [clock.advance(frame) for frame in self.source.frames(self.camera, rate=self.rate, limit=self.limit)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +36,8 @@ class Calibration:
     warnings: list[str]
     kind: str
     """What the folder that was written is called."""
+    risk: RiskSpec | None
+    """It is there if it was refitted to labels."""
 
 
 def calibrate_model(
@@ -56,8 +47,12 @@ def calibrate_model(
     *,
     false_alarm_rate: float = 0.05,
     frames: int = 600,
+    labels: LabelChoice | None = None,
 ) -> Calibration:
-    """Write a new novelty reference for the model into `out`, from about `frames` evenly spaced frames."""
+    """Write a new novelty reference for the model into `out`, from about `frames` evenly spaced frames.
+
+    With `labels`, the temperature and the expected error are refitted too. Otherwise the model keeps its own.
+    """
     if len({(each.source.path.resolve(), each.camera) for each in footage}) < len(footage):
         raise InputError("An input is given twice, so held-out frames would have copies among the fitted ones.")
     times = [each.times() for each in footage]
@@ -65,8 +60,10 @@ def calibrate_model(
     check_enough_frames(total, false_alarm_rate)
     wanted = min(total, max(math.ceil(2 / false_alarm_rate), min(frames, math.ceil(_DENSEST * seconds))))
     with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
-        loop = FrameLoop.load(parameters.model_copy(update={"calibration": ""}))
-        perception = loop.perception
+        # An alarm that needs this calibration must not keep it from being made.
+        parameters = parameters.model_copy(update={"calibration": "", "alarm_on": "novelty"})
+        perception = (loop := FrameLoop.load(parameters)).perception
+        labelled = LabelledFrames(footage, labels, perception.manifest, most=frames) if labels else None
         torch.manual_seed(0)
         chosen = set(np.linspace(0, total - 1, wanted).round().astype(int).tolist())
         features, drives, skipped = _features(loop, footage, times, chosen, Path(scratch))
@@ -85,8 +82,15 @@ def calibrate_model(
         description = (
             f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
         )
-        spec = detector.spec.model_copy(update={"calibrated_on": description})
-        kind = perception.model.write_calibration(dataclasses.replace(detector, spec=spec), folder)
+        detector = dataclasses.replace(detector, spec=detector.spec.model_copy(update={"calibrated_on": description}))
+
+        def load(risk: RiskSpec) -> Perception:
+            (draft := Path(scratch, "draft")).mkdir()
+            perception.model.write_calibration(detector, risk, draft)
+            return FrameLoop.load(parameters.model_copy(update={"calibration": str(draft)})).perception
+
+        risk = labelled.fit(perception, load, false_alarm_rate) if labelled else None
+        kind = perception.model.write_calibration(detector, risk or perception.manifest.risk, folder)
 
     warnings = [warning for each in footage for warning in each.source.warnings]
     if skipped:
@@ -98,7 +102,7 @@ def calibrate_model(
             f"Neighbouring frames are near copies, so that takes at least {needed} blocks of {BLOCK_SECONDS:g} s, and "
             f"it has {blocks}. Expect more false alarms on other drives."
         )
-    return Calibration(description, warnings, kind)
+    return Calibration(description, warnings + (labelled.split.warnings if labelled else []), kind, risk)
 
 
 def _features(
@@ -112,9 +116,7 @@ def _features(
     everything = (
         (number, time, frame)
         for number, each in enumerate(footage)
-        for time, frame in zip(
-            times[number], each.source.frames(each.camera, rate=each.rate, limit=each.limit), strict=False
-        )
+        for time, frame in zip(times[number], each.frames(), strict=False)
     )
     features, drives = list[Path](), dict[int, list[float]]()
     picked = itertools.compress(everything, (index in chosen for index in itertools.count()))

@@ -9,6 +9,7 @@ from pydantic import (
     StrictBool,
     StrictInt,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -17,6 +18,7 @@ from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K
 from bnn_perception.model.manifest import (
     Classes,
     Colour,
+    DistanceTermChoice,
     DropoutRate,
     Method,
     Noise,
@@ -25,6 +27,7 @@ from bnn_perception.model.manifest import (
     Width,
 )
 from bnn_perception.ood.novelty import FalseAlarmRate
+from bnn_perception.ood.risk import Confidence
 from bnn_perception.schema import Positive, Schema, read_yaml
 
 Steps = Annotated[StrictInt, Field(ge=0, le=10**6)]
@@ -62,6 +65,13 @@ class HeadConfig(Schema):
         return self.method != "mc_dropout" or not self.steps
 
 
+class RiskConfig(Schema):
+    confidence: Confidence = 0.9
+    false_alarm_rate: FalseAlarmRate = 0.05
+    folds: Annotated[StrictInt, Field(ge=2, le=20)] | None = None
+    """Calibrate on the training frames, each judged by a head trained without its fold, instead of on `val`."""
+
+
 class SegmentationConfig(HeadConfig):
     train: Annotated[list[Labelled], Field(min_length=1)]
     val: list[Labelled] = Field(default=[])
@@ -71,6 +81,13 @@ class SegmentationConfig(HeadConfig):
     dropout: DropoutRate = 0.3
     batch: Batch = 8
     learning_rate: Positive = 3e-3
+    distance_term: DistanceTermChoice | None = DistanceTermChoice()
+    risk: RiskConfig = RiskConfig()
+
+    @field_validator("distance_term", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        return ({} if value else None) if isinstance(value, bool) else value
 
     @model_validator(mode="before")
     @classmethod

@@ -12,10 +12,21 @@ from bnn_perception.datasets.clips import Clip, labelled_clips, steered_clips
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.ood.fitting import check_enough_frames
-from bnn_perception.training.config import TrainingConfig
+from bnn_perception.training.config import RiskConfig, TrainingConfig
 from bnn_perception.training.folds import drive_folds, time_folds
+from bnn_perception.training.risk import Split
 
 T = TypeVar("T")
+_RUNS_IN_A_FOLD = 4
+"""Each fold takes several stretches of a drive, so that no head is trained without a whole kind of scene."""
+
+
+@dataclass(frozen=True)
+class RiskPlan:
+    split: Split
+    """It is of the `val` frames, or with folds, of the `train` frames."""
+    labels: list[PixelReader]
+    folds: NDArray[np.int64] | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Plan:
     """The frames of `steered` to fit and to hold out: once with `val`, and else for each fold."""
     familiar: list[Clip[Any]]
     familiar_folds: NDArray[np.int64]
+    risk: RiskPlan | None
 
 
 def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
@@ -59,7 +71,19 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
         fold = folds(steered)
         held_out = [fold == number for number in np.unique(fold)]
     splits = [(np.flatnonzero(~unseen), np.flatnonzero(unseen)) for unseen in held_out]
-    return Plan(train, val, steered + steered_val, splits, familiar, familiar_folds)
+    risk = _plan_risk(config, segmentation.risk, train if segmentation.risk.folds else val) if segmentation else None
+    return Plan(train, val, steered + steered_val, splits, familiar, familiar_folds, risk)
+
+
+def _plan_risk(config: TrainingConfig, risk: RiskConfig, clips: Sequence[Clip[PixelReader]]) -> RiskPlan:
+    stamps, folds = [clip.times_ns for clip in clips], None
+    if risk.folds and config.split == "drive":
+        folds = drive_folds(stamps, folds=risk.folds)
+    elif risk.folds:
+        folds = time_folds(stamps, folds=_RUNS_IN_A_FOLD * risk.folds, block_seconds=config.block_seconds) % risk.folds
+    seconds = [[(stamp - drive[0]) / 1e9 for stamp in drive] for drive in stamps]
+    split = Split.of(seconds, block_seconds=config.block_seconds, confidence=risk.confidence)
+    return RiskPlan(split, [read for clip in clips for read in clip.truths], folds)
 
 
 def _check_apart(fitted: Sequence[Clip[T]], held_out: Sequence[Clip[T]]) -> None:

@@ -1,4 +1,4 @@
-"""Fitting the segmentation head on cached features, and its temperature on the validation split."""
+"""Fitting the segmentation head on cached features, and its distance term and temperature on the validation split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,25 +13,29 @@ from torch.nn import functional
 
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
-from bnn_perception.model.bundle import Bundle, new_segmentation_head
-from bnn_perception.model.manifest import SegmentationSpec, TrunkSpec
+from bnn_perception.model.bundle import Bundle, new_distance_term, new_segmentation_head
+from bnn_perception.model.manifest import DistanceTermChoice, DistanceTermSpec, SegmentationSpec, TrunkSpec
+from bnn_perception.ood.fitting import fit_centres
+from bnn_perception.posterior.distance import directions_of, distances
 from bnn_perception.posterior.layout import Layout
+from bnn_perception.posterior.networks import Networks
 from bnn_perception.posterior.problem import Problem
 from bnn_perception.progress import track
 from bnn_perception.tasks.images import resize
-from bnn_perception.tasks.segmentation import MAP_SCALE, SegmentationHead, neighbours, to_map
+from bnn_perception.tasks.segmentation import MAP_SCALE, SampledLogits, SegmentationHead, neighbours
 from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import optimise
 from bnn_perception.training.refit import Figures, refit, storage
 from bnn_perception.training.start import start_segmentation
+from bnn_perception.training.temperature import SAMPLES, LabelledPixels, labelled_pixels
 
 _CROP = 16
 _WATCHED_FRAMES = 12
 _FEATURE_DROPOUT = 0.15
-_CALIBRATION_SAMPLES = 16
-_CALIBRATION_PIXELS = 200_000
+_LEARNED_SHARE = 0.9
+"""The distance term is zero for this share of the validation frames' cells."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class SegmentationExample:
         height, width = (MAP_SCALE * side // cell for side in image.shape[1:])
         small = cv2.resize(np.ascontiguousarray(labels), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small))
+
+    def logits(self, head: SegmentationHead, networks: list[Networks]) -> SampledLogits:
+        return head.sample(load_features(self.features)[None], self.image[None], networks)
 
 
 def fit_segmentation(
@@ -78,6 +85,9 @@ def fit_segmentation(
         stage.within("pixels").seed()
         problem = _problem(head, train, config.posterior)
         head.classifier, figures = refit(head.classifier, problem, spec, config.posterior, stage)
+    if config.distance_term:
+        stage.within("distance term").seed()
+        spec = _add_distance_term(head, spec, config.distance_term, trunk, train, val)
     stage.within("temperature").seed()
     return spec, head, {f"segmentation_{name}": value for name, value in (figures | _calibrate(head, val)).items()}
 
@@ -110,7 +120,7 @@ def _problem(head: SegmentationHead, examples: Sequence[SegmentationExample], se
     parts = []
     for example in track(examples[:: -(-len(examples) // settings.pixels)], "segmentation, pixels"):
         hidden, detail = head.shared(load_features(example.features)[None], example.image[None])
-        chosen = _labelled_pixels(example, -(-settings.pixels // len(examples)))
+        chosen = labelled_pixels(example.labels, -(-settings.pixels // len(examples)))
         cells, mix = neighbours(chosen, *hidden.shape[-2:])
         truth = example.labels.flatten()[chosen].long()
         parts.append((hidden[0].flatten(1).T[cells], mix, detail[0].flatten(1).T[chosen], truth))
@@ -126,15 +136,39 @@ def _problem(head: SegmentationHead, examples: Sequence[SegmentationExample], se
     return Problem(layout, inputs, [detail, truth], cost, settings.length_scale, mix, predict=predict)
 
 
+def _add_distance_term(
+    head: SegmentationHead,
+    spec: SegmentationSpec,
+    choice: DistanceTermChoice,
+    trunk: TrunkSpec,
+    train: Sequence[SegmentationExample],
+    val: Sequence[SegmentationExample],
+) -> SegmentationSpec:
+    """Its centres come from the frames that this head was fitted to, and from no others."""
+    channels = trunk.channels[-1]
+    centres = fit_centres(lambda index: load_features(train[index].features, channels), len(train), choice.centres)
+    usual = [distances(directions_of(load_features(e.features, channels)[None], channels), centres) for e in val]
+    floor = min(0.9, round(float(np.quantile(torch.cat(usual).numpy(), _LEARNED_SHARE)), 4))
+    term = DistanceTermSpec(centres=len(centres), deviation=choice.deviation, floor=floor)
+    spec = spec.model_copy(update={"distance_term": term})
+    head.distance_term = new_distance_term(spec, trunk)
+    assert head.distance_term
+    head.distance_term.centres.copy_(centres)
+    return spec
+
+
 def _calibrate(head: SegmentationHead, val: Sequence[SegmentationExample]) -> Figures:
-    logits, truth = _sampled_pixels(head, val)
-    temperatures = torch.logspace(-0.3, 0.4, 29).tolist()
-    temperature = min(temperatures, key=lambda t: functional.nll_loss(_log_mean(logits / t), truth).item())
+    networks = head.draw(0, SAMPLES)
+    pixels = LabelledPixels.joined(
+        [LabelledPixels.of(example.logits(head, networks), example.labels, frames=len(val)) for example in val]
+    )
+    temperature = pixels.best_temperature(torch.logspace(-0.3, 0.4, 29))
     head.divide_logits(temperature)
-    chosen, classes = _log_mean(logits / temperature).argmax(dim=1), logits.shape[2]
+    log_mean, truth = pixels.log_mean(temperature), pixels.truth
+    chosen, classes = log_mean.argmax(dim=1), log_mean.shape[1]
     confusion = torch.bincount(truth * classes + chosen, minlength=classes**2).view(classes, classes)
     iou = confusion.diagonal() / (confusion.sum(dim=0) + confusion.sum(dim=1) - confusion.diagonal())
-    log_probability = -functional.nll_loss(_log_mean(logits / temperature), truth).item()
+    log_probability = -functional.nll_loss(log_mean, truth).item()
     return {"val_miou": float(iou.nanmean()), "val_log_probability": log_probability, "temperature": temperature}
 
 
@@ -166,25 +200,3 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
         1
     )
     return cross_entropy - iou.sum() / (size > 0).sum().clamp_min(1)
-
-
-def _sampled_pixels(head: SegmentationHead, examples: Sequence[SegmentationExample]) -> tuple[Tensor, Tensor]:
-    """`pixels x T x classes` logits of randomly chosen labelled pixels, and their classes."""
-    networks = head.classifier.draw(0, _CALIBRATION_SAMPLES)
-    logits, truth = [], []
-    for example in examples:
-        coarse, detail = head.sample(load_features(example.features)[None], example.image[None], networks)
-        sampled = to_map(coarse[0]) + detail[0]
-        chosen = _labelled_pixels(example, 1 + _CALIBRATION_PIXELS // len(examples))
-        logits.append(sampled.flatten(2)[:, :, chosen].permute(2, 0, 1))
-        truth.append(example.labels.flatten()[chosen].long())
-    return torch.cat(logits), torch.cat(truth)
-
-
-def _labelled_pixels(example: SegmentationExample, count: int) -> Tensor:
-    known = (example.labels.flatten() != VOID).nonzero()[:, 0]
-    return known[torch.randperm(len(known))[:count]]
-
-
-def _log_mean(logits: Tensor) -> Tensor:
-    return logits.softmax(dim=2).mean(dim=1).clamp_min(1e-12).log()

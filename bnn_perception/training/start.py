@@ -46,7 +46,7 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
 @torch.no_grad()
 def start_segmentation(head: SegmentationHead, old: SegmentationHead, classes: list[str], known: list[str]) -> None:
     """A class that `old` knows by name keeps its weights, and the others keep their random ones."""
-    _copy(head, old, but=("classifier.", "detail."))
+    _copy(head, old, but=("classifier.", "detail.", "distance_term."))
     new_rows = [index for index, name in enumerate(classes) if name in known]
     old_rows = [known.index(classes[index]) for index in new_rows]
     new, before = head.classifier.point(), old.classifier.point()  # The first are views of the head's weights.

@@ -8,6 +8,7 @@ include(wheels.cmake)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Decision.msg
+  msg/Risk.msg
   msg/Segmentation.msg
   msg/Status.msg
   msg/Steering.msg

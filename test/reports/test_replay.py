@@ -14,7 +14,7 @@ def report(perception, folder, count):
     pictures = [road(index) if index < count // 2 else strange(index) for index in range(count)]
     bag = write_bag(folder / "bag", [(HOSTILE, raw(rgb, index * PERIOD)) for index, rgb in enumerate(pictures)])
     with open_source(bag) as source:
-        settings = {"samples": 32, "seed": 0, "live": False}
+        settings = {"samples": 32, "seed": 0, "live": False, "alarm_on": "novelty"}
         replay(
             [(source, source.camera())],
             lambda: OfflineEngine(FrameLoop(perception)),
@@ -31,6 +31,11 @@ def test_it_works_in_a_browser(perception, tmp_path):
         assert HOSTILE in page.inner_text("section h2")
         assert page.title() == "bnn_perception replay"
         assert "the strangest frame" in page.inner_text("figure:visible")
+        assert "expected error" in page.inner_text("figure:visible")
+        familiar, strange = (
+            sum(map(int, row.split()[1:])) for row in page.locator("[data-harm] tbody tr").all_inner_texts()
+        )
+        assert (familiar, strange) == (10, 10)
         timeline = page.locator(".timeline")
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 5 / 19), "y": 40})
         assert page.inner_text("figure:visible b") == "0.5 s"

@@ -13,7 +13,7 @@ from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.model.trained import TrainedModel
 from bnn_perception.tasks.segmentation import neighbours, to_map
-from support.scenes import scene
+from support.scenes import scene, strange
 from support.suites import TRUTH, evaluated, values, write_drive, write_suite
 
 QUICK = {"steps": 150, "learning_rate": 0.02, "pixels": 1000, "members": 3, "warm_up": 20, "draws": 20, "tree_depth": 4}
@@ -35,6 +35,7 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     assert (p.segmentation.labels == labels).mean() > 0.95
     assert p.segmentation.mutual_information.max() > 2e-6  # Above what rounding gives for equal samples.
     assert p.steering.mean == pytest.approx(0.05, abs=0.02)
+    assert perception(strange()).means.mutual_information > 20 * p.means.mutual_information
     perception.samples = 2
     np.testing.assert_allclose(perception(rgb).steering.samples, p.steering.samples[:2], atol=1e-6)
     reported = {"segmentation_hmc_r_hat_max", "steering_hmc_effective_samples_min", "steering_hmc_divergences"}
@@ -47,7 +48,8 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     backends = TorchBackend(model.to(model.device, "float16")), TorchBackend(model)
     for backend in backends:
         backend.resample(0, 8)
-    check_agreement(*(backend(torch.from_numpy(rgb)[None]) for backend in backends))
+    for frame in (rgb, strange()):
+        check_agreement(*(backend(torch.from_numpy(frame)[None]) for backend in backends))
 
     suite = write_suite(tmp_path, {"path": write_drive(tmp_path / "drive", 3).name, "distribution": "in", **TRUTH})
     scores = values(evaluated(suite, folder))

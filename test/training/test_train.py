@@ -5,7 +5,7 @@ import torch
 from bnn_perception import Perception
 from bnn_perception.errors import InputError
 from bnn_perception.training.steering import calibrate_noise
-from support.scenes import road, scene
+from support.scenes import road, scene, strange
 
 
 def test_the_calibration_holds_on_new_scenes(perception):
@@ -15,6 +15,28 @@ def test_the_calibration_holds_on_new_scenes(perception):
     assert ((low <= angles) & (angles <= high)).mean() >= 0.8
     assert (high - low).mean() < 0.06
     assert np.mean([prediction.ood.flagged for prediction in predictions]) <= 0.1
+
+
+def test_the_error_bound_holds_on_new_scenes_at_the_cameras_own_size(perception):
+    scenes = [scene(0.1 * np.sin(seed), seed) for seed in range(3000, 3100)]
+    found = [(p.risk, (p.segmentation.labels != labels).mean()) for rgb, labels in scenes for p in [perception(rgb)]]
+    assert np.mean([error <= risk.error_bound for risk, error in found]) >= 0.8
+    assert np.mean([risk.expected_error for risk, _ in found]) == pytest.approx(np.mean([e for _, e in found]), rel=0.2)
+    assert max(risk.error_bound for risk, _ in found) < 0.03
+
+
+def test_the_distance_term_widens_the_posterior_only_away_from_the_training_data(train, perception):
+    def change(config):
+        del config["steering"]
+        config["segmentation"]["distance_term"] = False
+
+    without = Perception.load(train(change), device="cpu", deterministic=True)
+    assert without.manifest.segmentation.distance_term is None
+    assert (perception(road()).segmentation.labels == without(road()).segmentation.labels).mean() > 0.998
+    on, off = perception(strange()), without(strange())
+    assert on.means.mutual_information > 1.25 * off.means.mutual_information
+    assert (on.means.entropy > off.means.entropy, on.means.variation_ratio > off.means.variation_ratio) == (True, True)
+    assert on.segmentation.probabilities.max(axis=0).mean() < off.segmentation.probabilities.max(axis=0).mean()
 
 
 def test_noise_calibration_recovers_a_known_floor_and_gain():

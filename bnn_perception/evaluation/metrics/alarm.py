@@ -18,7 +18,7 @@ class Stretch:
 
     def tally(self, result: Result, *, time: float, period: float) -> Tally:
         """`time` is seconds into the drive, and `period` the seconds that a frame stands for."""
-        flagged, rose = result.prediction.ood.flagged, result.alarm and not self._was_up
+        flagged, rose = result.flagged, result.alarm and not self._was_up
         self._was_up = result.alarm
         tally = {"frames": Histogram.single(1, flagged, result.alarm, period)}
         if not self._out:

@@ -71,6 +71,16 @@ class Judged:
         return self.known & (self.chosen != self.truth)
 
 
+def merged_probabilities(probabilities: NDArray[np.float32], merged: Sequence[int]) -> NDArray[np.float32]:
+    """Add each class's probability to that of its label, where the labels cannot tell some classes apart."""
+    if len(set(merged)) == len(merged):
+        return probabilities
+    summed = np.zeros_like(probabilities)
+    for index, label in enumerate(merged):
+        summed[label] += probabilities[index]
+    return summed
+
+
 def to_size(values: Map, shape: tuple[int, ...]) -> Map:
     return np.asarray(cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_LINEAR), np.float32)
 

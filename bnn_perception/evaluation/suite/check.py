@@ -67,6 +67,8 @@ def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description)
     score, has = limit.score, offered[limit.group]
     needs = {
         "segmentation.": "labels",
+        "risk.": "labels",
+        "harm.": "labels",
         "steering.": "steering",
         "ood.pixel.": "anomalies",
         "ood.frame.": "out",
@@ -81,10 +83,13 @@ def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description)
         return "the suite has no frames in distribution"
     if score.startswith("shifts.") and (limit.group != "all" or not has & {"labels", "steering"}):
         return "shifts are scored on the whole suite, against `labels` or `steering`"
-    of_pixels = any(word in score for word in ("segmentation", "softmax", "entropy", "information", "variation"))
+    of_risk = any(word in score for word in ("risk", "harm.", "doubled.", "expected_error"))
+    if of_risk and score.startswith("shifts.") and "labels" not in has and "unnoticed" not in score:
+        return "none of its inputs has `labels`"
+    of_pixels = of_risk or any(w in score for w in ("segmentation", "softmax", "entropy", "information", "variation"))
     if (of_pixels and not manifest.segmentation) or ("steering" in score and not manifest.steering):
         return "the bundle lacks that head"
-    if not manifest.novelty and any(word in score for word in ("novelty", "alarm.", "flagged")):
+    if not manifest.novelty and any(word in score for word in ("novelty", "alarm.", "flagged", "harm.")):
         return "the network has no feature layer and no calibration, and so no novelty"
     classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
     if ".iou." in score and score.partition(".iou.")[2] not in classes:

@@ -114,6 +114,8 @@ class Suite(Schema):
     block_seconds: Annotated[float, Field(ge=1e-3, strict=True)] = 10.0
     large_error: Positive = 0.01
     """Radians."""
+    harmful_error: Annotated[float, Field(gt=0, lt=1, strict=True)] = 0.15
+    """The share of wrong pixels above which a frame counts as wrong."""
     ignore_mask: DataPath | None = None
     limits: list[Limit] = Field(default=[])
     tolerances: dict[ScoreName, Annotated[float, Field(ge=0, strict=True)]] = Field(default={})
@@ -137,4 +139,5 @@ class Settings(LoopParameters):
 
     block_seconds: float
     large_error: float
+    harmful_error: float
     msg_path: list[Path]

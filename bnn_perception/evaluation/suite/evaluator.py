@@ -19,7 +19,7 @@ from bnn_perception.evaluation.suite.blocks import Blocks
 from bnn_perception.evaluation.suite.config import FrameGroup, Settings
 from bnn_perception.evaluation.suite.gallery import Gallery
 from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.evaluation.suite.judge import judge
+from bnn_perception.evaluation.suite.judge import Rules, judge
 from bnn_perception.inference.loop import FrameLoop, Result
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Drive
@@ -28,7 +28,7 @@ from bnn_perception.replay.table import FrameCsv
 from bnn_perception.replay.timeline import draw_timeline, time_span
 from bnn_perception.sources import Frame, Source, Topic, open_source
 
-EXTRA_COLUMNS = ("distribution", "steering_truth", "wrong_pixels", "softmax")
+EXTRA_COLUMNS = ("distribution", "steering_truth", "wrong_pixels", "softmax", "true_error")
 SNAPSHOTS = 60
 
 
@@ -59,6 +59,7 @@ class _Pass:
         snapshots = SNAPSHOTS if self._plain else 0
         self._drive = Drive(name=job.name, topic=self._camera.name, manifest=manifest, max_snapshots=snapshots)
         self._gallery = Gallery(manifest)
+        self._rules = Rules(settings.large_error, settings.harmful_error, manifest.drivable, loop.perception.ignore)
         self._blocks = Blocks(settings.block_seconds)
         loop.restart()
         self._alarm = False
@@ -128,7 +129,7 @@ class _Pass:
 
     def _measure(self, frame: Frame, result: Result, time: float, group: FrameGroup, table: FrameCsv) -> None:
         truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
-        judgement = judge(result.prediction, truth, out=out, large_error=self._settings.large_error)
+        judgement = judge(result.prediction, truth, self._rules, out=out)
         # The median, so that a hole in the recording does not count as time without a false alarm.
         tallies, period = judgement.tallies, statistics.median(self._gaps or [0])
         if self._plain and self._loop.perception.manifest.novelty:
@@ -141,7 +142,8 @@ class _Pass:
             self._gallery.offer(result, judgement, time=time, file=frame.name)
         self._blocks.add(group, time, tallies, frames=1, seconds=period)
         if (row := self._drive.add(Step(frame, result))) and (plain := result.prediction.deterministic):
-            table.write(row, group.distribution, truth.steering, judgement.faults.get("wrong_pixels"), plain.doubt)
+            wrong = judgement.faults.get("wrong_pixels")
+            table.write(row, group.distribution, truth.steering, wrong, plain.doubt, judgement.error)
 
     def _end_stretch(self) -> None:
         if self._stretch:

@@ -11,21 +11,23 @@ _SIDES = {"in": "In distribution", "out": "Out of distribution"}
 
 
 def findings(summary: Mapping[str, Any]) -> list[Check]:
-    return [*_alarm(summary), *_calibration(summary["groups"]), *_shifts(summary), *_gaps(summary)]
+    return [*_alarm(summary), *_calibration(summary["groups"]), *_risk(summary), *_shifts(summary), *_gaps(summary)]
 
 
 def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
     groups, rate = summary["groups"], summary["bundle"]["false_alarm_rate"]
+    alarm_on = summary["settings"]["alarm_on"]
     everything = groups["all"]
     if (flagged := value_of(everything, "alarm.in.flagged")) is not None:
-        text = f"{flagged:.1%} of frames in distribution are flagged, at a nominal {100 * rate:g}%."
+        basis = f", at a nominal {100 * rate:g}%" if alarm_on == "novelty" else f" (alarm_on: {alarm_on})"
+        text = f"{flagged:.1%} of frames in distribution are flagged{basis}."
         remedy = " If the camera is new to the bundle, run `bnn calibrate`." if flagged > 0.5 else ""
         yield Check(flagged <= 2 * rate, text + _extreme(groups, "alarm.in.flagged", 1) + remedy)
     if (flagged := value_of(everything, "alarm.out.flagged")) is not None:
         text = f"{flagged:.1%} of frames out of distribution are flagged."
         yield Check(flagged >= 0.9, text + _extreme(groups, "alarm.out.flagged", -1))
     if (auroc := value_of(everything, "ood.frame.novelty.auroc")) is not None:
-        text = f"By frame, the alarm's score has an AUROC of {auroc:.3f}{_rivals(everything, 'ood.frame.%s.auroc')}."
+        text = f"By frame, novelty has an AUROC of {auroc:.3f}{_rivals(everything, 'ood.frame.%s.auroc')}."
         if everything["ood_against"] == "other inputs":
             text += " Different inputs are compared, so a change of camera counts as much as a change of scene."
         yield Check(auroc >= 0.95, text)
@@ -46,6 +48,29 @@ def _calibration(groups: Mapping[str, Any]) -> Iterator[Check]:
             rmse, straight = (value_of(group, f"steering.{score}") for score in ("rmse", "rmse_straight"))
             text = f"{words}, steering's 90% interval covers {coverage:.1%}. RMSE is {rmse:.4f} rad, "
             yield Check(0.8 <= coverage <= 0.98, text + f"against {straight:.4f} for going straight.")
+
+
+def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
+    everything, confidence = summary["groups"]["all"], summary["bundle"]["bound_confidence"]
+    if (true := value_of(everything, "risk.true_error")) is None:
+        return
+    expected, gap, covered = (value_of(everything, f"risk.{n}") or 0 for n in ("expected_error", "mae", "coverage"))
+    text = f"It expected {expected:.1%} of pixels to be wrong, and {true:.1%} were; a frame is off by {gap:.1%}."
+    yield Check(gap <= 0.04, text)
+    remedy = " `bnn calibrate --labels` fits it to your roads."
+    if confidence is None:
+        yield Check(False, f"The model has no error bound.{remedy}")
+    else:
+        holds = covered >= confidence - 0.05
+        text = f"Its {confidence:.0%} error bound held on {covered:.1%} of frames."
+        yield Check(holds, text if holds else text + remedy)
+    if (missed := value_of(everything, "harm.familiar_but_wrong.share")) is not None:
+        needless = value_of(everything, "harm.strange_but_right.share")
+        text = f"{missed:.1%} of labelled frames are familiar but wrong, and {needless:.1%} strange but right."
+        yield Check(missed <= 0.05, text)
+    if (caught := value_of(everything, "shifts.doubled.expected_error")) is not None:
+        text = f"Where a shift doubled the error, expected error flagged {caught:.1%} of frames, and novelty "
+        yield Check(caught >= 0.9, text + f"{value_of(everything, 'shifts.doubled.novelty'):.1%}.")
 
 
 def _shifts(summary: Mapping[str, Any]) -> Iterator[Check]:

@@ -28,6 +28,8 @@ SECTIONS = {
     "confident_pixels": Section(
         "Confident mistakes in segmentation", lambda share: f"{share:.1%} of pixels wrong and {CONFIDENT:.0%} sure"
     ),
+    "familiar_but_wrong": Section("Familiar, but wrong", lambda share: f"{share:.0%} of pixels wrong"),
+    "strange_but_right": Section("Strange, but right", lambda share: f"{-share:.0%} of pixels wrong"),
     "wrong_angle": Section("Worst steering", lambda angle: f"{math.degrees(angle):.2f}° off"),
     "confident_angle": Section("Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off"),
     "missed": Section("Out of distribution, but least strange", lambda score: f"novelty {-score:.3f}"),

@@ -17,6 +17,7 @@ _TOLERANCES = {
     "segmentation.ece": 0.01,
     "segmentation.log_probability": 0.02,
     "segmentation.errors.entropy.ause": 0.01,
+    "risk.mae": 0.01,
     "steering.rmse": 0.0005,
     "steering.log_probability": 0.1,
     "steering.auce": 0.02,
@@ -28,7 +29,22 @@ _TOLERANCES = {
     "alarm.in.flagged": 0.02,
     "alarm.out.flagged": 0.02,
 }
-_LOWER_IS_BETTER = ("ece", "brier", "ause", "rmse", "auce", "large_errors", "fpr95", "delay", "missed")
+_LOWER_IS_BETTER = (
+    "ece",
+    "brier",
+    "ause",
+    "rmse",
+    "auce",
+    "large_errors",
+    "fpr95",
+    "delay",
+    "missed",
+    "mae",
+    "true_error",
+    "error_bound",
+    "wrong.share",
+    "right.flagged",
+)
 
 
 class Check(NamedTuple):
@@ -111,8 +127,10 @@ def _regressions(summary: Mapping[str, Any], suite: Suite, baseline: Baseline) -
 def _change(group: str, score: str, old: float, summary: Mapping[str, Any], tolerance: float) -> Check:
     if (new := value_of(summary["groups"].get(group), score)) is None:
         return Check(False, f"{score} of {group} was {old:.4g} in the baseline, but now cannot be computed.")
-    lower_is_better = score.endswith(_LOWER_IS_BETTER) or score.startswith(("alarm.in.", "shifts."))
-    if score.startswith("mean.") or score.endswith(("coverage_90", "rmse_straight", "pavpu_threshold")):
+    lower_is_better = score.endswith(_LOWER_IS_BETTER) or score.startswith(("alarm.in.", "shifts.unnoticed."))
+    if score.startswith("mean.") or score.endswith(
+        ("coverage_90", "rmse_straight", "pavpu_threshold", "risk.expected_error", "drivable.expected_error")
+    ):
         worse_by = abs(new - old)  # Neither way is better.
     else:
         worse_by = new - old if lower_is_better else old - new

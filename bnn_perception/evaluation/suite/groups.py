@@ -9,6 +9,7 @@ from bnn_perception.evaluation.metrics.alarm import alarm_scores
 from bnn_perception.evaluation.metrics.bootstrap import intervals
 from bnn_perception.evaluation.metrics.histogram import Curves, Scores, Tally, merged
 from bnn_perception.evaluation.metrics.ood import ood_curves, ood_scores
+from bnn_perception.evaluation.metrics.risk import harm_scores, risk_curves, risk_scores
 from bnn_perception.evaluation.metrics.segmentation import pixel_curves, pixel_scores
 from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
 from bnn_perception.evaluation.suite.jobs import Job
@@ -59,6 +60,9 @@ class Scorer:
         self._families = {
             "segmentation": pixels,
             "segmentation.deterministic": pixels,
+            "risk": _Family(risk_scores, risk_curves),
+            "risk.drivable": _Family(risk_scores, risk_curves),
+            "harm": _Family(harm_scores),
             "steering": angles,
             "steering.deterministic": angles,
             "ood.frame": ood,

@@ -1,6 +1,8 @@
 """One prediction against its truth: the tallies of every family that applies, and how badly it went."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +10,11 @@ import numpy as np
 from bnn_perception.datasets.truth import Truth
 from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
-from bnn_perception.evaluation.metrics.segmentation import Judged, tally_pixels
+from bnn_perception.evaluation.metrics.risk import mistakes, tally_harm, tally_risk
+from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities, tally_pixels
 from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
-from bnn_perception.inference.prediction import Map, Prediction
+from bnn_perception.inference.prediction import Map, Prediction, Risk
+from bnn_perception.ood.detector import IgnoreMask
 
 CONFIDENT = 0.9
 
@@ -22,10 +26,25 @@ class Judgement:
     pixels: Judged | None
     faults: dict[str, float]
     """By the gallery's section. Higher is worse."""
+    error: float | None
+    """The share of wrong pixels among those that are labelled and not ignored."""
 
 
-def judge(prediction: Prediction, truth: Truth, *, out: bool, large_error: float) -> Judgement:
+@dataclass(frozen=True)
+class Rules:
+    """These are what a judgement needs besides the frame."""
+
+    large_error: float
+    """Radians."""
+    harmful_error: float
+    """The share of wrong pixels above which a frame counts as wrong."""
+    drivable: Sequence[bool]
+    ignore: IgnoreMask
+
+
+def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> Judgement:
     """`out` says that the frame is out of distribution."""
+    large_error, risk = rules.large_error, prediction.risk
     plain, segmentation, steering = prediction.deterministic, prediction.segmentation, prediction.steering
     assert plain is not None
     maps: dict[str, Map] = {} if prediction.novelty is None else {"novelty": prediction.novelty}
@@ -38,8 +57,12 @@ def judge(prediction: Prediction, truth: Truth, *, out: bool, large_error: float
         softmax["softmax"], means["softmax"] = 1 - plain.probabilities.max(axis=0), plain.doubt
     if steering:
         means["steering_epistemic"] = steering.epistemic_variance
+    if risk:
+        means["expected_error"] = risk.expected_error
 
     flagged = {"flagged": prediction.ood.flagged} if novelty else {}
+    if risk and not math.isnan(risk.limit):
+        flagged["risk_flagged"] = risk.flagged
     tallies = {
         "mean": {name: Histogram.single(1, v) for name, v in (means | flagged).items()},
         "ood.frame": tally_frame(means, out=out),
@@ -47,14 +70,25 @@ def judge(prediction: Prediction, truth: Truth, *, out: bool, large_error: float
     faults = {"missed" if out else "strange": -score if out else score for score in novelty.values()}
     if truth.anomalies is not None:
         tallies["ood.pixel"] = tally_anomalies(softmax | maps, truth.anomalies)
-    pixels = None
+    pixels = error = None
     if truth.labels is not None and segmentation and plain.probabilities is not None:
-        pixels = Judged.of(segmentation.probabilities, truth.labels)
+        pixels = Judged.of(merged_probabilities(segmentation.probabilities, truth.merged), truth.labels)
         tallies["segmentation"] = tally_pixels(pixels, maps)
-        tallies["segmentation.deterministic"] = tally_pixels(Judged.of(plain.probabilities, truth.labels), softmax)
+        plain_pixels = Judged.of(merged_probabilities(plain.probabilities, truth.merged), truth.labels)
+        tallies["segmentation.deterministic"] = tally_pixels(plain_pixels, softmax)
         if known := np.count_nonzero(pixels.known):
             faults["wrong_pixels"] = np.count_nonzero(pixels.wrong) / known
             faults["confident_pixels"] = np.count_nonzero(pixels.wrong & (pixels.confidence >= CONFIDENT)) / known
+        counted = pixels.known & rules.ignore.counted_at(pixels.known.shape)
+        if risk and counted.any():
+            found = mistakes(pixels.chosen, pixels.truth, counted, rules.drivable, truth.merged)
+            error, drivable_error = (each.share for each in found)
+            tallies |= _risk_tallies(risk, error, drivable_error)
+            if novelty:
+                strange, wrong = prediction.ood.flagged, error > rules.harmful_error
+                tallies["harm"] = tally_harm(strange=strange, wrong=wrong, flagged=risk.flagged)
+                if strange != wrong:
+                    faults |= {"strange_but_right": -error} if strange else {"familiar_but_wrong": error}
     if truth.steering is not None and steering and plain.steering:
         variances = {"aleatoric": steering.aleatoric_variance, "epistemic": steering.epistemic_variance}
         total, noise = sum(variances.values()), {"deterministic": plain.steering.aleatoric_variance}
@@ -63,4 +97,11 @@ def judge(prediction: Prediction, truth: Truth, *, out: bool, large_error: float
         tallies["steering.deterministic"] = tally_angle(plain.steering, truth.steering, noise, large_error=large_error)
         faults["wrong_angle"] = abs(steering.mean - truth.steering)
         faults["confident_angle"] = faults["wrong_angle"] / max(total, LEAST_VARIANCE) ** 0.5
-    return Judgement({family: tally for family, tally in tallies.items() if tally}, pixels, faults)
+    return Judgement({family: tally for family, tally in tallies.items() if tally}, pixels, faults, error)
+
+
+def _risk_tallies(risk: Risk, error: float, drivable_error: float) -> dict[str, Tally]:
+    tallies = {"risk": tally_risk(risk.expected_error, risk.error_bound, error)}
+    if not math.isnan(risk.drivable_expected_error):
+        tallies["risk.drivable"] = tally_risk(risk.drivable_expected_error, risk.drivable_error_bound, drivable_error)
+    return tallies

@@ -2,15 +2,20 @@
 
 import difflib
 
+from bnn_perception.ood.risk import HARM_CASES
+
 PIXEL_MEASURES = ("softmax", "entropy", "mutual_information", "variation_ratio", "novelty")
-FRAME_MEASURES = (*PIXEL_MEASURES, "steering_epistemic")
+FRAME_MEASURES = (*PIXEL_MEASURES, "steering_epistemic", "expected_error")
 STEERING_MEASURES = ("deterministic", "total", "aleatoric", "epistemic", "novelty")
 
 SEGMENTATION = ("miou", "accuracy", "log_probability", "brier", "ece")
 STEERING = ("rmse", "rmse_straight", "log_probability", "coverage_90", "auce", "large_errors")
+RISK = ("pearson", "mae", "coverage", "expected_error", "true_error", "error_bound")
 DETECTION = ("auroc", "ap", "fpr95")
 STEERING_ERRORS = (*DETECTION, "precision", "recall")
 PIXEL_ERRORS = ("ause", "pavpu", "pavpu_threshold", *STEERING_ERRORS)
+_FRAMES = ("", "shifts.")
+"""As they were recorded, or at every severity of every shift."""
 
 SCORES = frozenset(
     [f"segmentation.{way}{score}" for way in ("", "deterministic.") for score in SEGMENTATION]
@@ -21,7 +26,10 @@ SCORES = frozenset(
     + [f"ood.pixel.{measure}.{score}" for measure in PIXEL_MEASURES for score in DETECTION]
     + [f"alarm.in.{score}" for score in ("flagged", "up", "false_per_hour")]
     + [f"alarm.out.{score}" for score in ("flagged", "up", "delay", "missed")]
-    + [f"mean.{measure}" for measure in (*FRAME_MEASURES, "flagged")]
+    + [f"mean.{measure}" for measure in (*FRAME_MEASURES, "flagged", "risk_flagged")]
+    + [f"{frames}risk.{area}{score}" for frames in _FRAMES for area in ("", "drivable.") for score in RISK]
+    + [f"{frames}harm.{case}.{n}" for frames in _FRAMES for case in HARM_CASES.values() for n in ("share", "flagged")]
+    + [f"shifts.doubled.{flag}" for flag in ("novelty", "expected_error", "either")]
     + [f"shifts.unnoticed.{measure}" for measure in FRAME_MEASURES]
 )
 

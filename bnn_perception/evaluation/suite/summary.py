@@ -13,7 +13,7 @@ from bnn_perception.evaluation.suite.findings import findings
 from bnn_perception.evaluation.suite.gate import Baseline, gate_checks
 from bnn_perception.evaluation.suite.groups import Scorer, groups_of, pieces_of
 from bnn_perception.evaluation.suite.jobs import Job, digest
-from bnn_perception.evaluation.suite.severity import shift_scores, unnoticed
+from bnn_perception.evaluation.suite.severity import pooled_scores, shift_scores, unnoticed
 from bnn_perception.evaluation.suite.shard import Shard
 from bnn_perception.model.interface import Model
 from bnn_perception.progress import track
@@ -52,6 +52,7 @@ def summarise(
             "sha256": model.fingerprint,
             "trunk": manifest.trunk.name if manifest.trunk else None,
             "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
+            "bound_confidence": manifest.risk.confidence if manifest.risk and manifest.risk.frame.bound else None,
         },
         "versions": versions(),
         "settings": settings.model_dump(mode="json") | {"ignore_mask": settings.ignore_mask or None},
@@ -65,9 +66,9 @@ def summarise(
         "groups": {n: scorer.group(groups[n], curves=n == "all") for n in track(groups, "scores", unit="group")},
         "shifts": shift_scores(shards, manifest),
     }
-    for measure, (missed, _) in unnoticed(summary["shifts"]).items():
-        score = {"value": len(missed), "low": None, "high": None}
-        summary["groups"]["all"]["scores"][f"shifts.unnoticed.{measure}"] = score
+    of_shifts = {f"shifts.unnoticed.{name}": len(missed) for name, (missed, _) in unnoticed(summary["shifts"]).items()}
+    for name, value in (of_shifts | pooled_scores(shards)).items():
+        summary["groups"]["all"]["scores"][name] = {"value": value, "low": None, "high": None}
     checks = gate_checks(summary, suite, baseline)
     ungated = "incomplete" if unreadable else "measured"
     summary["verdict"] = ("passed" if all(check.passed for check in checks) else "failed") if checks else ungated

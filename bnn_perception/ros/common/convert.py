@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bnn_perception.errors import RosError
 from bnn_perception.messages.standard import Fields
 
 
@@ -15,7 +16,9 @@ from bnn_perception.messages.standard import Fields
 def message_class(type_name: str) -> Any:
     """Import the class of `package/msg/Name` or `package/Name`."""
     package, *_, name = type_name.split("/")
-    return getattr(importlib.import_module(f"{package}.msg"), name)
+    if not hasattr(messages := importlib.import_module(f"{package}.msg"), name):
+        raise RosError(f"The installed {package} is out of date: it has no {name}. Build it again, and source it.")
+    return getattr(messages, name)
 
 
 def to_message(type_name: str, fields: Fields) -> Any:

@@ -14,7 +14,7 @@ from rclpy.node import Node
 
 from bnn_perception.errors import FrameError, RosError
 from bnn_perception.inference.loop import load_model
-from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.parameters import AlarmOn, Parameters
 from bnn_perception.messages.published import published_result
 from bnn_perception.messages.topics import Topics
 from bnn_perception.replay.engine import Step
@@ -66,7 +66,8 @@ class LiveEngine:
             executor = SingleThreadedExecutor(context=context)
             stack.callback(executor.shutdown, 0)
             executor.add_node(node)
-            link = _Link(process, executor, Player(node), Listener(node, Topics(self.manifest).recorded_types()))
+            listener = Listener(node, Topics(self.manifest).recorded_types())
+            link = _Link(process, executor, Player(node), listener, self._parameters.alarm_on)
             yield from link.exchange(itertools.chain([first], frames), self._speed)
             self.backend = link.listener.diagnostics["backend"]
 
@@ -77,6 +78,7 @@ class _Link:
     executor: SingleThreadedExecutor
     player: Player
     listener: Listener
+    alarm_on: AlarmOn
     _sent: deque[Step] = dataclasses.field(default_factory=deque)
     _done: deque[Step] = dataclasses.field(default_factory=deque)
 
@@ -127,7 +129,7 @@ class _Link:
             if len(messages) == 1:
                 step = Step(frame, error=status.detail)
             else:
-                step = Step(frame, published_result(messages, frame.decode()))
+                step = Step(frame, published_result(messages, frame.decode(), self.alarm_on))
             self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
 
     def _pass_dropped(self, stamp: int) -> Frame:

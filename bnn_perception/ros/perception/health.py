@@ -16,6 +16,9 @@ Finding = tuple[bytes, str]
 
 _FAULT_SHOWN_FOR = 3.0
 _FIRST_FRAMES = 15
+_STRANGE = "the scene or the camera is unlike the training data"
+_RISKY = "the segmentation's expected error is above its limit"
+_ALARM_CAUSES = {"novelty": _STRANGE, "expected_error": _RISKY, "either": f"{_STRANGE}, or {_RISKY}"}
 
 
 @dataclass
@@ -65,8 +68,8 @@ class Health:
                 )
             )
         if self.result and self.result.alarm:
-            found.append((DiagnosticStatus.WARN, "Alarm: the scene or the camera is unlike the training data."))
-            if self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
+            found.append((DiagnosticStatus.WARN, f"Alarm: {_ALARM_CAUSES[self.result.alarm_on]}."))
+            if self.result.alarm_on != "expected_error" and self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
                 remedy = "If this road is ordinary, the camera is new to the bundle: run `bnn calibrate` on its drives."
                 found.append((DiagnosticStatus.WARN, f"It has been up since the first frames. {remedy}"))
         if perception.fallbacks:
@@ -81,6 +84,8 @@ class Health:
         if result := self.result:
             values |= {"alarm": result.alarm, "ood_p_value": f"{result.prediction.ood.p_value:.4f}"}
             values |= {"inference_time": f"{result.inference_time:.4f}"}
+            if risk := result.prediction.risk:
+                values["expected_error"] = f"{risk.expected_error:.4f}"
         if not perception.manifest.novelty:
             values["alarm"] = "none: the network names no feature layer"
         return values

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from bnn_perception.evaluation.shifts import shifted
 from bnn_perception.evaluation.suite.names import SCORES
 from bnn_perception.sources import open_source
 from support.browser import opened
@@ -43,7 +44,11 @@ def run(tmp_path_factory, tiny):
 
 
 def test_every_named_score_is_computed_and_no_other(run):
-    assert {name for name in values(run[1]) if ".iou." not in name} == SCORES
+    scores = values(run[1])
+    of_no_frames = {
+        name.replace(".share", ".flagged") for name in scores if name.endswith(".share") and not scores[name]
+    }
+    assert {name for name in scores if ".iou." not in name} == SCORES - of_no_frames
 
 
 def test_scores_are_those_of_the_librarys_own_predictions(run, perception):
@@ -114,7 +119,7 @@ def test_the_report_works_in_a_browser(run):
         assert page.title() == "bnn_perception evaluation"
         assert page.inner_text("h1").endswith(HOSTILE)
         assert page.inner_text("h1 + .verdict").startswith("The gate passed.")
-        assert page.locator(".plot").count() == 5
+        assert page.locator(".plot").count() == 6
         assert f"{values(summary)['segmentation.miou']:.3f}" in page.inner_text("#segmentation-scores")
         page.click("#frames-scores summary")
         assert "tag <b>blotches" in page.inner_text("#frames-scores")
@@ -125,6 +130,50 @@ def test_the_report_works_in_a_browser(run):
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 8 / 37), "y": 40})
         assert player.locator("figure:visible b").inner_text() == "1.0 s"
         assert player.locator("figure:visible img").count() == 4
+
+
+def test_strange_but_right_and_familiar_but_wrong_frames_are_shown_apart(tmp_path, tiny):
+    for index in range(4):
+        rgb, labels = scene(0.02 * index, index)
+        if index < 3:
+            rgb[:30] = (rgb[:30] * [0.6, 1, 1]).astype(np.uint8)  # Another sky, which is still segmented well.
+        save(tmp_path / "frames" / f"{index}.png", rgb)
+        save(tmp_path / "labels" / f"{index}.png", labels if index < 3 else labels[::-1])
+    entry = {"path": "frames", "distribution": "in", "rate": 0.1, "labels": {"folder": "labels"}}
+    suite = write_suite(tmp_path, entry, limits=[{"score": "harm.familiar_but_wrong.share", "max": 0.1}])
+    scores = values(evaluated(suite, tiny, status=1))
+    assert (scores["harm.strange_but_right.share"], scores["harm.familiar_but_wrong.share"]) == (0.75, 0.25)
+    rows = read_rows(tmp_path / "out")
+    gaps = [abs(float(row["expected_error"]) - float(row["true_error"])) for row in rows]
+    assert scores["risk.mae"] == pytest.approx(np.mean(gaps), rel=1e-4)
+    with opened(tmp_path / "out/report.html") as page:
+        assert "0.750" in page.locator("#harm-scores tr", has_text="strange but right").inner_text()
+        assert page.locator(".gallery", has_text="Strange, but right").locator("figure").count() == 3
+        assert "3.png" in page.locator(".gallery", has_text="Familiar, but wrong").inner_text()
+
+
+def test_classes_that_share_a_label_are_scored_as_one(tmp_path, tiny):
+    rgb, labels = scene(0.0)
+    save(tmp_path / "frames/1.png", rgb)
+    save(tmp_path / "labels/1.png", (labels == 2).astype(np.uint8))
+    truth = {"folder": "labels", "classes": {"sky": [0], "grass": [0], "road": [1]}}
+    scores = values(evaluated(write_suite(tmp_path, {"path": "frames", "distribution": "in", "labels": truth}), tiny))
+    assert (scores["segmentation.miou"] > 0.95, scores["risk.true_error"] < 0.02) == (True, True)
+
+
+def test_the_flags_are_scored_on_the_shifted_frames_whose_error_doubled(run, perception):
+    folder, summary = run
+    with open_source(folder / "plain") as source:
+        frames = [(n, frame.decode()) for n, frame in enumerate(source.frames(source.camera())) if n % 6 == 0]
+    pairs, flags = [], []
+    for number, rgb in frames:
+        shifts = [shifted(rgb, kind, n, frame=number) for kind in ("noise", "darkness") for n in range(1, 6)]
+        predictions = perception.batch([rgb, *shifts])
+        errors = [(p.segmentation.labels != scene(angle_of(number))[1]).mean() for p in predictions]
+        pairs += [(p.risk.expected_error, error) for p, error in zip(predictions, errors, strict=True)]
+        flags += [p.risk.flagged for p, error in zip(predictions, errors, strict=True) if error >= 2 * errors[0]]
+    assert values(summary)["shifts.risk.pearson"] == pytest.approx(np.corrcoef(np.transpose(pairs))[0, 1], abs=0.01)
+    assert values(summary)["shifts.doubled.expected_error"] == pytest.approx(np.mean(flags))
 
 
 def test_the_report_of_a_large_suite_is_bounded(tmp_path, tiny, monkeypatch):

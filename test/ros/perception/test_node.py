@@ -73,6 +73,8 @@ def test_every_topic_carries_the_librarys_result(running, perception):
     np.testing.assert_array_equal(steering.samples, expected.steering.samples)
     assert (steering.header.frame_id, steering.mean) == ("base_link", expected.steering.mean)
     assert (status.state, status.alarm, status.ood_score) == (State.OK, False, pytest.approx(expected.ood.score))
+    risk = {name: getattr(heard["risk"], name) for name in vars(expected.risk)}
+    assert risk == pytest.approx(vars(expected.risk))
     assert status.latency >= status.inference_time > 0
     groups = [heard[f"{group}/camera_info"] for group in ("segmentation", "uncertainty", "overlay")]
     assert [(info.width, info.k[0]) for info in groups] == [(128, 100), (64, 50), (64, 50)]
