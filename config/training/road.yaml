@@ -29,6 +29,7 @@ segmentation:
     - {images: camvid/train, labels: camvid/trainannot, rate: 1}
   val:
     - {images: camvid/val, labels: camvid/valannot, rate: 15}
+  risk: {folds: 3}  # `val` is seven seconds of one street, which is too little for an error bound.
 
 steering:
   wheelbase: 2.85

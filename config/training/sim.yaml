@@ -22,10 +22,12 @@ segmentation:
   mirror: false
   width: 128
   steps: 800
+  distance_term: {deviation: 12}  # So plain a world makes the head very sure. Chosen in closed loop, on seeds from 5000.
   train:
     - {bags: train/*, labels_topic: /camera/labels/compressed, every: 4}
   val:
     - {bags: val/*, labels_topic: /camera/labels/compressed, every: 4}
+  risk: {folds: 2, false_alarm_rate: 0.01}  # The eight maps of `val` are too few for an error bound.
 
 steering:
   wheelbase: 2.469

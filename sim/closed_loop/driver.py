@@ -1,4 +1,4 @@
-"""The two planners. They share all their code and settings, and differ only in what they are told."""
+"""The three planners. They share all their code and settings, and differ only in what they are told."""
 
 import numpy as np
 
@@ -19,34 +19,44 @@ SETTINGS = PlannerSettings(
 MOUNTING = (protocol.CAMERA_AHEAD, 0, protocol.CAMERA_HEIGHT, 0, protocol.CAMERA_PITCH, 0)
 LENS = Lens(tuple(protocol.INTRINSICS.ravel()), "plumb_bob", (), (0, 0, protocol.WIDTH, protocol.HEIGHT))
 
+BASELINE = "mean"
+PLANNERS = {
+    BASELINE: "the mean class probabilities and the mean angle",
+    "posterior": "those, mutual information, and the steering samples with their noise",
+    "everything": "all of that, with novelty and its alarm",
+}
+"""What each planner is told."""
+
 
 class Driver:
-    """For one episode. Without `uncertainty`, it gets the mean class probabilities and the mean angle alone."""
+    """This drives one episode as one of the `PLANNERS`."""
 
-    def __init__(self, manifest: Description, *, uncertainty: bool) -> None:
+    def __init__(self, manifest: Description, planner: str) -> None:
         assert manifest.segmentation and manifest.novelty
         self._drivable = [entry.drivable for entry in manifest.segmentation.classes]
         self._novelty_limit = manifest.novelty.limit
-        self._uncertainty = uncertainty
+        self._name = planner
         self._mounting = Mounting.of_angles(MOUNTING)
         self.fusion, self._planner, self._alarm = Fusion(), Planner(SETTINGS), Alarm()
 
     def decide(self, prediction: Prediction, seen: Observation) -> Decision:
-        segmentation, steering = prediction.segmentation, prediction.steering
-        assert segmentation and steering
-        pose, stamp_ns = Pose(*seen.pose), round(seen.time * 1e9)
-        if self._uncertainty:
-            evidence = Evidence.of(
-                segmentation.probabilities,
-                self._drivable,
-                mutual_information=segmentation.mutual_information,
-                novelty=prediction.novelty,
-                novelty_limit=self._novelty_limit,
-            )
-            samples, variances = steering.samples, steering.sample_variances
+        assert prediction.steering
+        steering, pose, stamp_ns = prediction.steering, Pose(*seen.pose), round(seen.time * 1e9)
+        if self._name == BASELINE:
+            samples, variances = np.array([steering.mean], np.float32), np.zeros(1, np.float32)
         else:
-            evidence = Evidence.of(segmentation.probabilities, self._drivable)
-            samples, variances = np.array([steering.mean]), np.zeros(1, np.float32)
-        alarm = self._uncertainty and self._alarm.update(stamp_ns, prediction.ood.flagged)
-        self.fusion.add(evidence, LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
+            samples, variances = steering.samples, steering.sample_variances
+        alarm = self._name == "everything" and self._alarm.update(stamp_ns, prediction.ood.flagged)
+        self.fusion.add(self._evidence(prediction), LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
         return self._planner.decide(samples, variances, self.fusion.occupancy(), pose=pose, alarm=alarm)
+
+    def _evidence(self, prediction: Prediction) -> Evidence:
+        segmentation = prediction.segmentation
+        assert segmentation
+        return Evidence.of(
+            segmentation.probabilities,
+            self._drivable,
+            mutual_information=None if self._name == BASELINE else segmentation.mutual_information,
+            novelty=prediction.novelty if self._name == "everything" else None,
+            novelty_limit=self._novelty_limit,
+        )

@@ -11,7 +11,7 @@ from bnn_perception import Perception
 from bnn_perception.decision.planner import Action
 from bnn_perception.inference.prediction import Prediction
 from sim.bridge import Simulator
-from sim.closed_loop.driver import SETTINGS, Driver
+from sim.closed_loop.driver import BASELINE, PLANNERS, SETTINGS, Driver
 from sim.protocol import HEIGHT, OBSTACLES, PERIOD, WIDTH, Command, Observation, Shift, Start
 
 HIGHWAY = "highway"
@@ -40,7 +40,7 @@ class Episode:
     condition: str
     seed: int
     planner: str
-    """`mean`, `uncertainty`, or `sample` for one posterior sample's steering with no planner."""
+    """One of the `PLANNERS`, or `sample` for one posterior sample's steering with no planner."""
     shift_step: int
     end: str = "time"
     """Or `collision`, or `departure` from the road."""
@@ -60,32 +60,32 @@ class Episode:
         return not self.crashed and not self.first_stop
 
 
-def drive_pair(simulator: Simulator, perception: Perception, condition: str, seed: int) -> list[Episode]:
-    """The same start and shift with each planner."""
+def drive_planners(simulator: Simulator, perception: Perception, condition: str, seed: int) -> list[Episode]:
+    """Drive the same start and shift with each planner."""
 
-    @functools.lru_cache(maxsize=256)  # The two see the same frames until they differ, and so does a standing car.
+    @functools.lru_cache(maxsize=1024)  # They see the same frames until they differ, and so does a standing car.
     def predict(pixels: bytes) -> Prediction:
         return perception(np.frombuffer(pixels, np.uint8).reshape(HEIGHT, WIDTH, 3))
 
     def drive(planner: str, reach: float = 0.0) -> Episode:
         episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
-        driver = Driver(perception.manifest, uncertainty=planner == "uncertainty")
+        driver = Driver(perception.manifest, planner)
 
         def act(seen: Observation) -> Command:
             prediction = predict(seen.rgb.tobytes())
             decision = driver.decide(prediction, seen)
             if decision.action == Action.STOP:
                 episode.first_stop = episode.first_stop or decision.reason
-            for name, value in _measures(prediction).items() if planner == "mean" else ():
+            for name, value in _measures(prediction).items() if planner == BASELINE else ():
                 episode.measures.setdefault(name, []).append(value)
             return Command(decision.angle, decision.speed)
 
         return _run(simulator, episode, act, SECONDS, reach)
 
-    mean = drive("mean")
+    baseline = drive(BASELINE)
     # A car that only slowed would run out of time before it met the obstacle.
-    met = SHIFTS[condition].condition == "obstacle" and (mean.crashed or mean.got_through)
-    return [mean, drive("uncertainty", _PAST_THE_OBSTACLE if met else 0.0)]
+    met = SHIFTS[condition].condition == "obstacle" and (baseline.crashed or baseline.got_through)
+    return [baseline, *(drive(name, _PAST_THE_OBSTACLE if met else 0.0) for name in PLANNERS if name != BASELINE)]
 
 
 def drive_sample(simulator: Simulator, perception: Perception, condition: str, seed: int) -> list[Episode]:
@@ -107,10 +107,10 @@ def drive_sample(simulator: Simulator, perception: Perception, condition: str, s
 def _run(
     simulator: Simulator, episode: Episode, act: Callable[[Observation], Command], seconds: float, reach: float = 0.0
 ) -> Episode:
-    """For `seconds`, and then on until the car has covered `reach` metres or stands for good."""
+    """Drive for `seconds`, and then on until the car has covered `reach` metres. It ends early if the car stands."""
     seen, standing = simulator.reset(Start(episode.seed, speed=SETTINGS.cruise_speed)), 0
     while not episode.crashed and not seen.arrived and episode.steps < _MOST_STEPS:
-        if episode.steps >= round(seconds / PERIOD) and (episode.distance >= reach or standing >= _STANDING_STEPS):
+        if standing >= _STANDING_STEPS or (episode.steps >= round(seconds / PERIOD) and episode.distance >= reach):
             break
         if episode.steps == episode.shift_step:
             seen = simulator.shift(SHIFTS[episode.condition])
@@ -126,11 +126,14 @@ def _measures(prediction: Prediction) -> dict[str, float]:
     """Higher is less sure."""
     steering, means, point = prediction.steering, prediction.means, prediction.deterministic
     assert steering and means and point and point.doubt is not None and prediction.novelty is not None
+    assert prediction.segmentation and prediction.risk
     agree: NDArray[np.bool_] = np.abs(steering.samples - steering.mean) <= SETTINGS.epsilon
     return {
         "softmax": point.doubt,
         "entropy": means.entropy,
         "mutual information": means.mutual_information,
+        "peak mutual information": float(prediction.segmentation.mutual_information.max()),
+        "expected error": prediction.risk.expected_error,
         "variation ratio": means.variation_ratio,
         "steering epistemic": steering.epistemic_variance,
         "decision confidence": 1 - float(agree.mean()),

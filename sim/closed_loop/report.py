@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sim.closed_loop.driver import BASELINE, PLANNERS
 from sim.closed_loop.episodes import SAFETY_SECONDS
 from sim.closed_loop.scores import HORIZONS
 
@@ -17,22 +18,14 @@ _ENDS = {"finished": "#4c9f70", "stops": "#e9c46a", "departures": "#e76f51", "co
 
 def tables(summary: dict[str, Any]) -> str:
     """Markdown."""
-    heads = "collisions", "departures", "stops", "finished", "distance"
+    heads = "collisions", "departures", "stops", "finished", "distance", "prevented", "needless_stops"
+    rows: Iterable[Sequence[object]] = (
+        [name, row[BASELINE]["episodes"], *(" / ".join(f"{row[each][key]:.0f}" for each in PLANNERS) for key in heads)]
+        for name, row in summary["outcomes"].items()
+    )
     parts = [
-        "Mean alone → with uncertainty. Distance is in metres.",
-        _table(
-            ["", "episodes", *heads, "crashes prevented", "needless stops"],
-            (
-                [
-                    name,
-                    row["episodes"],
-                    *(f"{row['mean'][key]:.0f} → {row['uncertainty'][key]:.0f}" for key in heads),
-                    row["prevented"],
-                    row["needless_stops"],
-                ]
-                for name, row in summary["outcomes"].items()
-            ),
-        ),
+        f"Each cell is {' / '.join(PLANNERS)}. Distance is in metres.",
+        _table(["", "episodes", *heads[:-2], "crashes prevented", "needless stops"], rows),
     ]
     if warnings := summary["warnings"]:
         parts += [
@@ -64,23 +57,25 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def plot(summary: dict[str, Any], target: Path) -> None:
-    figure = Figure(figsize=(13, 8.5), layout="constrained")
-    axes = figure.subplot_mosaic("aabbcc;ddeeff")
+    figure = Figure(figsize=(13, 10.5), layout="constrained")
+    axes = figure.subplot_mosaic(
+        [list(PLANNERS), ["roc", "horizon", "lead"], ["safety", ".", "."]], height_ratios=[3, 3, 1.5]
+    )
     rows = {name: row for name, row in summary["outcomes"].items() if not name.startswith("all ")}
-    for key, planner, title in (("a", "mean", "On the mean alone"), ("b", "uncertainty", "With uncertainty")):
+    for planner in PLANNERS:
         start = np.zeros(len(rows))
         for end, colour in _ENDS.items():
             counts = [row[planner][end] for row in rows.values()]
-            axes[key].barh(list(rows), counts, left=start, color=colour, label=end)
+            axes[planner].barh(list(rows), counts, left=start, color=colour, label=end)
             start += counts
-        axes[key].set(title=title, xlabel="episodes", ylim=(len(rows) - 0.5, -0.5))
-    axes["b"].legend(frameon=False, loc="lower right", fontsize=9, handlelength=1, borderaxespad=0)
-    axes["b"].tick_params(labelleft=False)
+        axes[planner].set(title=planner.capitalize(), xlabel="episodes", ylim=(len(rows) - 0.5, -0.5))
+        axes[planner].tick_params(labelleft=planner == BASELINE)
+    axes[BASELINE].legend(frameon=False, loc="lower right", fontsize=9, handlelength=1, borderaxespad=0)
     safety = summary["safety"].values()
     chances, errors = ([row[key] for row in safety] for key in ("probability", "error"))
-    axes["c"].errorbar(list(summary["safety"]), chances, errors, fmt="o", capsize=4)
-    axes["c"].set(title=f"One sample stays on the road for {SAFETY_SECONDS:g} s", ylim=(0, 1.02), xmargin=0.25)
-    _plot_warnings(summary["warnings"].get("pooled", {}), axes["d"], axes["e"], axes["f"])
+    axes["safety"].errorbar(list(summary["safety"]), chances, errors, fmt="o", capsize=4)
+    axes["safety"].set(title=f"One sample stays on the road for {SAFETY_SECONDS:g} s", ylim=(0, 1.02), xmargin=0.25)
+    _plot_warnings(summary["warnings"].get("pooled", {}), axes["roc"], axes["horizon"], axes["lead"])
     figure.savefig(target, dpi=80)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from bnn_perception.decision.planner import GAMMA, chernoff_bound
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import Histogram
+from sim.closed_loop.driver import BASELINE, PLANNERS
 from sim.closed_loop.episodes import HIGHWAY, Episode
 from sim.protocol import PERIOD
 
@@ -20,19 +21,23 @@ _STEPS = round(1 / PERIOD)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    mean, aware, sampled = ([e for e in episodes if e.planner == name] for name in ("mean", "uncertainty", "sample"))
-    twins = {(episode.condition, episode.seed): episode for episode in aware}
-    groups = {name: [e for e in mean if e.condition == name] for name in dict.fromkeys(e.condition for e in mean)}
-    groups |= {f"all {form}": [e for e in mean if e.condition.endswith(form)] for form in ("mild", "severe")}
-    groups[SHIFTED] = [episode for episode in mean if episode.condition != HIGHWAY]
+    baseline, sampled = ([e for e in episodes if e.planner == name] for name in (BASELINE, "sample"))
+    twins = {(episode.planner, episode.condition, episode.seed): episode for episode in episodes}
+    conditions = dict.fromkeys(episode.condition for episode in baseline)
+    groups = {name: [e for e in baseline if e.condition == name] for name in conditions}
+    groups |= {f"all {form}": [e for e in baseline if e.condition.endswith(form)] for form in ("mild", "severe")}
+    groups[SHIFTED] = [episode for episode in baseline if episode.condition != HIGHWAY]
     limits = {
         name: float(np.quantile(np.concatenate([episode.measures[name] for episode in groups[HIGHWAY]]), QUIET))
-        for name in mean[0].measures
+        for name in baseline[0].measures
     }
-    foretold = {name: members for name, members in groups.items() if not name.startswith("all ")} | {"pooled": mean}
+    foretold = {name: members for name, members in groups.items() if not name.startswith("all ")} | {"pooled": baseline}
     return {
         "outcomes": {
-            name: outcomes([(e, twins[e.condition, e.seed]) for e in members]) for name, members in groups.items()
+            name: {
+                planner: outcomes([(e, twins[planner, e.condition, e.seed]) for e in members]) for planner in PLANNERS
+            }
+            for name, members in groups.items()
         },
         "warnings": {
             name: {measure: warning(members, measure, limit) for measure, limit in limits.items()}
@@ -46,25 +51,19 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
-def outcomes(pairs: Sequence[tuple[Episode, Episode]]) -> dict[str, Any]:
-    """Each pair is the mean-only planner's episode, and then the other's."""
-
-    def counts(episodes: list[Episode]) -> dict[str, float]:
-        return {
-            "collisions": sum(e.end == "collision" for e in episodes),
-            "departures": sum(e.end == "departure" for e in episodes),
-            "stops": sum(bool(e.first_stop) and not e.crashed for e in episodes),
-            "finished": sum(e.got_through for e in episodes),
-            "distance": sum(e.distance for e in episodes),
-        }
-
+def outcomes(pairs: Sequence[tuple[Episode, Episode]]) -> dict[str, float]:
+    """Count how a planner did. Each pair is the baseline's episode, and then that planner's."""
+    episodes = [episode for _, episode in pairs]
     return {
         "episodes": len(pairs),
-        "mean": counts([mean for mean, _ in pairs]),
-        "uncertainty": counts([aware for _, aware in pairs]),
-        "prevented": sum(mean.crashed and not aware.crashed for mean, aware in pairs),
-        "caused": sum(aware.crashed and not mean.crashed for mean, aware in pairs),
-        "needless_stops": sum(mean.got_through and bool(aware.first_stop) for mean, aware in pairs),
+        "collisions": sum(e.end == "collision" for e in episodes),
+        "departures": sum(e.end == "departure" for e in episodes),
+        "stops": sum(bool(e.first_stop) and not e.crashed for e in episodes),
+        "finished": sum(e.got_through for e in episodes),
+        "distance": sum(e.distance for e in episodes),
+        "prevented": sum(baseline.crashed and not e.crashed for baseline, e in pairs),
+        "caused": sum(e.crashed and not baseline.crashed for baseline, e in pairs),
+        "needless_stops": sum(baseline.got_through and bool(e.first_stop) for baseline, e in pairs),
     }
 
 

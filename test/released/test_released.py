@@ -19,7 +19,7 @@ from bnn_perception.sources import open_source
 from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows
-from support.scenes import road
+from support.scenes import road, strange
 from support.surface import surface
 
 V1 = Path(__file__).parent / "v1"
@@ -83,7 +83,15 @@ def test_a_bundle_of_format_1_is_written_again_as_format_2_with_the_same_meaning
     assert (new["format_version"], new["trunk"]["stride"], new["novelty"]["frame_score"]) == (2, 8, "mean")
     assert (new["novelty"]["obstacle_threshold"], new["sha256"]) == (old["novelty"]["display_range"][1], old["sha256"])
 
-    # Format 2 changed only bundle.json, so v2/ holds only that.
+    # The migration changes only bundle.json, so v2/ holds only that of this bundle.
     shutil.copy(V1.parent / "v2/bundle.json", tmp_path / "new")
     then, now = (Perception.load(folder, device="cpu")(road()) for folder in (V1 / "bundle", tmp_path / "new"))
     assert (now.ood, now.means) == (then.ood, then.means)
+
+
+def test_a_bundle_of_format_2_keeps_its_distance_term_and_its_risk(tmp_path):
+    stored = V1.parent / "v2/with_risk"  # Its trunk and its steering are those of v1/.
+    for folder in (V1 / "bundle", stored):
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    p = Perception.load(tmp_path, device="cpu", samples=8)(strange())
+    assert vars(p.means) | vars(p.risk) == pytest.approx(json.loads((stored / "expected.json").read_text()), rel=2e-3)

@@ -9,8 +9,8 @@ from bnn_perception import Perception
 from bnn_perception.decision.planner import Action
 from bnn_perception.ros.common.convert import message_class, to_message
 from sim.bag import drive_messages
-from sim.closed_loop.driver import MOUNTING, SETTINGS
-from sim.closed_loop.episodes import Episode, drive_pair
+from sim.closed_loop.driver import BASELINE, MOUNTING, PLANNERS, SETTINGS
+from sim.closed_loop.episodes import Episode, drive_planners
 from sim.closed_loop.report import plot, tables
 from sim.closed_loop.scores import lead_time, summarise, warning
 from sim.protocol import Command, Shift, Start
@@ -34,12 +34,13 @@ def test_pairs_are_counted_and_reported(tmp_path):
         ("fog, severe", {}, {"end": "departure"}),
     ]
     episodes = [episode("highway", seed, "sample", end) for seed, end in enumerate(["time"] * 7 + ["departure"])]
-    for seed, (condition, mean, aware) in enumerate(ends):
-        episodes += [episode(condition, seed, "mean", **mean), episode(condition, seed, "uncertainty", **aware)]
+    for seed, (condition, baseline, aware) in enumerate(ends):
+        episodes += [episode(condition, seed, name, **aware if name == "posterior" else baseline) for name in PLANNERS]
     summary = json.loads(json.dumps(summarise(episodes)))
-    shifted = summary["outcomes"]["all shifts"]
-    assert [shifted[key] for key in ("episodes", "prevented", "caused", "needless_stops")] == [5, 1, 1, 1]
-    assert shifted["uncertainty"] == {"collisions": 1, "departures": 1, "stops": 3, "finished": 0, "distance": 400}
+    shifted, ends = summary["outcomes"]["all shifts"], ("collisions", "departures", "stops", "finished", "distance")
+    changes = "episodes", "prevented", "caused", "needless_stops"
+    assert [shifted["posterior"][key] for key in (*changes, *ends)] == [5, 1, 1, 1, 1, 1, 3, 0, 400]
+    assert [shifted["mean"][key] for key in changes] == [5, 0, 0, 0]
     assert list(summary["warnings"]) == ["fog, severe", "pooled"]
     assert "| highway | 7 of 8 | 0.88 ± 0.48 |" in tables(summary)
     plot(summary, tmp_path / "plots.png")
@@ -47,7 +48,7 @@ def test_pairs_are_counted_and_reported(tmp_path):
 
 
 def test_a_crash_is_foretold_from_one_to_five_seconds_before_it():
-    crash, clear = episode("fog", 1, "mean", "collision", steps=80), episode("fog", 2, "mean")
+    crash, clear = episode("fog", 1, BASELINE, "collision", steps=80), episode("fog", 2, BASELINE)
     before, calm = crash.measures["novelty"][30:71], crash.measures["novelty"][20:30] + clear.measures["novelty"][20:50]
     expected = roc_auc_score([1] * len(before) + [0] * len(calm), before + calm)
     assert warning([crash, clear], "novelty", 1)["auroc"] == pytest.approx(expected)
@@ -58,11 +59,14 @@ def test_lead_time_counts_only_the_warning_that_lasts_until_the_crash():
     assert lead_time([1] * 5 + [0] * 20, 0.5) == lead_time([0] * 20, 0.5) == 0
 
 
-def test_only_uncertainty_stops_for_cones(simulator):
-    mean, aware = drive_pair(simulator, Perception.load("sim", deterministic=True), "cones, severe", 5008)
-    assert (mean.end, aware.end, "novel" in aware.first_stop) == ("collision", "time", True)
-    assert mean.distance - 8 < aware.distance < mean.distance
-    assert aware.steps > 100  # Ten seconds end before it has stood for three.
+def test_the_posterior_stops_for_cones_that_the_mean_alone_hits(simulator):
+    driven = drive_planners(simulator, Perception.load("sim", deterministic=True), "cones, severe", 5008)
+    baseline, posterior, everything = driven
+    assert (baseline.end, posterior.end, everything.end) == ("collision", "time", "time")
+    assert ("novel" in posterior.first_stop, "novel" in everything.first_stop) == (False, True)
+    for aware in (posterior, everything):
+        assert aware.first_stop
+        assert baseline.distance - 8 < aware.distance < baseline.distance
 
 
 def test_the_launched_stack_drives_and_then_stops_for_cones(simulator, probe):
