@@ -155,7 +155,8 @@ def compare_steering(data, config, road, cache, fog, quick):
         measures = torch.stack(regression_measures(means, variances))
         tallies = []
         for n, truth in enumerate(test.angles[:, 0].tolist()):
-            steering = Steering(*measures[:, n].tolist(), means[:, n].numpy(), variances[:, n].numpy())
+            mean, aleatoric, epistemic = measures[:, n].tolist()
+            steering = Steering(mean, aleatoric, epistemic, means[:, n].numpy(), variances[:, n].numpy())
             tallies.append(tally_angle(steering, truth, {}, large_error=0.01))
         scores = angle_scores(merged(tallies))
         show(
