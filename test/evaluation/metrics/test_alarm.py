@@ -12,8 +12,8 @@ def scores_of(flags, *, out, was_up=False):
     alarm, stretch, tallies = Alarm(), Stretch(out=out, was_up=was_up), []
     alarm.update(-(10**8), was_up)
     for index, flag in enumerate(flags):
-        prediction, stamp = SimpleNamespace(ood=SimpleNamespace(flagged=flag == "x")), index * 10**8
-        result = SimpleNamespace(prediction=prediction, stamp_ns=stamp, alarm=alarm.update(stamp, flag == "x"))
+        stamp = index * 10**8
+        result = SimpleNamespace(flagged=flag == "x", stamp_ns=stamp, alarm=alarm.update(stamp, flag == "x"))
         tallies.append(stretch.tally(result, time=index / 10, period=0.1))
     return alarm_scores(merged([*tallies, stretch.end()]))
 

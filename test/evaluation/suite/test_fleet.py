@@ -138,7 +138,11 @@ def test_a_numbered_gpu_becomes_the_only_one_of_a_local_cluster(monkeypatch):
     monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, settings, *_: [seen.append(settings.device)])
     list(
         fleet.run_on_ray(
-            [], Settings(device="cuda:1", block_seconds=1, large_error=1, msg_path=[]), "", address="local", cpus=1
+            [],
+            Settings(device="cuda:1", block_seconds=1, large_error=1, harmful_error=0.15, msg_path=[]),
+            "",
+            address="local",
+            cpus=1,
         )
     )
     assert (seen, os.environ["CUDA_VISIBLE_DEVICES"]) == (["6", "cuda"], "4,6")
