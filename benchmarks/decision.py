@@ -27,7 +27,7 @@ def main():
     predictions = [perception(frame.decode()) for frame in frames]
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    drivable = [entry.drivable for entry in perception.manifest.segmentation.classes]
+    drivable = perception.manifest.drivable
     fusion, planner, mounting = Fusion(), Planner(), Mounting.of_angles([1.8, 0, 1.5, 0, 0.105, 0])
     times = []
     for step in range(500):

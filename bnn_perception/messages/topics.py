@@ -112,7 +112,7 @@ class Topics:
             "height": segmentation.entropy.shape[0],
             "width": segmentation.entropy.shape[1],
             "class_names": [entry.name for entry in classes],
-            "drivable": [entry.drivable for entry in classes],
+            "drivable": self.manifest.drivable,
             "probabilities": segmentation.probabilities.reshape(-1),
             "entropy": segmentation.entropy.reshape(-1),
             "mutual_information": segmentation.mutual_information.reshape(-1),

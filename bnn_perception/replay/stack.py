@@ -46,7 +46,7 @@ class StackOptions:
     lidar_topic: str | None = None
 
     def check(self, manifest: Description) -> None:
-        if not manifest.segmentation or not any(entry.drivable for entry in manifest.segmentation.classes):
+        if not any(manifest.drivable):
             raise InputError(f"--stack needs a segmentation with a drivable class, and {manifest.name} has none.")
         if self.planner.path_from == "steering" and not manifest.steering:
             raise InputError(f"{manifest.name} does not steer. Pass --path-from odometry, or command.")

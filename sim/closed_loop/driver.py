@@ -20,12 +20,9 @@ MOUNTING = (protocol.CAMERA_AHEAD, 0, protocol.CAMERA_HEIGHT, 0, protocol.CAMERA
 LENS = Lens(tuple(protocol.INTRINSICS.ravel()), "plumb_bob", (), (0, 0, protocol.WIDTH, protocol.HEIGHT))
 
 BASELINE = "mean"
-PLANNERS = {
-    BASELINE: "the mean class probabilities and the mean angle",
-    "posterior": "those, mutual information, and the steering samples with their noise",
-    "everything": "all of that, with novelty and its alarm",
-}
-"""What each planner is told."""
+PLANNERS = BASELINE, "posterior", "everything"
+"""The first is told the mean class probabilities and the mean angle. The second also gets mutual information and the
+steering samples with their noise, and the third novelty and its alarm as well."""
 
 
 class Driver:
@@ -33,7 +30,7 @@ class Driver:
 
     def __init__(self, manifest: Description, planner: str) -> None:
         assert manifest.segmentation and manifest.novelty
-        self._drivable = [entry.drivable for entry in manifest.segmentation.classes]
+        self._drivable = manifest.drivable
         self._novelty_limit = manifest.novelty.limit
         self._name = planner
         self._mounting = Mounting.of_angles(MOUNTING)
