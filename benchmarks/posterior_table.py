@@ -30,6 +30,7 @@ from bnn_perception.training.config import PosteriorConfig, read_config
 from bnn_perception.training.features import FeatureCache, default_cache, load_features
 from bnn_perception.training.plan import make_plan
 from bnn_perception.training.segmentation import fit_segmentation
+from bnn_perception.training.start import Origin
 from bnn_perception.training.steering import fit_steering, steering_spec
 from bnn_perception.uncertainty.regression import regression_measures
 
@@ -90,7 +91,7 @@ def compare_segmentation(data, config, road, cache, fog, quick):
     anomalies = list_files(data / "road_anomaly/frames", IMAGE_SUFFIXES)
 
     def fit(config, stage):
-        return fit_segmentation(train, val, config, road.manifest.trunk, stage, road)
+        return fit_segmentation(train, val, config, road.manifest.trunk, stage, Origin.of(road, keep=0))
 
     def judge(label, head, **more):
         judge_as_it_is(f"{label}, distance term on", head, **more)

@@ -3,6 +3,7 @@
 import glob
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -22,6 +23,12 @@ _REASONS = {"extra_forbidden": "unknown key", "model_type": "expected keys with 
 
 class Schema(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def unless_given(self: "S", defaults: Mapping[str, object]) -> "S":
+        """Give a copy with other defaults. What the user typed stays."""
+        return self.model_copy(
+            update={key: value for key, value in defaults.items() if key not in self.model_fields_set}
+        )
 
 
 S = TypeVar("S", bound=Schema)

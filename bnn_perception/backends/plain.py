@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from bnn_perception.backends.interface import Measures
 from bnn_perception.model.interface import Lap, Model
-from bnn_perception.tasks.reduction import Reduction, labels_of, reduce_samples, reduce_with_torch
+from bnn_perception.tasks.reduction import Reduction, reduce_samples, reduce_with_torch
 from bnn_perception.tasks.segmentation import MAP_SCALE
 
 _GPU_BATCH = 8
@@ -72,7 +72,8 @@ class TorchBackend:
             if self._deterministic:
                 found["point_probabilities"] = self._maps(logits[:, -1:], detail)[:, :-3]
             lap("reduction")
-            found["labels"] = labels_of(found["maps"][:, :-3], frames.shape[1], frames.shape[2])
+            scores = found["maps"][:, :-3] if outputs.mask_logits is None else outputs.mask_logits
+            found["labels"] = self.model.labels(scores, (frames.shape[1], frames.shape[2]))
             lap("labels")
         if outputs.steering is not None:
             found["steering"] = outputs.steering[:, :, sampled]

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from bnn_perception import __version__
-from bnn_perception.cli import bench, calibrate, demo, doctor, evaluate, info, pack, play, replay, train
+from bnn_perception.cli import adopt, bench, calibrate, demo, doctor, evaluate, info, pack, play, replay, train
 from bnn_perception.console import say
 from bnn_perception.errors import BnnError, ConfigError
 
@@ -29,6 +29,7 @@ for command in (
     play.play,
     replay.replay,
     demo.demo,
+    adopt.adopt,
     evaluate.evaluate,
     calibrate.calibrate,
     train.train,

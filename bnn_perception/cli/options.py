@@ -43,6 +43,8 @@ Domain = Annotated[
     typer.Option(min=0, max=232, help="Run the live node in this ROS domain, to watch it. Default: a private one."),
 ]
 NewBundle = Annotated[Path, typer.Option(help="The new bundle's folder, which must not exist yet.")]
+Data = Annotated[Path | None, typer.Option(help="Where the config's paths start. Default: its folder.")]
+Cache = Annotated[Path | None, typer.Option(help="For features and checkpoints. Default: ~/.cache.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Chooses the sampled networks.")]
 MsgPath = Annotated[
     list[Path] | None,

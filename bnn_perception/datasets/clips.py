@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bnn_perception.datasets.description import Input
-from bnn_perception.datasets.entries import Cityscapes, Comma10k, Labelled, Steered, UdacityLog
+from bnn_perception.datasets.entries import Cityscapes, Comma10k, Described, Labelled, Steered, UdacityLog
 from bnn_perception.datasets.labels import Colour, Legend
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
 from bnn_perception.datasets.truth import PixelReader, TruthFinder
@@ -30,13 +33,15 @@ class Clip(Generic[T]):
     times_ns: list[int]
     frames: Callable[[], Iterator[Frame]]
     truths: list[T]
+    merged: Sequence[int] = ()
+    """The label of each class, if its labels cannot tell some classes apart."""
 
     def map(self, change: Callable[[T], U]) -> "Clip[U]":
-        return Clip(self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths])
+        return Clip(self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths], self.merged)
 
     def only(self, kept: Sequence[bool]) -> "Clip[T]":
         times, truths = list(itertools.compress(self.times_ns, kept)), list(itertools.compress(self.truths, kept))
-        return Clip(self.path, times, lambda: itertools.compress(self.frames(), kept), truths)
+        return Clip(self.path, times, lambda: itertools.compress(self.frames(), kept), truths, self.merged)
 
 
 def labelled_clips(
@@ -55,15 +60,10 @@ def labelled_clips(
             for drive in entry.inputs():
                 if (labels := drive.contents.labels) is None:
                     raise InputError(f"{drive.name} is listed under segmentation, so it needs `labels`.")
-                if labels.merged(classes) != list(range(len(classes))):
-                    raise InputError(f"labels.classes of {drive.name} lists one value under two classes. Choose one.")
                 spec = labels if "void" in labels.model_fields_set else labels.model_copy(update={"void": void})
                 wanted = f"{labels.topic} with its stamp" if labels.topic else f"{labels.folder} has no label"
-                clips.append(
-                    _clip(
-                        drive, partial(TruthFinder.labels, spec=spec, classes=classes), wanted, by_name=not labels.topic
-                    )
-                )
+                find = partial(TruthFinder.labels, spec=spec, classes=classes)
+                clips.append(replace(_clip(drive, find, wanted, by_name=not labels.topic), merged=spec.merged(classes)))
     return clips
 
 
@@ -87,6 +87,31 @@ def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> 
                 _clip(drive, partial(TruthFinder.angles, spec=spec, msg_path=msg_path), wanted, by_name=by_name)
             )
     return clips
+
+
+def unlabelled_clips(entry: Described) -> list[Clip[bool]]:
+    return [_clip(drive, lambda _: lambda frame: True, "its camera", by_name=False) for drive in entry.inputs()]
+
+
+def common_merging(clips: Sequence[Clip[PixelReader]]) -> Sequence[int]:
+    """Frames that set one temperature must be judged on the same classes."""
+    if len({tuple(clip.merged) for clip in clips}) > 1:
+        raise InputError("The labels that a temperature is fitted to must all join the same classes with `+`.")
+    return clips[0].merged
+
+
+def thinned(clips: Sequence[Clip[T]], most: int) -> list[Clip[T]]:
+    """Keep at most this many frames of all the clips, evenly spaced."""
+    counts = [len(clip.truths) for clip in clips]
+    kept = np.zeros(sum(counts), bool)
+    kept[np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)] = True
+    return only(clips, kept)
+
+
+def only(clips: Sequence[Clip[T]], kept: NDArray[np.bool_]) -> list[Clip[T]]:
+    """`kept` has a flag for each frame of all the clips."""
+    parts = np.split(kept, np.cumsum([len(clip.truths) for clip in clips])[:-1])
+    return [clip.only(part.tolist()) for clip, part in zip(clips, parts, strict=True) if part.any()]
 
 
 def _clip(

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, model_validator
 
+from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import Colour, SemanticClass
 from bnn_perception.schema import DataPaths, NonZero, Schema
 from bnn_perception.sources import Frame, Source
@@ -38,17 +39,42 @@ class PixelTruth(Schema):
 
 class Labels(PixelTruth):
     classes: dict[str, list[StrictInt | Colour]] | None = None
-    """The label values of each of the bundle's classes, if they are not its own indices or colours."""
+    """The label values of each of the bundle's classes, if they are not its own indices or colours.
+
+    A key such as `pole + sign` stands for classes that these labels cannot tell apart.
+    """
+    otherwise: str | None = None
+    """The class of every value that is neither listed nor void."""
+
+    @model_validator(mode="after")
+    def _each_value_once(self) -> "Labels":
+        owners: dict[int | Colour, str] = {}
+        for name, values in (self.classes or {}).items():
+            for value in values:
+                if owners.setdefault(value, name) != name:
+                    raise ValueError(
+                        f"{value} is listed under both {owners[value]} and {name}. Choose one, or score them as one "
+                        f"class with the key `{owners[value]} + {name}`"
+                    )
+        if self.otherwise and self.classes is None:
+            raise ValueError("`otherwise` goes with `classes`")
+        return self
+
+    def indices(self, key: str, classes: Sequence[SemanticClass]) -> list[int]:
+        """Give the classes that a key of `classes`, or `otherwise`, stands for."""
+        names = [entry.name for entry in classes]
+        parts = [key] if key in names else [part.strip() for part in key.split("+")]
+        if unknown := [part for part in parts if part not in names]:
+            raise InputError(f"labels.classes has {unknown[0]!r}, but the bundle's classes are {', '.join(names)}.")
+        return sorted(map(names.index, parts))
 
     def merged(self, classes: Sequence[SemanticClass]) -> list[int]:
-        """Give, for each class, the first one that these labels cannot tell it from, because they share a value."""
+        """Give, for each class, the first one that these labels cannot tell it from. It is empty if none is merged."""
         first = list(range(len(classes)))
-        values = [set((self.classes or {}).get(entry.name, [])) for entry in classes]
-        for one, other in itertools.combinations(range(len(classes)), 2):
-            if values[one] & values[other]:
-                low, high = sorted((first[one], first[other]))
-                first = [low if index == high else index for index in first]
-        return first
+        for key in [*(self.classes or {}), *filter(None, [self.otherwise])]:
+            joined = {first[index] for index in self.indices(key, classes)}
+            first = [min(joined) if index in joined else index for index in first]
+        return first if len(set(first)) < len(first) else []
 
 
 class Anomalies(PixelTruth):

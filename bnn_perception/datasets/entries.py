@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, PrivateAttr, StrictInt, Tag, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, StrictInt, Tag, ValidationInfo, model_validator
 
 from bnn_perception.datasets.description import Angles, Contents, Dataset, Input, Labels
 from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema
@@ -25,6 +25,14 @@ class Described(Dataset):
 
     def inputs(self) -> list[Input]:
         return [Input(str(path), path.absolute(), self._root, self) for path in self.path]
+
+
+def _or_just_a_path(entry: object) -> object:
+    return {"path": entry} if isinstance(entry, str) else entry
+
+
+Unlabelled = Annotated[Described, BeforeValidator(_or_just_a_path)]
+"""Frames alone, given by their path or in the form that a suite takes."""
 
 
 class Folder(Schema):

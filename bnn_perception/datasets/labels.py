@@ -31,10 +31,11 @@ class Legend:
 
     @classmethod
     def of(cls, palette: Sequence[Colour], void: Collection[int | Colour]) -> "Legend":
-        """Each class is its index or its colour."""
-        meaning: dict[int | Colour, int] = dict.fromkeys(void, VOID)
+        """Each class is its index or its colour, and is left out if either is void."""
+        meaning: dict[int | Colour, int] = {}
         for index, colour in enumerate(palette):
-            meaning[index] = meaning[colour] = index
+            meaning[index] = meaning[colour] = VOID if index in void or colour in void else index
+        meaning |= dict.fromkeys(void, VOID)
         return cls(meaning)
 
     def read(self, path: Path) -> NDArray[np.uint8]:

@@ -1,6 +1,6 @@
 """The ground truth of one input, frame by frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -15,7 +15,7 @@ from bnn_perception.datasets.matching import StampMatcher
 from bnn_perception.datasets.signal import Signal, front_wheels, read_signal
 from bnn_perception.datasets.steering_log import read_steering_log
 from bnn_perception.errors import InputError
-from bnn_perception.model.manifest import Description, SemanticClass
+from bnn_perception.model.manifest import Colour, Description, SemanticClass
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
@@ -96,12 +96,14 @@ class TruthFinder:
     def labels(self, spec: Labels, classes: Sequence[SemanticClass]) -> Callable[[Frame], PixelReader | None]:
         if spec.classes is None:
             return self.pixels(spec, Legend.of([entry.colour for entry in classes], spec.void))
-        names = [entry.name for entry in classes]
-        if unknown := [name for name in spec.classes if name not in names]:
-            raise InputError(f"labels.classes has {unknown[0]!r}, but the bundle's classes are {', '.join(names)}.")
-        merged = spec.merged(classes)
-        meaning = {value: merged[names.index(name)] for name, values in spec.classes.items() for value in values}
-        return self.pixels(spec, Legend(dict.fromkeys(spec.void, VOID) | meaning))
+        merged = spec.merged(classes) or range(len(classes))
+
+        def label(key: str) -> int:
+            return merged[spec.indices(key, classes)[0]]
+
+        meaning = {value: label(key) for key, values in spec.classes.items() for value in values}
+        otherwise = label(spec.otherwise) if spec.otherwise else None
+        return self.pixels(spec, Legend(meaning | dict.fromkeys(void_of(spec, meaning), VOID), otherwise))
 
     def pixels(self, spec: PixelTruth, legend: Legend) -> Callable[[Frame], PixelReader | None]:
         if spec.topic:
@@ -149,6 +151,11 @@ class TruthFinder:
         if not isinstance(self._source, Bag):
             raise InputError(f"{self._drive.name} is not a bag, so it has no {topic}. Give the truth as files.")
         return self._source
+
+
+def void_of(spec: PixelTruth, listed: Collection[int | Colour]) -> list[int | Colour]:
+    """A value that was typed as void is void. The default, 255, gives way to a class that lists it."""
+    return [value for value in spec.void if value not in listed or (value != VOID and "void" in spec.model_fields_set)]
 
 
 def _stamp(text: str, unit: str, log: Path) -> int:

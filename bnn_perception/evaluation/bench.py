@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ import transformers
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.perception import Perception
-from bnn_perception.model.bundle import Bundle
+from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.trunk import trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
@@ -86,7 +87,7 @@ def peak_resident_mb(process: int | str = "self") -> float:
     return int(re.findall(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_bytes())[0]) * 1024 / 1e6
 
 
-def with_random_trunk(bundle: Bundle, folder: Path) -> Bundle:
+def with_random_trunk(bundle: AnyBundle, folder: Path) -> AnyBundle:
     """Return the bundle on a trunk of the same shape, made in `folder`.
 
     It costs the same, and its results mean nothing.
@@ -97,4 +98,5 @@ def with_random_trunk(bundle: Bundle, folder: Path) -> Bundle:
     transformers.utils.logging.disable_progress_bar()
     transformers.Dinov2Model(transformers.Dinov2Config(**_SHAPES[spec.name])).save_pretrained(folder)
     trunk = spec.model_copy(update={"name": str(folder), "sha256": trunk_checksum(folder)})
-    return dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"trunk": trunk}), folder=None)
+    manifest: Any = bundle.manifest.model_copy(update={"trunk": trunk})
+    return dataclasses.replace(bundle, manifest=manifest, folder=None)

@@ -1,1 +1,1 @@
-"""What a model is, and its kinds: a trained bundle, or a live torch module."""
+"""What a model is, and its kinds: a trained bundle, an adopted network, or a live torch module."""

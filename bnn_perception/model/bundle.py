@@ -1,9 +1,10 @@
-"""The bundle on disk: `bundle.json`, one safetensors file for each head and, once packed, `trunk/`."""
+"""The bundle on disk: `bundle.json`, a safetensors file for each head, any adopted network, and a packed `trunk/`."""
 
 import hashlib
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,18 @@ import torch
 from torch import nn
 
 from bnn_perception.errors import BundleError, one_line
-from bnn_perception.model.manifest import FORMAT_VERSION, Manifest, SegmentationSpec, SteeringSpec, TrunkSpec, migrated
+from bnn_perception.model.adopted_manifest import AdoptedManifest
+from bnn_perception.model.manifest import (
+    FORMAT_VERSION,
+    BundleManifest,
+    Manifest,
+    SegmentationSpec,
+    SteeringSpec,
+    TrunkSpec,
+    migrated,
+)
 from bnn_perception.model.methods import new_sampled_layers
+from bnn_perception.model.onnx_network import SAMPLED, SHARED
 from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
 from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
@@ -22,22 +33,16 @@ from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
+from bnn_perception.tasks.surround import Correction, Surround
 
 SHIPPED = Path(__file__).parent.parent / "bundles"
 
 
-@dataclass(frozen=True)
-class Bundle:
-    manifest: Manifest
-    segmentation: SegmentationHead | None
-    steering: SteeringHead | None
-    novelty: NoveltyReference
-    folder: Path | None = None
+class _WithTrunk:
+    """These methods are common to both kinds of bundle."""
 
-    def heads(self) -> dict[str, nn.Module]:
-        """Return the heads that it has, by file name."""
-        heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
-        return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
+    manifest: BundleManifest
+    folder: Path | None
 
     @property
     def packed(self) -> bool:
@@ -57,6 +62,53 @@ class Bundle:
     def load_trunk(self) -> Trunk:
         folder, spec = self.trunk_folder(), self.manifest.trunk
         return Trunk(folder, spec.layers, spec.stride or format_1_stride(folder))
+
+
+@dataclass(frozen=True)
+class Bundle(_WithTrunk):
+    """This is a bundle whose heads were trained."""
+
+    manifest: Manifest
+    segmentation: SegmentationHead | None
+    steering: SteeringHead | None
+    novelty: NoveltyReference
+    folder: Path | None = None
+
+    def heads(self) -> dict[str, nn.Module]:
+        """Return the heads that it has, by file name."""
+        heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
+        return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
+
+    def segmentation_identity(self) -> object:
+        return self.manifest.sha256.get("segmentation.safetensors")
+
+
+@dataclass(frozen=True)
+class AdoptedBundle(_WithTrunk):
+    manifest: AdoptedManifest
+    graphs: Mapping[str, bytes]
+    """The network's ONNX files, by name."""
+    surround: Surround
+    novelty: NoveltyReference
+    folder: Path | None = None
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {"surround.safetensors": self.surround, "novelty.safetensors": self.novelty}
+
+    def segmentation_identity(self) -> object:
+        return self.manifest.network, self.manifest.sha256 | {"novelty.safetensors": ""}
+
+
+AnyBundle = Bundle | AdoptedBundle
+
+
+def new_surround(manifest: AdoptedManifest) -> Surround:
+    classes, channels, correction = len(manifest.drivable), manifest.trunk.channels, None
+    term = DistanceTerm(channels=channels[-1], outputs=classes or 1, stream=3, **manifest.distance_term.model_dump())
+    if manifest.correction:
+        head = SegmentationHead(channels=sum(channels), classes=classes, **manifest.correction.model_dump())
+        correction = Correction(head)
+    return Surround(term, correction)
 
 
 def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
@@ -91,10 +143,10 @@ def portable_name(model: str) -> str:
     return model if model in _shipped() or is_factory(model) else str(Path(model).expanduser().resolve())
 
 
-def load_bundle(model: str | Path) -> Bundle:
+def load_bundle(model: str | Path) -> AnyBundle:
     """Read a shipped bundle by name, or any other by its folder. Write `./road` for a folder of a shipped name."""
     if is_factory(model):
-        raise BundleError(f"This needs a bundle, but {model} names a network of your own.")
+        raise BundleError(f"This needs a bundle, but {model} names a network of your own. `bnn adopt` makes one of it.")
     shipped = _shipped()
     folder = SHIPPED / model if model in shipped else Path(model).expanduser()
     if folder.name == "bundle.json":
@@ -107,29 +159,34 @@ def load_bundle(model: str | Path) -> Bundle:
         raise BundleError(f"{model} is neither a shipped bundle ({', '.join(shipped)}) nor a folder with bundle.json.")
     manifest = _read_manifest(folder / "bundle.json")
     with torch.random.fork_rng(devices=[]):  # Building a head draws initial weights; leave the caller's stream alone.
-        bundle = Bundle(
-            manifest,
-            new_segmentation_head(manifest.segmentation, manifest.trunk) if manifest.segmentation else None,
-            new_steering_head(manifest.steering) if manifest.steering else None,
-            NoveltyReference(
-                channels=manifest.trunk.channels[-1],
-                centres=manifest.novelty.centres,
-                calibration_frames=manifest.novelty.calibration_frames,
-            ),
-            folder,
-        )
+        bundle = _empty_bundle(manifest, folder)
     for name, head in bundle.heads().items():
         read_tensors(head, folder / name, manifest.sha256.get(name))
     return bundle
 
 
-def write_bundle(bundle: Bundle, folder: Path, *, packed: bool = False) -> None:
+def _empty_bundle(manifest: Manifest | AdoptedManifest, folder: Path) -> AnyBundle:
+    sizes = manifest.novelty.model_dump(include={"centres", "calibration_frames"})
+    novelty = NoveltyReference(channels=manifest.trunk.channels[-1], **sizes)
+    if isinstance(manifest, AdoptedManifest):
+        names = (SHARED, SAMPLED) if manifest.network.dropout else (SHARED,)
+        graphs = {name: _read_checked(folder / name, manifest.sha256.get(name)) for name in names}
+        return AdoptedBundle(manifest, graphs, new_surround(manifest), novelty, folder)
+    segmentation = new_segmentation_head(manifest.segmentation, manifest.trunk) if manifest.segmentation else None
+    steering = new_steering_head(manifest.steering) if manifest.steering else None
+    return Bundle(manifest, segmentation, steering, novelty, folder)
+
+
+def write_bundle(bundle: AnyBundle, folder: Path, *, packed: bool = False) -> None:
     """Fill an empty folder, which should come from `new_folder`. A `packed` bundle has its trunk inside."""
     if packed:
         (folder / "trunk").mkdir()
         for file in trunk_files(bundle.trunk_folder()):
             shutil.copyfile(file, folder / "trunk" / file.name)
     checksums = {name: write_tensors(head, folder / name) for name, head in bundle.heads().items()}
+    for name, graph in bundle.graphs.items() if isinstance(bundle, AdoptedBundle) else ():
+        (folder / name).write_bytes(graph)
+        checksums[name] = hashlib.sha256(graph).hexdigest()
     trunk = bundle.manifest.trunk
     trunk = trunk.model_copy(update={"stride": trunk.stride or format_1_stride(bundle.trunk_folder())})
     manifest = bundle.manifest.model_copy(update={"sha256": checksums, "trunk": trunk})
@@ -147,13 +204,20 @@ def pack_bundle(model: str | Path, out: Path) -> None:
 def read_tensors(module: nn.Module, path: Path, sha256: str | None) -> None:
     """Fill a module from a safetensors file, and freeze it."""
     try:
-        data = path.read_bytes()
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise BundleError(f"{path} is cut short or changed: its checksum differs. Copy it again.")
-        module.load_state_dict(safetensors.torch.load(data))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        module.load_state_dict(safetensors.torch.load(_read_checked(path, sha256)))
+    except (RuntimeError, safetensors.SafetensorError) as error:
         raise BundleError(f"{path} cannot be loaded: {one_line(error)}. Copy it again.") from error
     module.eval().requires_grad_(False)
+
+
+def _read_checked(path: Path, sha256: str | None) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise BundleError(f"{path} cannot be loaded: {one_line(error)}. Copy it again.") from error
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise BundleError(f"{path} is cut short or changed: its checksum differs. Copy it again.")
+    return data
 
 
 def write_tensors(module: nn.Module, path: Path) -> str:
@@ -173,7 +237,7 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.half() if tensor.is_floating_point() and torch.equal(tensor.half().float(), tensor) else tensor
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Path) -> Manifest | AdoptedManifest:
     try:
         fields = json.loads(path.read_bytes())
     except (OSError, RecursionError, ValueError) as error:
@@ -182,6 +246,7 @@ def _read_manifest(path: Path) -> Manifest:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise BundleError(f"{path} has format {version}, but this release reads up to {FORMAT_VERSION}. Upgrade it.")
     try:
-        return Manifest.model_validate(migrated(fields))
+        is_adopted = isinstance(fields, dict) and "network" in fields
+        return (AdoptedManifest if is_adopted else Manifest).model_validate(migrated(fields))
     except pydantic.ValidationError as error:
         raise BundleError(f"{path}: {explain(error)}.") from error

@@ -2,16 +2,17 @@
 
 import functools
 import logging
-import os
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
+from bnn_perception.model.mobile import FeatureMaps
+from bnn_perception.model.runtime import new_session, onnx_runtime
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.tasks.images import blotches
 
@@ -21,20 +22,14 @@ _MOST_ERROR = 0.3
 _SIZES_KEPT = 2
 
 
-class _Maps(NamedTuple):
-    feature_maps: list[Tensor]
-
-
 def quantise(trunk: Trunk) -> Trunk:
     """Swap its backbone, in place. That takes several seconds, and is checked at another size than it was traced at."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise ONNX Runtime reports to its makers over the network.
+    onnx_runtime()
     image = blotches(9 * trunk.stride, 13 * trunk.stride)
     expected = trunk(image)
     try:
         trunk.backbone = _Backbone(_export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)))
         error = float((trunk(image) - expected).norm() / expected.norm())
-    except ImportError as missing:
-        raise DeviceError(f"int8 needs {missing.name}: pip install onnxruntime onnx.") from missing
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
         raise DeviceError(
             f"This trunk cannot run as int8: {one_line(failure)}. Choose the precision float32."
@@ -51,9 +46,9 @@ class _Backbone(nn.Module):
         super().__init__()
         self._session = functools.lru_cache(_SIZES_KEPT)(functools.partial(_session, model))
 
-    def forward(self, pixels: Tensor) -> _Maps:
+    def forward(self, pixels: Tensor) -> FeatureMaps:
         maps = self._session(*pixels.shape[-2:]).run(None, {"pixels": pixels.contiguous().numpy()})
-        return _Maps([torch.from_numpy(layer) for layer in maps])
+        return FeatureMaps([torch.from_numpy(layer) for layer in maps])
 
 
 class _Traced(nn.Module):
@@ -97,11 +92,4 @@ def _export(backbone: nn.Module, example: Tensor) -> bytes:
 
 
 def _session(model: bytes, height: int, width: int) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # The heads need the cores next.
-    options.add_free_dimension_override_by_name("height", height)
-    options.add_free_dimension_override_by_name("width", width)
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return new_session(model, sizes={"height": height, "width": width})

@@ -13,10 +13,18 @@ from bnn_perception.ood.detector import Detector
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.samples import MAX_SAMPLES
+from bnn_perception.tasks.reduction import labels_of
 from bnn_perception.tasks.segmentation import SampledLogits
 
 Lap = Callable[[str], None]
 """Called with the name of each stage as it ends, so that stages can be timed."""
+
+
+class Inputs(NamedTuple):
+    images: list[Tensor]
+    """uint8 batches, at the sizes that the model's networks take."""
+    camera: tuple[int, int]
+    """The height and width of the frames that they were made from."""
 
 
 class ModelOutputs(NamedTuple):
@@ -29,6 +37,8 @@ class ModelOutputs(NamedTuple):
     """`batch x 2 x T`: the means in radians, and then the noise variances."""
     bin_logits: Tensor | None = None
     """`batch x T x bins`, if the steering angle is classified."""
+    mask_logits: Tensor | None = None
+    """`batch x classes x h x w`, if the mask comes from these and not from the predictive mean."""
 
 
 class Model(ABC):
@@ -75,8 +85,20 @@ class Model(ABC):
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Any:
         """Draw the networks to give to `outputs`. `deterministic` adds the ordinary pass as one more, at the end."""
 
+    def outputs(self, frames: Tensor, networks: Any, lap: Lap = lambda stage: None) -> ModelOutputs:
+        inputs = self.prepare(frames)
+        lap("resize")
+        return self.run(inputs, networks, lap)
+
     @abstractmethod
-    def outputs(self, frames: Tensor, networks: Any, lap: Lap) -> ModelOutputs: ...
+    def prepare(self, frames: Tensor) -> Inputs: ...
+
+    @abstractmethod
+    def run(self, inputs: Inputs, networks: Any, lap: Lap) -> ModelOutputs: ...
+
+    def labels(self, scores: Tensor, camera: tuple[int, int]) -> Tensor:
+        """Give the mask at the camera's size, from `mask_logits` if there are any, and else the mean probabilities."""
+        return labels_of(scores, *camera)
 
     @abstractmethod
     def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:

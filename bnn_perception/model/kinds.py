@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from bnn_perception.model.bundle import Bundle, is_factory, load_bundle
+from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.model.bundle import AdoptedBundle, AnyBundle, is_factory, load_bundle
 from bnn_perception.model.interface import Model
 from bnn_perception.model.live import LiveModel
 from bnn_perception.model.network import Network, load_network
 from bnn_perception.model.trained import TrainedModel
 from bnn_perception.ood.detector import IgnoreMask
 
-ModelSource = Bundle | Network
+ModelSource = AnyBundle | Network
 
 
 def read_model(name: str | Path) -> ModelSource:
@@ -21,4 +22,6 @@ def make_model(source: ModelSource, *, steering: bool, calibration: str | Path |
     folder = Path(calibration).expanduser() if calibration else None
     if isinstance(source, Network):
         return LiveModel(source, steering=steering, calibration=folder, ignore=ignore)
+    if isinstance(source, AdoptedBundle):
+        return AdoptedModel(source, steering=steering, calibration=folder)
     return TrainedModel(source, steering=steering, calibration=folder)

@@ -14,14 +14,16 @@ from torch import Tensor, nn
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.calibration import read_calibration, write_calibration
-from bnn_perception.model.interface import Lap, Model, ModelOutputs
+from bnn_perception.model.interface import Inputs, Lap, Model, ModelOutputs
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.network import Network
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
-from bnn_perception.posterior.monte_carlo import MonteCarlo, ordinary_pass
+from bnn_perception.posterior.monte_carlo import MonteCarlo
+from bnn_perception.posterior.outputs import MAIN, chosen_output
+from bnn_perception.posterior.switching import ordinary_pass
 from bnn_perception.tasks.segmentation import SampledLogits
 
 _FOLDS = 5
@@ -42,7 +44,8 @@ class LiveModel(Model):
         if not steering and network.task == "steering":
             raise ConfigError("This network only steers, so its steering cannot be switched off.")
         self._network, self._calibration, self._ignore = network, calibration, ignore
-        self._sampler = MonteCarlo(network.module, samples=1, seed=0)
+        self._output = MAIN if network.output is None else network.output
+        self._sampler = MonteCarlo(network.module, samples=1, seed=0, output=self._output)
         self._feature_layer: nn.Module | None = None
         self.device = next((parameter.device for parameter in network.module.parameters()), self.device)
 
@@ -90,7 +93,7 @@ class LiveModel(Model):
 
     @property
     def fallbacks(self) -> list[str]:
-        return [self._sampler.fallback] if self._sampler.fallback else []
+        return list(filter(None, [self._sampler.fallback, self._sampler.unsampled]))
 
     def to(self, device: torch.device, precision: str = "float32") -> "LiveModel":
         if precision != "float32":
@@ -111,14 +114,17 @@ class LiveModel(Model):
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> _Draw:
         return _Draw(seed, samples, deterministic)
 
-    def outputs(self, frames: Tensor, networks: _Draw, lap: Lap) -> ModelOutputs:
-        sampled, found = zip(*(self._sample(frame, networks) for frame in frames), strict=True)
+    def prepare(self, frames: Tensor) -> Inputs:
+        return Inputs([frames], (frames.shape[1], frames.shape[2]))
+
+    def run(self, inputs: Inputs, networks: _Draw, lap: Lap) -> ModelOutputs:
+        sampled, found = zip(*(self._sample(frame, networks) for frame in inputs.images[0]), strict=True)
         outputs, features = torch.stack(sampled), torch.cat([each[-1] for each in found]) if found[0] else None
         lap("network")
         if self._network.task == "steering":
             values = outputs.flatten(2).float()
             return ModelOutputs(
-                features, steering=self._steering(values), bin_logits=values if self._network.bins else None
+                features, steering=self._network.in_radians(values), bin_logits=values if self._network.bins else None
             )
         if outputs.ndim != 6 or outputs.shape[2:4] != (1, len(self._network.classes)):
             raise ConfigError(
@@ -139,30 +145,15 @@ class LiveModel(Model):
         inputs, features = self._input(frame), []
         self._sampler.seed, self._sampler.samples = draw.seed, draw.samples
         with ExitStack() as stack, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* cannot be traced")  # `fallbacks` says so.
+            warnings.filterwarnings("ignore", ".* (cannot be traced|not sampled)")  # `fallbacks` says so.
             if self.detector:
                 features = stack.enter_context(self._recording_features(inputs))
             sampled = self._sampler(inputs)
-        if not isinstance(sampled, Tensor):
-            raise ConfigError(f"The module must give one tensor, but gave a {type(sampled).__name__}.")
         if draw.deterministic:
-            sampled = torch.cat([sampled, ordinary_pass(self._network.module, inputs)[None]])
+            sampled = torch.cat(
+                [sampled, chosen_output(ordinary_pass(self._network.module, inputs), self._output)[None]]
+            )
         return sampled, features[-1:]
-
-    def _steering(self, values: Tensor) -> Tensor:
-        """Convert the module's `batch x T x numbers` to means and variances in radians."""
-        network = self._network
-        if values.shape[2] not in ([len(network.bins)] if network.bins else [1, 2]):
-            wanted = f"{len(network.bins)} logits" if network.bins else "an angle, and perhaps its log variance"
-            raise ConfigError(f"The module must give {wanted}, but gave {values.shape[2]} numbers.")
-        if network.bins:
-            centres, shares = torch.tensor(network.bins, device=values.device), values.softmax(dim=2)
-            means, within = shares @ centres, torch.gradient(centres)[0] ** 2 / 12
-            variances = (shares * ((centres - means[..., None]) ** 2 + within)).sum(dim=2)
-        else:
-            means = values[..., 0]
-            variances = values[..., 1].exp() if values.shape[2] == 2 else torch.full_like(means, network.noise_variance)
-        return torch.stack([network.radians * means, network.radians**2 * variances], dim=1)
 
     @functools.cached_property
     def _identity(self) -> str:

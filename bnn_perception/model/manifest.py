@@ -1,11 +1,14 @@
 """`bundle.json`: everything about a bundle except its tensors. Nothing in it names code to run."""
 
+import colorsys
 import hashlib
+import itertools
 import json
+from collections import Counter
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from bnn_perception.ood.novelty import NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
@@ -13,6 +16,7 @@ from bnn_perception.posterior.networks import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
 FORMAT_VERSION = 2
+MAX_CLASSES = 128
 
 Method = Literal["mc_dropout", "ensemble", "variational", "hmc"]
 Noise = Literal["learned", "fixed"]
@@ -49,7 +53,32 @@ class SemanticClass(Schema):
     drivable: bool = False
 
 
-Classes = Annotated[list[SemanticClass], Field(min_length=2, max_length=128)]
+Classes = Annotated[list[SemanticClass], Field(min_length=2, max_length=MAX_CLASSES)]
+
+
+def coloured(entries: Any) -> Any:
+    """Complete a list of classes as people type it: a bare name stands for a class, and a colour may be left out."""
+    if not isinstance(entries, list):
+        return entries
+    entries = [{"name": entry} if isinstance(entry, str) else entry for entry in entries]
+    # Golden steps of hue keep neighbours apart.
+    colours = (
+        [round(255 * part) for part in colorsys.hsv_to_rgb(0.618 * n % 1, 0.75, 0.95)] for n in itertools.count()
+    )
+    return [
+        {"colour": rgb} | entry if isinstance(entry, dict) else entry
+        for entry, rgb in zip(entries, colours, strict=False)
+    ]
+
+
+def _distinct(classes: list[SemanticClass]) -> list[SemanticClass]:
+    ((name, count),) = Counter(entry.name for entry in classes).most_common(1)
+    if count > 1:
+        raise ValueError(f"two classes are called {name!r}")
+    return classes
+
+
+TypedClasses = Annotated[Classes, BeforeValidator(coloured), AfterValidator(_distinct)]
 
 
 class SegmentationTask(Schema):
@@ -77,6 +106,7 @@ class DistanceTermChoice(Schema):
 
 
 class DistanceTermSpec(DistanceTermChoice):
+    centres: Annotated[StrictInt, Field(ge=1, le=65536)] = 512
     floor: Annotated[float, Field(ge=0, lt=1)]
     """The distance from the centres within which a feature counts as learned."""
 
@@ -123,14 +153,19 @@ class Description(Schema):
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-class Manifest(Description):
+class BundleManifest(Description):
     format_version: Literal[2] = 2
     trunk: TrunkSpec
-    segmentation: SegmentationSpec | None
-    steering: SteeringSpec | None
     novelty: NoveltySpec
     training: dict[str, float] = Field(default_factory=dict)
     """Figures from validation and cross-validation, for people to read."""
+
+
+class Manifest(BundleManifest):
+    """This is that of a bundle whose heads were trained."""
+
+    segmentation: SegmentationSpec | None
+    steering: SteeringSpec | None
 
 
 def migrated(fields: Any) -> Any:

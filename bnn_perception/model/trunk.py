@@ -1,4 +1,4 @@
-"""The frozen, pretrained part of the network: any Hugging Face backbone, run once a frame."""
+"""The frozen, pretrained part of the network: any Hugging Face backbone, or a distilled one, run once a frame."""
 
 import itertools
 import json
@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import torch
@@ -15,9 +16,10 @@ from torch.nn import functional
 
 from bnn_perception.checksum import checksum
 from bnn_perception.errors import BundleError, InstallError, explaining_failed_imports, one_line
+from bnn_perception.model.mobile import is_mobile, read_mobile
 
 _PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _USUAL_STRIDE = 16
 _PROBE_SIZE = 448
 """Pixels, which every usual stride divides."""
@@ -35,7 +37,7 @@ def trunk_checksum(folder: Path) -> str:
 
 def format_1_stride(folder: Path) -> int:
     """Give the stride with which a bundle of format 1 was trained on this trunk, whether or not that suits it."""
-    with _loading(lambda cause: f"{folder} has no configuration that transformers can read: {cause}."):
+    with loading(lambda cause: f"{folder} has no configuration that transformers can read: {cause}."):
         config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     return int(getattr(config, "patch_size", _USUAL_STRIDE))
 
@@ -53,17 +55,22 @@ def find_trunk(name: str) -> Path | None:
 
 def locate_trunk(name: str) -> Path:
     """Return the folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
-    with _loading(
+    with loading(
         lambda cause: (
             f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({cause}). "
             "On a machine with a network, run `bnn pack MODEL --out BUNDLE` and use that bundle here."
         )
     ):
-        return find_trunk(name) or Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
+        return download(name)
+
+
+def download(name: str) -> Path:
+    """Give the folder of a model's settings and safetensors weights, which are downloaded unless they are here."""
+    return find_trunk(name) or Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
 
 
 @contextmanager
-def _loading(complaint: Callable[[str], str]) -> Iterator[None]:
+def loading(complaint: Callable[[str], str]) -> Iterator[None]:
     """Neither the hub nor transformers has a base class for its errors, and both import their parts on first use."""
     try:
         with explaining_failed_imports():
@@ -83,32 +90,13 @@ class Trunk(nn.Module):
     def __init__(self, folder: Path, layers: Sequence[int], stride: int | None = None) -> None:
         """Without a `stride`, it is measured: the one nearest to 16 within the range of the chosen layers."""
         super().__init__()
-        if not transformers.is_torch_available():
-            raise InstallError(
-                f"transformers {transformers.__version__} does not work with torch {torch.__version__}. "
-                "Run scripts/install-deps, which installs a version that does."
-            )
-        transformers.utils.logging.disable_progress_bar()
-        complaint = f"{folder} is not a backbone with layers {list(layers)} that transformers can load"
-        with _loading(lambda cause: f"{complaint}: {cause}."):
-            config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
-            # AutoBackbone.from_pretrained asks the hub even about a local folder, so pick the class here.
-            self.backbone, report = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
-                folder,
-                out_indices=list(layers),
-                local_files_only=True,
-                use_safetensors=True,
-                use_kernels=False,  # By default, transformers may swap layers for code that it downloads.
-                output_loading_info=True,
-            )
-        if report["missing_keys"]:
-            raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")
-
+        backbone: Any = read_mobile(folder) if is_mobile(folder) else _read_backbone(folder, layers)
+        self.backbone: nn.Module = backbone
         preprocessor = folder / "preprocessor_config.json"
-        statistics = _IMAGENET | (json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {})
+        statistics = IMAGENET | (json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {})
         self.register_buffer("mean", 255 * torch.tensor(statistics["image_mean"]).view(3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(statistics["image_std"]).view(3, 1, 1))
-        self.channels: list[int] = list(self.backbone.channels)
+        self.channels: list[int] = list(backbone.channels)
         self.float().eval().requires_grad_(False)
         self.stride = stride or self._measure_stride()
 
@@ -118,15 +106,7 @@ class Trunk(nn.Module):
         return int(min(max(_USUAL_STRIDE, min(strides)), max(strides)))
 
     def input_size(self, height: int, width: int, pixels: int) -> tuple[int, int]:
-        """Whole cells, as near the camera's aspect ratio as a budget of `pixels` allows."""
-        cells = max(1, pixels // self.stride**2)
-        ideal = math.sqrt(cells * height / width), math.sqrt(cells * width / height)
-        near = ({min(cells, max(1, rounding(side))) for rounding in (math.floor, math.ceil)} for side in ideal)
-        rows, columns = max(
-            (grid for grid in itertools.product(*near) if grid[0] * grid[1] <= cells),
-            key=lambda grid: (grid[0] * grid[1], grid),
-        )
-        return rows * self.stride, columns * self.stride
+        return input_size(height, width, pixels, self.stride)
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 RGB `batch x 3 x H x W`, in whole cells, to features `batch x channels x rows x columns`."""
@@ -135,9 +115,45 @@ class Trunk(nn.Module):
         return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1)
 
 
+def _read_backbone(folder: Path, layers: Sequence[int]) -> nn.Module:
+    if not transformers.is_torch_available():
+        raise InstallError(
+            f"transformers {transformers.__version__} does not work with torch {torch.__version__}. "
+            "Run scripts/install-deps, which installs a version that does."
+        )
+    transformers.utils.logging.disable_progress_bar()
+    complaint = f"{folder} is not a backbone with layers {list(layers)} that transformers can load"
+    with loading(lambda cause: f"{complaint}: {cause}."):
+        config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        # AutoBackbone.from_pretrained asks the hub even about a local folder, so pick the class here.
+        backbone, report = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
+            folder,
+            out_indices=list(layers),
+            local_files_only=True,
+            use_safetensors=True,
+            use_kernels=False,  # By default, transformers may swap layers for code that it downloads.
+            output_loading_info=True,
+        )
+    if report["missing_keys"]:
+        raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")
+    return backbone
+
+
 def _on_grid(layer: Tensor, grid: tuple[int, int]) -> Tensor:
     if layer.shape[-2:] == grid:
         return layer
     if layer.shape[-1] > grid[1]:
         return functional.adaptive_avg_pool2d(layer, grid)
     return functional.interpolate(layer, grid, mode="bilinear")
+
+
+def input_size(height: int, width: int, pixels: int, stride: int) -> tuple[int, int]:
+    """Give whole cells, as near the camera's aspect ratio as a budget of `pixels` allows."""
+    cells = max(1, pixels // stride**2)
+    ideal = math.sqrt(cells * height / width), math.sqrt(cells * width / height)
+    near = ({min(cells, max(1, rounding(side))) for rounding in (math.floor, math.ceil)} for side in ideal)
+    rows, columns = max(
+        (grid for grid in itertools.product(*near) if grid[0] * grid[1] <= cells),
+        key=lambda grid: (grid[0] * grid[1], grid),
+    )
+    return rows * stride, columns * stride

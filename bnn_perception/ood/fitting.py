@@ -1,6 +1,6 @@
 """Fitting the novelty reference, and scoring familiar frames that it was not fitted to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch.nn import functional
 from bnn_perception.errors import InputError
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import FRAME_SCORES, NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
+from bnn_perception.posterior.distance import directions_of, distances
 from bnn_perception.progress import track
 from bnn_perception.tasks.segmentation import to_map
 
@@ -19,6 +20,8 @@ CENTRES = 512
 _CELLS = 120_000
 _ITERATIONS = 12
 _CHUNK = 8192
+_LEARNED_SHARE = 0.9
+"""The distance term is zero for this share of the cells of familiar frames."""
 
 
 def check_enough_frames(frames: int, rate: float) -> None:
@@ -36,32 +39,40 @@ def fit_novelty(
     centres: int,
     false_alarm_rate: float,
     ignore: IgnoreMask | None = None,
+    known: NoveltyDetector | None = None,
 ) -> NoveltyDetector:
     """`features` gives a frame's, `channels x rows x columns`. Each is scored against centres fitted without its fold.
 
     The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
-    the calibration scores did, and the alarm errs towards quiet.
+    the calibration scores did, and the alarm errs towards quiet. What is familiar to a `known` detector stays so.
     """
     ignore = ignore or IgnoreMask()
     cells = _cells_of_frames(features, len(folds))
+
+    def centres_of(chosen: list[Tensor]) -> Tensor:
+        fitted = _centres(torch.cat(chosen), centres)
+        return joined_centres(known.reference.centres, fitted) if known else fitted
+
     scores = np.zeros(len(folds), np.float32)
     levels = []
     for fold in track(np.unique(folds).tolist(), "novelty folds", unit="fold"):
-        fitted = _centres(torch.cat([cells[index] for index in np.flatnonzero(folds != fold)]), centres)
+        fitted = centres_of([cells[index] for index in np.flatnonzero(folds != fold)])
         for index in np.flatnonzero(folds == fold).tolist():
             novelty = cell_novelty(features(index)[None], fitted)
             published = to_map(novelty)[0, 0].numpy()
             scores[index] = FRAME_SCORES["mean"](published[ignore.counted(published.shape)])
             levels.append(novelty.flatten().numpy())
-    fitted = _centres(torch.cat(cells), centres)
-    reference = NoveltyReference(channels=fitted.shape[1], centres=len(fitted), calibration_frames=len(folds))
+    fitted = centres_of(cells)
+    if known:
+        scores = _higher_of_each_rank(known.reference.calibration.numpy(), scores)
+    reference = NoveltyReference(channels=fitted.shape[1], centres=len(fitted), calibration_frames=len(scores))
     reference.centres.copy_(fitted.half())
     reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
     usual, rare = np.quantile(np.concatenate(levels), [0.5, 0.999]).tolist()
-    threshold = round(max(1.2 * rare, usual + 0.05), 2)
+    threshold = round(max(1.2 * rare, usual + 0.05, known.spec.obstacle_threshold if known else 0), 2)
     spec = NoveltySpec(
         centres=len(fitted),
-        calibration_frames=len(folds),
+        calibration_frames=len(scores),
         false_alarm_rate=false_alarm_rate,
         frame_score="mean",
         obstacle_threshold=threshold,
@@ -73,6 +84,24 @@ def fit_novelty(
 def fit_centres(features: Callable[[int], Tensor], frames: int, count: int) -> Tensor:
     """Give up to `count` centres of the frames' features, at unit length and rounded to half precision."""
     return _centres(torch.cat(_cells_of_frames(features, frames)), count).half().float()
+
+
+def joined_centres(old: Tensor, new: Tensor) -> Tensor:
+    """Give the old centres, and those of the new that lie further from them than they usually do from each other."""
+    usual = (old @ old.T).fill_diagonal_(-1).amax(dim=1).median() if len(old) > 1 else 1
+    return torch.cat([old, new[(new @ old.T).amax(dim=1) < usual]])
+
+
+def _higher_of_each_rank(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give calibration scores under which neither kind of footage is flagged more often than the nominal rate."""
+    ranks = np.linspace(0, 1, max(len(first), len(second)))
+    return np.asarray(np.maximum(np.quantile(first, ranks), np.quantile(second, ranks)), np.float32)
+
+
+def usual_distance(frames: Iterable[Tensor], centres: Tensor) -> float:
+    """Give the distance term's floor, from the features of familiar frames that the centres were not fitted to."""
+    usual = [distances(directions_of(features[None], centres.shape[1]), centres) for features in frames]
+    return min(0.9, max(0.0, round(float(np.quantile(torch.cat(usual).numpy(), _LEARNED_SHARE)), 4)))
 
 
 def _cells_of_frames(features: Callable[[int], Tensor], frames: int) -> list[Tensor]:

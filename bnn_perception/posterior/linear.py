@@ -35,6 +35,14 @@ class LinearSpread(nn.Module):
         evidence = (pull**2 / (priors + eigenvalues) - torch.log1p(eigenvalues / priors)).sum(dim=1)
         self.root.copy_(axes / (priors[evidence.argmax()] + eigenvalues).sqrt())
 
+    def update(self, earlier: "LinearSpread", features: Tensor, *, noise_variance: float) -> None:
+        """Condition on more features, with an earlier posterior as the prior."""
+        self.centre.copy_(earlier.centre)
+        root = earlier.root.double()
+        whitened = (features - self.centre).double() @ root
+        eigenvalues, axes = torch.linalg.eigh(whitened.T @ whitened / noise_variance)
+        self.root.copy_(root @ axes / (1 + eigenvalues.clamp_min(0)).sqrt())
+
     def draw(self, seed: int, samples: int) -> Networks:
         noise = [sample_generator(seed, self.stream, t).standard_normal(len(self.root)) for t in range(samples)]
         weights = torch.from_numpy(np.stack(noise)).to(self.root) @ self.root.T

@@ -2,27 +2,21 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from bnn_perception.errors import ConfigError, one_line
+from bnn_perception.posterior.outputs import chosen_output
 from bnn_perception.posterior.split import Sampler, copies, random_state, split
+from bnn_perception.posterior.switching import sampling, unsampled_layers
 
 _TRIES = 32
-_SWITCHES: dict[Callable[..., Any], tuple[int, str]] = {
-    **{getattr(functional, f"dropout{kind}"): (2, "training") for kind in ("", "1d", "2d", "3d")},
-    **dict.fromkeys([functional.alpha_dropout, functional.feature_alpha_dropout], (2, "training")),
-    **dict.fromkeys([torch.dropout, torch.dropout_, torch.feature_dropout, torch.alpha_dropout], (2, "train")),
-}
-"""Where each function takes the argument that turns its dropout on."""
-_LAYERS = (nn.modules.dropout._DropoutNd, nn.MultiheadAttention, nn.RNNBase)
+_ADOPT = "`bnn adopt` gives uncertainty to a network without dropout."
 
 
 class MonteCarlo:
@@ -30,18 +24,24 @@ class MonteCarlo:
 
     The module runs in evaluation mode with all its dropout on, and is left as it was. With a `seed`, every call draws
     the same masks and leaves torch's own random stream alone. Make a new one after changing the module's layers.
+    `output` keeps one of several outputs, by its key or its place.
     """
 
-    def __init__(self, module: nn.Module, samples: int = 32, *, seed: int | None = None) -> None:
+    def __init__(
+        self, module: nn.Module, samples: int = 32, *, seed: int | None = None, output: str | int | None = None
+    ) -> None:
         if not isinstance(module, nn.Module):
             raise ConfigError(f"MonteCarlo needs a torch.nn.Module, not {type(module).__name__}.")
         if not hasattr(module, "training"):
-            raise ConfigError("The samples of a frozen TorchScript module cannot differ: its dropout is compiled away.")
+            raise ConfigError(f"The samples of a frozen module cannot differ: its dropout is compiled away. {_ADOPT}")
         self.module = module
         self.samples = samples
         self.seed = seed
         self.fallback = ""
         """Why the whole module runs for every sample, if it does. The first call settles it."""
+        self.unsampled = ""
+        """This names any layers that are random in training, but that cannot be sampled."""
+        self._output = output
         self._signature: object = None
 
     @property
@@ -57,32 +57,41 @@ class MonteCarlo:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """An output that is a tuple, list or dict keeps its structure, with each tensor stacked."""
         leaves, structure = pytree.tree_flatten((args, kwargs))
-        call = _Call(self.module, leaves, structure)
+        call = _Call(self.module, leaves, structure, self._output)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         gpus = sorted({tensor.get_device() for tensor in (*tensors, *self.module.parameters()) if tensor.is_cuda})
-        with torch.no_grad(), _sampling(self.module):
+        with torch.no_grad(), sampling(self.module):
             if (signature := (structure, [_outline(leaf) for leaf in leaves])) != self._signature:
                 with torch.random.fork_rng(gpus):
                     self._split = self._plan(call, tensors, gpus)
                 self._signature = signature
             with _seeded(self.seed, gpus):
-                outputs = (self._split or call.loop)(tensors, self._samples)
+                outputs = (
+                    call.kept(self._split(tensors, self._samples)) if self._split else call.loop(tensors, self._samples)
+                )
         return pytree.tree_map(lambda *each: torch.stack(each) if isinstance(each[0], Tensor) else each[0], *outputs)
 
     def _plan(self, call: "_Call", tensors: list[Tensor], gpus: list[int]) -> Sampler | None:
         with _seeded(0, gpus):
             before, expected, after = random_state(gpus), call.loop(tensors, 2), random_state(gpus)
+        missed = unsampled_layers(self.module, lambda module: call.through(module, copies(tensors)), gpus)
+        layers = ", ".join(missed[:5]) + (f" and {len(missed) - 5} more" if len(missed) > 5 else "")
+        unsampled = missed and f"These layers are random only behind `if self.training`, so are not sampled: {layers}"
         if before == after or not (_differ(*expected) or _ever_differs(call, tensors)):
             raise ConfigError(
                 f"The samples of {type(self.module).__name__} cannot differ: no dropout with a rate above 0 reaches "
-                "its output in evaluation mode, so every epistemic measure would be zero."
+                "its output in evaluation mode, so every epistemic measure would be zero. "
+                f"{f'{unsampled}. ' if unsampled else ''}{_ADOPT}"
             )
+        if unsampled and unsampled != self.unsampled:
+            warnings.warn(f"{unsampled}.", stacklevel=3)
+        self.unsampled = unsampled or ""
         try:
             if not call.traceable:
                 raise TypeError("an argument is neither a tensor nor a number, text or None")
             sampler = split(call, tensors, gpus)
             with _seeded(0, gpus):
-                if _differ(sampler(tensors, 2), expected, tolerance=1e-4):
+                if _differ(call.kept(sampler(tensors, 2)), expected, tolerance=1e-4):
                     raise RuntimeError("its traced form gives other results, as when it changes a tensor in place")
         except Exception as error:  # Tracing runs the user's code, which may raise anything.
             reason = f"{type(self.module).__name__} cannot be traced, so all of it runs for every sample"
@@ -100,55 +109,29 @@ class _Call(nn.Module):
     Tracing leaves its constants here, not on the module.
     """
 
-    def __init__(self, module: nn.Module, leaves: list[Any], structure: pytree.TreeSpec) -> None:
+    def __init__(
+        self, module: nn.Module, leaves: list[Any], structure: pytree.TreeSpec, output: str | int | None
+    ) -> None:
         super().__init__()
         self.module = module
         self.traceable = all(isinstance(leaf, Tensor | int | float | str | None) for leaf in leaves)
-        self._leaves, self._structure = leaves, structure
+        self._leaves, self._structure, self._output = leaves, structure, output
 
     def forward(self, tensors: Sequence[Tensor]) -> Any:
+        return self.through(self.module, tensors)
+
+    def through(self, module: nn.Module, tensors: Sequence[Tensor]) -> Any:
         leaves = list(self._leaves)
         for number, place in enumerate(index for index, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)):
             leaves[place] = tensors[number]
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        return self.module(*args, **kwargs)
+        return module(*args, **kwargs)
+
+    def kept(self, outputs: list[Any]) -> list[Any]:
+        return outputs if self._output is None else [chosen_output(each, self._output) for each in outputs]
 
     def loop(self, tensors: Sequence[Tensor], samples: int) -> list[Any]:
-        return [self(copies(tensors)) for _ in range(samples)]
-
-
-def ordinary_pass(module: nn.Module, inputs: Tensor) -> Any:
-    """Run the module once in evaluation mode, with all its dropout off, and leave it as it was."""
-    with torch.no_grad(), _sampling(module, dropout=False):
-        return module(inputs)
-
-
-class _DropoutSwitch(TorchFunctionMode):
-    def __init__(self, on: bool) -> None:
-        super().__init__()
-        self._on = on
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if switch := _SWITCHES.get(func):
-            place, name = switch
-            if len(args) > place:
-                return func(*args[:place], self._on, *args[place + 1 :], **kwargs)
-            return func(*args, **(kwargs | {name: self._on}))
-        return func(*args, **kwargs)
-
-
-@contextmanager
-def _sampling(module: nn.Module, *, dropout: bool = True) -> Iterator[None]:
-    modes = [(layer, layer.training) for layer in module.modules()]
-    try:
-        for layer, _ in modes:
-            layer.training = dropout and isinstance(layer, _LAYERS)
-        with _DropoutSwitch(dropout):
-            yield
-    finally:
-        for layer, training in modes:
-            layer.training = training
+        return self.kept([self(copies(tensors)) for _ in range(samples)])
 
 
 @contextmanager

@@ -82,3 +82,11 @@ class SampledLayers(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def divide_outputs(self, divisor: float) -> None: ...
+
+
+def drawn_networks(
+    posteriors: Sequence[Posterior], seed: int, samples: int, *, deterministic: bool = False
+) -> list[Networks]:
+    """Draw from each posterior. `deterministic` adds its ordinary network as one more, at the end."""
+    drawn = [(posterior.draw(seed, samples), posterior) for posterior in posteriors]
+    return [networks + posterior.point() if deterministic else networks for networks, posterior in drawn]

@@ -13,6 +13,7 @@ Picture = NDArray[np.uint8]
 WHITE = (255, 255, 255)
 RED = (230, 50, 40)
 _BLUE = (70, 160, 255)
+_ORANGE = (255, 150, 20)
 _LINE = 15
 _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.38)
 _GAUGE_RANGE = np.radians(10)
@@ -58,7 +59,9 @@ def colour_bar(picture: Picture, colours: Picture, low: str, high: str) -> None:
     _write(picture, high, right + 4, len(picture) - 5)
 
 
-def steering_gauge(picture: Picture, bottom: int, *, mean: float, low: float, high: float) -> None:
+def steering_gauge(
+    picture: Picture, bottom: int, *, mean: float, low: float, high: float, truth: float | None = None
+) -> None:
     """Draw the angle and its interval, in radians, on a fixed scale with left to the left. It ends at row `bottom`."""
     top, width = max(0, bottom - _LINE - 1), picture.shape[1]
     picture[top:bottom] //= 3
@@ -72,6 +75,8 @@ def steering_gauge(picture: Picture, bottom: int, *, mean: float, low: float, hi
     cv2.rectangle(picture, (column(high), top + 4), (column(low), top + 12), _BLUE, cv2.FILLED)
     cv2.line(picture, (column(0), top + 1), (column(0), top + 15), (150, 150, 150))
     cv2.line(picture, (column(mean), top + 2), (column(mean), top + 14), WHITE, 2)
+    if truth is not None:
+        cv2.line(picture, (column(truth), top), (column(truth), top + 15), _ORANGE, 2)
     _write(picture, ends[0], 4, top + 12)
     _write(picture, ends[1], width - _width(ends[1]) - 4, top + 12)
 

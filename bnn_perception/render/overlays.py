@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.inference.loop import Result
-from bnn_perception.inference.prediction import Map
+from bnn_perception.inference.prediction import Map, Steering
 from bnn_perception.model.manifest import Description, SemanticClass
 from bnn_perception.render import legend
 from bnn_perception.render.legend import Picture
@@ -52,12 +52,26 @@ def draw_overlay(name: str, result: Result, manifest: Description, *, width: int
         labels = cv2.resize(prediction.segmentation.labels, camera.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         picture = _blend(camera, np.array([entry.colour for entry in classes], np.uint8)[labels.astype(int)], 0.55)
         key_top, title = legend.class_key(picture, classes), "segmentation"
-        if steering := prediction.steering:
-            low, high = steering.interval
-            legend.steering_gauge(picture, key_top, mean=steering.mean, low=low, high=high)
-            title = f"steering {math.degrees(steering.mean):+.1f} +/- {math.degrees(high - low) / 2:.1f} deg (90%)"
+        if prediction.steering:
+            title = _draw_gauge(picture, key_top, prediction.steering)
     legend.caption(picture, title, alarm=result.alarm)
     return picture
+
+
+def draw_steering(result: Result, *, width: int, truth: float | None = None) -> Picture:
+    """Draw the steering gauge on the camera's picture. `truth` is the true angle, in radians."""
+    picture, steering = fit_width(result.rgb, width), result.prediction.steering
+    assert steering
+    legend.caption(picture, _draw_gauge(picture, len(picture), steering, truth), alarm=result.alarm)
+    return picture
+
+
+def _draw_gauge(picture: Picture, bottom: int, steering: Steering, truth: float | None = None) -> str:
+    """Returns its caption."""
+    low, high = steering.interval
+    legend.steering_gauge(picture, bottom, mean=steering.mean, low=low, high=high, truth=truth)
+    title = f"steering {math.degrees(steering.mean):+.1f} +/- {math.degrees(high - low) / 2:.1f} deg (90%)"
+    return title if truth is None else f"{title}, true {math.degrees(truth):+.1f} (orange)"
 
 
 def draw_mistakes(rgb: Picture, wrong: NDArray[np.bool_], sure: NDArray[np.bool_], *, width: int) -> Picture:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.tasks.segmentation import MAP_SCALE, to_map
+from bnn_perception.tasks.segmentation import MAP_SCALE, SampledLogits, to_map
 from bnn_perception.uncertainty.classification import class_measures
 
 Reduction = Callable[[Tensor, Tensor], Tensor]
@@ -34,6 +36,12 @@ def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
     # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
     bands = zip((down @ logits).split(band, dim=3), detail.split(band, dim=3), strict=True)
     return torch.cat([reduce_samples((tall.contiguous() @ across).add_(fine)) for tall, fine in bands], dim=2)
+
+
+def mean_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDArray[np.float32]:
+    """Give the predictive mean of the first frame, `classes x h x w`."""
+    logits, detail = sampled.at_temperature(temperature)
+    return (reduce_samples(logits) if detail is None else reduce_with_torch(logits, detail))[0, :-3].cpu().numpy()
 
 
 def _stretch(cells: int) -> Tensor:

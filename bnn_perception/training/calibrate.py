@@ -14,17 +14,15 @@ import torch
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
-from bnn_perception.inference.perception import Perception
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.staging import new_folder
 from bnn_perception.training.features import load_features
-from bnn_perception.training.folds import time_folds
-from bnn_perception.training.footage import BLOCK_SECONDS, Footage
+from bnn_perception.training.folds import calibration_folds, too_short
+from bnn_perception.training.footage import Footage
 from bnn_perception.training.labelled import LabelChoice, LabelledFrames
 
-_FOLDS = 5
 _LARGEST_HALF = 65504
 _DENSEST = 4.0
 """Frames a second. Closer ones are near copies."""
@@ -68,13 +66,9 @@ def calibrate_model(
         chosen = set(np.linspace(0, total - 1, wanted).round().astype(int).tolist())
         features, drives, skipped = _features(loop, footage, times, chosen, Path(scratch))
         check_enough_frames(len(features), false_alarm_rate)
-        # Whole drives are held out if there are enough. A single short one is cut into shorter blocks.
-        longest = max(drive[-1] - drive[0] for drive in drives)
-        block = longest + 1 if len(drives) >= _FOLDS else max(1e-3, min(BLOCK_SECONDS, longest / _FOLDS))
-        folds = time_folds([[round(t * 1e9) for t in drive] for drive in drives], folds=_FOLDS, block_seconds=block)
         detector = fit_novelty(
             lambda index: load_features(features[index]),
-            folds,
+            calibration_folds(drives),
             centres=perception.manifest.novelty.centres if perception.manifest.novelty else CENTRES,
             false_alarm_rate=false_alarm_rate,
             ignore=perception.ignore,
@@ -83,25 +77,13 @@ def calibrate_model(
             f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
         )
         detector = dataclasses.replace(detector, spec=detector.spec.model_copy(update={"calibrated_on": description}))
-
-        def load(risk: RiskSpec) -> Perception:
-            (draft := Path(scratch, "draft")).mkdir()
-            perception.model.write_calibration(detector, risk, draft)
-            return FrameLoop.load(parameters.model_copy(update={"calibration": str(draft)})).perception
-
-        risk = labelled.fit(perception, load, false_alarm_rate) if labelled else None
+        risk = labelled.fit(perception, false_alarm_rate) if labelled else None
         kind = perception.model.write_calibration(detector, risk or perception.manifest.risk, folder)
 
     warnings = [warning for each in footage for warning in each.source.warnings]
     if skipped:
         warnings.append(f"{skipped} of the chosen frames were blank or could not be decoded, and were left out.")
-    blocks = sum(len({t // BLOCK_SECONDS for t in drive}) for drive in drives)
-    if blocks < (needed := math.ceil(1 / false_alarm_rate)):
-        warnings.append(
-            f"{seconds:.0f} s of footage is too short to support a false-alarm rate of {100 * false_alarm_rate:g}%. "
-            f"Neighbouring frames are near copies, so that takes at least {needed} blocks of {BLOCK_SECONDS:g} s, and "
-            f"it has {blocks}. Expect more false alarms on other drives."
-        )
+    warnings += too_short(drives, false_alarm_rate)
     return Calibration(description, warnings + (labelled.split.warnings if labelled else []), kind, risk)
 
 

@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from bnn_perception.datasets.entries import Labelled, Steered
+from bnn_perception.datasets.entries import Labelled, Steered, Unlabelled
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K
+from bnn_perception.model.bundle import load_bundle
 from bnn_perception.model.manifest import (
-    Classes,
     Colour,
     DistanceTermChoice,
     DropoutRate,
@@ -24,6 +24,7 @@ from bnn_perception.model.manifest import (
     Noise,
     SkipTop,
     TrunkChoice,
+    TypedClasses,
     Width,
 )
 from bnn_perception.ood.novelty import FalseAlarmRate
@@ -75,7 +76,9 @@ class RiskConfig(Schema):
 class SegmentationConfig(HeadConfig):
     train: Annotated[list[Labelled], Field(min_length=1)]
     val: list[Labelled] = Field(default=[])
-    classes: Classes
+    old_val: list[Labelled] = Field(default=[])
+    """With `start_from`, frames of the old domain, which both bundles are scored on and nothing is fitted to."""
+    classes: TypedClasses
     void: list[StrictInt | Colour] = Field(default=[255])
     width: Width = 192
     dropout: DropoutRate = 0.3
@@ -92,6 +95,10 @@ class SegmentationConfig(HeadConfig):
     @model_validator(mode="before")
     @classmethod
     def _a_data_sets_own_classes(cls, fields: Any) -> Any:
+        return cls.with_a_data_sets_classes(fields)
+
+    @staticmethod
+    def with_a_data_sets_classes(fields: Any) -> Any:
         if isinstance(fields, dict) and "classes" not in fields and isinstance(train := fields.get("train"), list):
             for key, dataset in _DATASETS.items():
                 if all(isinstance(entry, dict) and key in entry for entry in train):
@@ -145,12 +152,29 @@ def _bundle(model: str, info: ValidationInfo) -> str:
     return str(beside) if (beside / "bundle.json").is_file() else model
 
 
+BundleName = Annotated[str, Field(min_length=1), AfterValidator(_bundle)]
+
+
+class DistilConfig(Schema):
+    teacher: BundleName
+    frames: Annotated[list[Unlabelled], Field(min_length=1)]
+    """Each entry has an equal share of the views."""
+    views: Annotated[StrictInt, Field(ge=8, le=10**6)] = 4000
+    """How many altered views of those frames the teacher is run on."""
+    steps: Annotated[StrictInt, Field(ge=10, le=10**6)] = 6000
+    batch: Batch = 8
+    learning_rate: Positive = 3e-3
+
+
 class TrainingConfig(Schema):
     name: str
     licence: str = "Not stated."
     trained_on: str = "Not stated."
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
-    start_from: Annotated[str, Field(min_length=1), AfterValidator(_bundle)] | None = None
+    start_from: BundleName | None = None
+    keep: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """With `start_from`, the share of the old weights in the new. With 0, the old bundle is only a starting point."""
+    distil: DistilConfig | None = None
     split: Literal["time", "drive"] = "time"
     folds: Annotated[StrictInt, Field(ge=2, le=20)] = 5
     block_seconds: Positive = 10.0
@@ -159,10 +183,37 @@ class TrainingConfig(Schema):
     steering: SteeringConfig | None = None
     novelty: NoveltyConfig = NoveltyConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _inherited(cls, fields: Any, info: ValidationInfo) -> Any:
+        """The classes and the wheelbase need not be typed again. A class is known by its name."""
+        if not isinstance(fields, dict):
+            return fields
+        teacher = distil.get("teacher") if isinstance(distil := fields.get("distil"), dict) else None
+        if not isinstance(model := fields.get("start_from") or teacher, str):
+            return fields
+        old = load_bundle(_bundle(model, info)).manifest
+        if old.segmentation and isinstance(task := fields.get("segmentation"), dict):
+            known = {entry.name: entry.model_dump() for entry in old.segmentation.classes}
+            task = SegmentationConfig.with_a_data_sets_classes(task)
+            if isinstance(typed := task.get("classes", list(known)), list):
+                named = [{"name": entry} if isinstance(entry, str) else entry for entry in typed]
+                classes = [known.get(str(e.get("name")), {}) | e if isinstance(e, dict) else e for e in named]
+                fields = fields | {"segmentation": task | {"classes": classes}}
+        if old.steering and isinstance(task := fields.get("steering"), dict):
+            fields = fields | {"steering": {"wheelbase": old.steering.wheelbase} | task}
+        return fields
+
     @model_validator(mode="after")
     def _has_a_task(self) -> "TrainingConfig":
-        if not self.segmentation and not self.steering:
+        if not self.segmentation and not self.steering and not self.distil:
             raise ValueError("give `segmentation`, `steering` or both")
+        if self.distil and self.start_from:
+            raise ValueError("give `distil` or `start_from`, but not both")
+        if not self.start_from and (
+            "keep" in self.model_fields_set or (self.segmentation and self.segmentation.old_val)
+        ):
+            raise ValueError("`keep` and `segmentation.old_val` go with `start_from`")
         for head in filter(None, (self.segmentation, self.steering)):
             if head.steps < 10 and (head.steps or not self.start_from):
                 raise ValueError("`steps` must be 10 or more, or else 0 with `start_from`")

@@ -10,8 +10,8 @@ from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.model.manifest import SteeringSpec
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
+from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.features import FeatureCache
-from bnn_perception.training.segmentation import SegmentationExample
 from bnn_perception.training.steering import SteeringData
 
 T = TypeVar("T")
@@ -19,13 +19,13 @@ T = TypeVar("T")
 
 def labelled(clips: Sequence[Clip[PixelReader]], cache: FeatureCache, *, mirror: bool) -> list[SegmentationExample]:
     examples = []
-    for rgb, read in _decoded(clips):
+    merging = (clip.merged for clip in clips for _ in clip.truths)
+    for (rgb, read), merged in zip(_decoded(clips), merging, strict=True):
         labels = read()
         check_cover(labels.shape, rgb.shape)
         for view, truth in zip(_views(rgb, mirror), _views(labels, mirror), strict=True):
-            examples.append(
-                SegmentationExample.of(cache.add(view), cache.network_input(view), truth, cell=cache.stride)
-            )
+            image = cache.network_input(view)
+            examples.append(SegmentationExample.of(cache.add(view), image, truth, cell=cache.stride, merged=merged))
     return examples
 
 

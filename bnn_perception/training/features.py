@@ -9,13 +9,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.model.manifest import TrunkSpec
-from bnn_perception.model.trunk import Trunk
+from bnn_perception.model.bundle import AnyBundle
+from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
+from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.tasks.images import resize
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception" / "features"
+
+
+def measured_trunk(origin: TrunkChoice | AnyBundle) -> tuple[Trunk, TrunkSpec]:
+    """Load a backbone, or a bundle's trunk, and describe it for a new bundle."""
+    if not isinstance(origin, TrunkChoice):
+        return (trunk := origin.load_trunk()), origin.manifest.trunk.model_copy(update={"stride": trunk.stride})
+    trunk = Trunk(folder := locate_trunk(origin.name), origin.layers, origin.stride)
+    measured = {"stride": trunk.stride, "sha256": trunk_checksum(folder), "channels": trunk.channels}
+    return trunk, TrunkSpec(**origin.model_dump() | measured)
 
 
 class FeatureCache:

@@ -8,12 +8,12 @@ import numpy as np
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
-from bnn_perception.tasks.reduction import reduce_with_torch
+from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training.config import SegmentationConfig
+from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.plan import RiskPlan
 from bnn_perception.training.risk import Observation, fit_risk
-from bnn_perception.training.segmentation import SegmentationExample
 
 _SAMPLES = 32
 Examples = Sequence[SegmentationExample]
@@ -49,8 +49,6 @@ def _observe(
     """Errors are counted at the labels' own size. At that of the maps, many along the boundaries would be missed."""
     networks, observations = head.draw(0, _SAMPLES), []
     for example, read in track(frames, "expected error"):
-        logits, detail = example.logits(head, networks).at_temperature()
-        assert detail is not None
-        probabilities = reduce_with_torch(logits, detail)[0, :-3].numpy()
-        observations.append(Observation.of(probabilities, read(), drivable))
+        probabilities = mean_probabilities(example.sampled(head, networks))
+        observations.append(Observation.of(probabilities, read(), drivable, merged=example.merged))
     return observations

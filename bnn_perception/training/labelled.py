@@ -17,19 +17,24 @@ from bnn_perception.errors import ConfigError, FrameError, InputError
 from bnn_perception.inference.loop import usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.manifest import Description
+from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
+from bnn_perception.tasks.reduction import mean_probabilities
+from bnn_perception.tasks.segmentation import SampledLogits
 from bnn_perception.training.footage import BLOCK_SECONDS, Footage
 from bnn_perception.training.risk import Observation, Split, fit_risk
-from bnn_perception.training.temperature import SAMPLES, LabelledPixels
+from bnn_perception.training.temperature import LabelledPixels
 
-_LEAST_FRAMES = 4
+LEAST_FRAMES = 4
 _TEMPERATURES = torch.logspace(-0.6, 1, 49)
 Example = tuple[Rgb, NDArray[np.uint8]]
 """A frame and its labels."""
+Judgeable = tuple[SampledLogits, NDArray[np.uint8]]
+"""What the networks say of one frame, and its labels."""
 
 
 @dataclass(frozen=True)
@@ -51,48 +56,28 @@ class LabelledFrames:
         found = [(drive, time) for drive, time, _, _ in self._matched()]
         self._chosen = set(np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int).tolist())
         self._chosen = {index for index, frame, read in self._numbered() if _example(frame, read)}
-        if len(self._chosen) < _LEAST_FRAMES:
+        if len(self._chosen) < LEAST_FRAMES:
             where = choice.labels.topic or choice.root / (choice.labels.folder or "")
             raise InputError(
                 f"Only {len(self._chosen)} usable frames have labels in {where}, and calibrating needs "
-                f"{_LEAST_FRAMES}. A label image must have its frame's name or stamp, and not be all void."
+                f"{LEAST_FRAMES}. A label image must have its frame's name or stamp, and not be all void."
             )
         drives = itertools.groupby((found[index] for index in sorted(self._chosen)), key=lambda each: each[0])
         times = [[time for _, time in frames] for _, frames in drives]
         self.split = Split.of(times, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
 
-    def fit(self, perception: Perception, load: Callable[[RiskSpec], Perception], false_alarm_rate: float) -> RiskSpec:
-        """`load` gives the same model with another temperature. The frames that set the bound fit nothing else."""
-        temperature = self._temperature(perception)
-        tempered, observations = load(RiskSpec(temperature=temperature)), []
-        for rgb, labels in self._examples("expected error"):
-            segmentation, drivable = tempered(rgb).segmentation, tempered.manifest.drivable
-            assert segmentation
-            observations.append(
-                Observation.of(
-                    segmentation.probabilities, labels, drivable, merged=self._merged, ignore=tempered.ignore
-                )
-            )
-        if not any(observations):
-            raise InputError("Every labelled pixel lies under the ignore mask.")
-        risk = fit_risk(observations, self.split, false_alarm_rate=false_alarm_rate, classes=len(self._classes))
-        description = f"{len(self._chosen)} labelled frames in {self.split.blocks.max() + 1} blocks of time"
-        return risk.model_copy(update={"temperature": temperature, "calibrated_on": description})
+    def fit(self, perception: Perception, false_alarm_rate: float) -> RiskSpec:
+        model = perception.model
+        networks = model.draw(perception.seed, perception.samples)
 
-    @torch.no_grad()
-    def _temperature(self, perception: Perception) -> float:
-        model, is_fitted, parts = perception.model, self.split.is_fitted, []
-        networks = model.draw(perception.seed, SAMPLES)
-        for rgb, labels in itertools.compress(self._examples("temperature"), is_fitted):
-            frames = torch.from_numpy(rgb.copy())[None].to(perception.device)
-            logits = model.outputs(frames, networks, lambda stage: None).segmentation
-            assert logits
-            height, width = (logits.learned if logits.detail is None else logits.detail).shape[-2:]
-            small = cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-            small[~perception.ignore.counted((height, width))] = VOID
-            parts.append(LabelledPixels.of(logits, torch.from_numpy(small), frames=int(is_fitted.sum())))
-        pixels = LabelledPixels.joined(parts)
-        return pixels.best_temperature(_TEMPERATURES, self._merged) if len(pixels.truth) else 1.0
+        def judgeable(label: str) -> Iterator[Judgeable]:
+            for rgb, labels in self._examples(label):
+                logits = model.outputs(torch.from_numpy(rgb.copy())[None].to(perception.device), networks).segmentation
+                assert logits
+                yield logits, labels
+
+        drivable = perception.manifest.drivable
+        return fit_to_labels(judgeable, self.split, drivable, self._merged, perception.ignore, false_alarm_rate)
 
     def _examples(self, label: str) -> Iterator[Example]:
         examples = (_example(frame, read) for _, frame, read in self._numbered())
@@ -115,6 +100,38 @@ class LabelledFrames:
                 time = clock.advance(frame)
                 if read := find(frame):
                     yield number, time, frame, read
+
+
+@torch.no_grad()
+def fit_to_labels(
+    frames: Callable[[str], Iterator[Judgeable]],
+    split: Split,
+    drivable: Sequence[bool],
+    merged: Sequence[int],
+    ignore: IgnoreMask,
+    false_alarm_rate: float,
+) -> RiskSpec:
+    """Fit the temperature, and then the expected error. The frames that set the bound fit nothing else.
+
+    `frames` gives them anew at each call, under the name of a progress bar.
+    """
+    parts = []
+    for logits, labels in itertools.compress(frames("temperature"), split.is_fitted):
+        height, width = (logits.learned if logits.detail is None else logits.detail).shape[-2:]
+        small = cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        small[~ignore.counted((height, width))] = VOID
+        parts.append(LabelledPixels.of(logits, torch.from_numpy(small), frames=int(split.is_fitted.sum())))
+    pixels = LabelledPixels.joined(parts)
+    temperature = pixels.best_temperature(_TEMPERATURES, merged) if len(pixels.truth) else 1.0
+    observations = [
+        Observation.of(mean_probabilities(logits, temperature), labels, drivable, merged=merged, ignore=ignore)
+        for logits, labels in frames("expected error")
+    ]
+    if not any(observations):
+        raise InputError("Every labelled pixel is void, or lies under the ignore mask.")
+    risk = fit_risk(observations, split, false_alarm_rate=false_alarm_rate, classes=len(drivable))
+    description = f"{len(observations)} labelled frames in {split.blocks.max() + 1} blocks of time"
+    return risk.model_copy(update={"temperature": temperature, "calibrated_on": description})
 
 
 def _example(frame: Frame, read: PixelReader) -> Example | None:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -24,14 +24,26 @@ def optimise(
     steps: int,
     learning_rate: float,
     stage: Stage,
+    pace: Mapping[nn.Parameter, float] = {},
+    keep: float = 0.0,
 ) -> None:
     """AdamW on one cycle of the learning rate. Leaves the head frozen for evaluation.
 
-    `loss` draws its own batch. `held_out` is the same loss on other frames, and is only plotted.
+    `loss` draws its own batch. `held_out` is the same loss on other frames, and is only plotted. `pace`
+    multiplies the learning rate of some parameters.
+
+    `keep` limits forgetting. Batch normalisation then keeps its statistics, and the weights end as a blend with this
+    share of those that they started from (Wortsman and others, Robust fine-tuning of zero-shot models, 2022).
     """
     if steps:
         stage.seed()
-        stage.curves[stage.label] = _descend(head, loss, held_out, steps, learning_rate, stage)
+        groups: dict[float, list[nn.Parameter]] = {}
+        for parameter in head.parameters():
+            groups.setdefault(learning_rate * pace.get(parameter, 1), []).append(parameter)
+        first = [parameter.detach().clone() for parameter in head.parameters()]
+        stage.curves[stage.label] = _descend(head, loss, held_out, steps, groups, stage, is_fine_tuning=keep > 0)
+        for parameter, old in zip(head.parameters(), first, strict=True):
+            parameter.data.lerp_(old, keep)
     head.eval().requires_grad_(False)
     # Rounding halves the bundle. It comes before calibration, so that what is calibrated is what is stored.
     for parameter in head.parameters():
@@ -43,11 +55,14 @@ def _descend(
     loss: Callable[[], Tensor],
     held_out: Callable[[], Tensor] | None,
     steps: int,
-    learning_rate: float,
+    groups: Mapping[float, list[nn.Parameter]],
     stage: Stage,
+    *,
+    is_fine_tuning: bool,
 ) -> Curves:
-    optimiser = torch.optim.AdamW(head.parameters(), learning_rate, weight_decay=_WEIGHT_DECAY)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps, pct_start=0.15)
+    """`groups` holds the parameters of each learning rate."""
+    optimiser = torch.optim.AdamW([{"params": group} for group in groups.values()], weight_decay=_WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, list(groups), total_steps=steps, pct_start=0.15)
     losses: list[float] = []
     curves: Curves = {"train": [], "held out": []}
     if state := stage.load():
@@ -63,7 +78,8 @@ def _descend(
     saved, stride = time.monotonic(), -(-steps // _POINTS)
     label = f"{stage.label}, resumed at step {len(losses)}" if losses else stage.label
     for step in track(range(len(losses) + 1, steps + 1), label, unit="step", note=latest):
-        head.train()
+        for layer in head.modules():
+            layer.training = not (is_fine_tuning and isinstance(layer, nn.BatchNorm2d))
         optimiser.zero_grad()
         value = loss()
         if not value.isfinite():

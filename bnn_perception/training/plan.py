@@ -1,6 +1,6 @@
 """Which frames are fitted and which held out. Planning is quick, so mistakes show before the trunk runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.datasets.clips import Clip, labelled_clips, steered_clips
+from bnn_perception.datasets.clips import Clip, common_merging, labelled_clips, only, steered_clips
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.ood.fitting import check_enough_frames
-from bnn_perception.training.config import RiskConfig, TrainingConfig
+from bnn_perception.training.config import DistilConfig, RiskConfig, TrainingConfig
 from bnn_perception.training.folds import drive_folds, time_folds
 from bnn_perception.training.risk import Split
 
@@ -39,9 +39,16 @@ class Plan:
     familiar: list[Clip[Any]]
     familiar_folds: NDArray[np.int64]
     risk: RiskPlan | None
+    old_val: list[Clip[PixelReader]]
+    warnings: list[str]
 
 
-def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
+Teaching = Callable[[DistilConfig], tuple[list[Clip[PixelReader]], list[Clip[float]]]]
+
+
+def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = (), teach: Teaching | None = None) -> Plan:
+    """`teach` labels the frames of `distil`, for a task that has no footage of its own."""
+
     def folds(clips: Sequence[Clip[Any]]) -> NDArray[np.int64]:
         stamps = [clip.times_ns for clip in clips]
         if config.split == "drive":
@@ -53,7 +60,16 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
     val = labelled_clips(segmentation.val, segmentation.classes, segmentation.void) if segmentation else []
     steered = steered_clips(steering.drives, msg_path) if steering else []
     steered_val = steered_clips(steering.val, msg_path) if steering else []
-    _check_apart(train, val)
+    old_val = labelled_clips(segmentation.old_val, segmentation.classes, segmentation.void) if segmentation else []
+    warnings, is_taught = [], bool(segmentation and not train)
+    if config.distil and teach and (is_taught or (steering and not steered)):
+        taught_labels, taught_angles = teach(config.distil)
+        train, steered = train or taught_labels, steered or taught_angles
+        warnings.append(
+            "A task without footage learns from the teacher, so its held-out figures say only how well it agrees with "
+            "that. For segmentation's error bound, run `bnn calibrate --labels`."
+        )
+    _check_apart(train, [*val, *old_val])
     _check_apart(steered, steered_val)
     # Footage that both tasks use counts once, or one copy would vouch for the other across folds.
     clips: list[Clip[Any]] = [*train, *val, *steered, *steered_val]
@@ -63,7 +79,7 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
 
     if train and not val:
         last = (fold := folds(train)) == fold.max()
-        train, val = _only(train, ~last), _only(train, last)
+        train, val = only(train, ~last), only(train, last)
     held_out = []
     if steered_val:
         held_out = [np.repeat([False, True], [sum(len(c.truths) for c in part) for part in (steered, steered_val)])]
@@ -71,8 +87,12 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = ()) -> Plan:
         fold = folds(steered)
         held_out = [fold == number for number in np.unique(fold)]
     splits = [(np.flatnonzero(~unseen), np.flatnonzero(unseen)) for unseen in held_out]
-    risk = _plan_risk(config, segmentation.risk, train if segmentation.risk.folds else val) if segmentation else None
-    return Plan(train, val, steered + steered_val, splits, familiar, familiar_folds, risk)
+    risk = None
+    if segmentation and not is_taught:
+        common_merging(val)
+        risk = _plan_risk(config, segmentation.risk, train if segmentation.risk.folds else val)
+        warnings += [f"{text} Add frames to `val`, or set segmentation.risk.folds." for text in risk.split.warnings]
+    return Plan(train, val, steered + steered_val, splits, familiar, familiar_folds, risk, old_val, warnings)
 
 
 def _plan_risk(config: TrainingConfig, risk: RiskConfig, clips: Sequence[Clip[PixelReader]]) -> RiskPlan:
@@ -89,8 +109,3 @@ def _plan_risk(config: TrainingConfig, risk: RiskConfig, clips: Sequence[Clip[Pi
 def _check_apart(fitted: Sequence[Clip[T]], held_out: Sequence[Clip[T]]) -> None:
     if both := {clip.path.resolve() for clip in fitted} & {clip.path.resolve() for clip in held_out}:
         raise InputError(f"{min(both)} is both trained on and under `val`. Leave `val` out to have it split.")
-
-
-def _only(clips: Sequence[Clip[T]], kept: NDArray[np.bool_]) -> list[Clip[T]]:
-    parts = np.split(kept, np.cumsum([len(clip.truths) for clip in clips])[:-1])
-    return [clip.only(part.tolist()) for clip, part in zip(clips, parts, strict=True) if part.any()]

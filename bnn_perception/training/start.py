@@ -1,20 +1,43 @@
 """Starting from an existing bundle."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from bnn_perception.errors import ConfigError
-from bnn_perception.model.bundle import Bundle
-from bnn_perception.model.manifest import TrunkChoice
+from bnn_perception.model.bundle import Bundle, load_bundle
+from bnn_perception.model.manifest import SegmentationSpec, TrunkChoice
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.training.config import TrainingConfig
+
+BEFORE = "before_"
+"""A figure with this prefix is that of the bundle that training started from."""
+_FINE_TUNING = {"steps": 600, "learning_rate": 1e-3}
+
+
+class Origin(NamedTuple):
+    """This is the segmentation head that a new one starts from."""
+
+    head: SegmentationHead
+    spec: SegmentationSpec
+    keep: float
+
+    @classmethod
+    def of(cls, start: Bundle, keep: float) -> "Origin | None":
+        head, spec = start.segmentation, start.manifest.segmentation
+        return cls(head, spec, keep) if head and spec else None
+
+
+def load_start(model: str) -> Bundle:
+    if not isinstance(bundle := load_bundle(model), Bundle):
+        raise ConfigError(f"{model} is an adopted network, which has no heads to start from. Adopt it with `correct`.")
+    return bundle
 
 
 def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
@@ -25,7 +48,8 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
         for key, value in fixed.items():
             if key in section.model_fields_set and getattr(section, key) != value:
                 raise ConfigError(f"{name}.{key} is {value} in the bundle under start_from. Leave it out.")
-        return {name: section.model_copy(update=fixed)}
+        gentler = _FINE_TUNING if config.keep and name != "trunk" else {}
+        return {name: section.model_copy(update=fixed).unless_given(gentler)}
 
     changes = adopt("trunk", config.trunk, old.trunk.model_dump(include=set(TrunkChoice.model_fields)))
     if config.segmentation and old.segmentation:
@@ -44,8 +68,9 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
 
 
 @torch.no_grad()
-def start_segmentation(head: SegmentationHead, old: SegmentationHead, classes: list[str], known: list[str]) -> None:
-    """A class that `old` knows by name keeps its weights, and the others keep their random ones."""
+def start_segmentation(head: SegmentationHead, origin: Origin, spec: SegmentationSpec) -> None:
+    """A class that the origin knows by name keeps its weights, and the others keep their random ones."""
+    old, (classes, known) = origin.head, ([entry.name for entry in task.classes] for task in (spec, origin.spec))
     _copy(head, old, but=("classifier.", "detail.", "distance_term."))
     new_rows = [index for index, name in enumerate(classes) if name in known]
     old_rows = [known.index(classes[index]) for index in new_rows]

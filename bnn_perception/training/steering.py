@@ -22,7 +22,7 @@ from bnn_perception.training.config import SteeringConfig
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import optimise
 from bnn_perception.training.refit import Figures, refit, storage
-from bnn_perception.training.start import start_steering
+from bnn_perception.training.start import BEFORE, start_steering
 from bnn_perception.uncertainty.regression import Z_90, RegressionMeasures, regression_measures
 
 _CALIBRATION_SAMPLES = 128
@@ -64,6 +64,8 @@ def fit_steering(
     config: SteeringConfig,
     stage: Stage,
     start: SteeringHead | None = None,
+    *,
+    keep: float = 0.0,
 ) -> tuple[SteeringSpec, SteeringHead, Figures]:
     """Each split is the frames to fit and those to hold out.
 
@@ -75,7 +77,10 @@ def fit_steering(
     runs = [(f"fold {n} of {len(splits)}", *split) for n, split in enumerate(splits, 1) if len(splits) > 1]
     runs.append(("", np.arange(len(data.angles)), np.arange(0)) if runs else ("", *splits[0]))
     stages = [stage.within(label, seen.tolist()) for label, seen, _ in runs]
-    heads = [_train(data, *run[1:], spec, config, substage, start) for run, substage in zip(runs, stages, strict=True)]
+    keep = keep if start else 0.0
+    heads = [
+        _train(data, *run[1:], spec, config, substage, start, keep) for run, substage in zip(runs, stages, strict=True)
+    ]
     final, truth = heads[-1], torch.cat([data.angles[unseen, 0] for _, unseen in splits])
 
     def held_out() -> RegressionMeasures:
@@ -104,7 +109,10 @@ def fit_steering(
     for head, (_, seen, _) in zip(heads, runs, strict=True):
         if head.spread is not None:
             sketches = torch.cat([head.sketch(data.pooled[part].flatten(0, 1).float()) for part in _parts(seen)])
-            head.spread.fit(sketches, data.angles[seen].flatten(), noise_variance=error)
+            if start and start.spread and keep:
+                head.spread.update(start.spread, sketches, noise_variance=error)
+            else:
+                head.spread.fit(sketches, data.angles[seen].flatten(), noise_variance=error)
     mean, noise, epistemic = held_out()
     if config.noise == "learned":
         final.noise.copy_(calibrate_noise(mean - truth, noise, epistemic))
@@ -116,7 +124,11 @@ def fit_steering(
         f"{how}_coverage_90": float((errors.abs() <= Z_90 * variance.sqrt()).float().mean()),
         f"{how}_log_probability": float(-0.5 * ((math.tau * variance).log() + errors**2 / variance).mean()),
     }
-    return spec, final, {f"steering_{name}": value for name, value in figures.items()}
+    figures = {f"steering_{name}": value for name, value in figures.items()}
+    if start:
+        before = _predict(start, data, np.concatenate([unseen for _, unseen in splits]))[0] - truth
+        figures[f"{BEFORE}steering_{how}_rmse"] = float(before.square().mean().sqrt())
+    return spec, final, figures
 
 
 def _fixed_noise(config: SteeringConfig, examples: int, angle_scale: float, error: float) -> Figures:
@@ -151,6 +163,7 @@ def _train(
     config: SteeringConfig,
     stage: Stage,
     start: SteeringHead | None,
+    keep: float,
 ) -> SteeringHead:
     stage.seed()
     head = new_steering_head(spec)
@@ -175,8 +188,8 @@ def _train(
         return loss(data.pooled[some, 0].float(), data.angles[some, 0])
 
     settings = config.model_dump(include={"dropout", "steps", "batch", "learning_rate"})
-    stage, watch = stage.within("", settings, head, unseen.tolist()), held_out if len(unseen) else None
-    optimise(head, of_a_batch, watch, steps=config.steps, learning_rate=config.learning_rate, stage=stage)
+    stage, watch = stage.within("", settings, head, unseen.tolist(), keep > 0), held_out if len(unseen) else None
+    optimise(head, of_a_batch, watch, steps=config.steps, learning_rate=config.learning_rate, stage=stage, keep=keep)
     return head
 
 

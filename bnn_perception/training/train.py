@@ -1,5 +1,7 @@
 """`bnn train`: from a config to a bundle."""
 
+import dataclasses
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,8 +11,8 @@ from bnn_perception import __version__
 from bnn_perception.backends.kinds import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import Manifest, TrunkSpec
-from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.ood.fitting import fit_novelty
+from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.staging import new_folder
 from bnn_perception.tasks.segmentation import SegmentationHead
@@ -18,12 +20,15 @@ from bnn_perception.training import examples
 from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.curves import draw_curves
-from bnn_perception.training.features import FeatureCache, default_cache, load_features
+from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
 from bnn_perception.training.held_out import Examples, held_out_risk
 from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
-from bnn_perception.training.start import inherit
+from bnn_perception.training.side_by_side import labelled_scores
+from bnn_perception.training.start import BEFORE, Origin, inherit, load_start
 from bnn_perception.training.steering import fit_steering, steering_spec
+from bnn_perception.training.student import as_student, distil_trunk, taught_clips
+from bnn_perception.training.teacher import Teacher
 
 
 def train_bundle(
@@ -35,23 +40,29 @@ def train_bundle(
     device: str = "auto",
     warn: Callable[[str], None] = lambda text: None,
 ) -> Manifest:
-    """`device` runs the trunk; the heads are small, and train on the CPU."""
+    """`device` runs a frozen trunk or a teacher. Whatever is trained, is trained on the CPU."""
     if any(head and head.method == "hmc" for head in (config.segmentation, config.steering)):
         require_pyro()
-    start = load_bundle(config.start_from) if config.start_from else None
-    config, cache = inherit(config, start) if start else config, cache or default_cache()
-    with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
-        plan = make_plan(config, msg_path)
-        for warning in plan.risk.split.warnings if plan.risk else ():
-            warn(f"{warning} Add frames to `val`, or set segmentation.risk.folds.")
-        trunk_folder = start.trunk_folder() if start else locate_trunk(config.trunk.name)
-        trunk = start.load_trunk() if start else Trunk(trunk_folder, config.trunk.layers, config.trunk.stride)
-        measured = {"stride": trunk.stride, "sha256": trunk_checksum(trunk_folder), "channels": trunk.channels}
-        spec = TrunkSpec(**config.trunk.model_dump() | measured)
+    start = load_start(config.start_from) if config.start_from else None
+    teacher = Teacher(load_bundle(config.distil.teacher), device) if config.distil else None
+    config = inherit(config, start) if start else as_student(config, teacher) if teacher else config
+    root = Stage((cache := cache or default_cache()) / "checkpoints")
+    with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+        plan = make_plan(config, msg_path, lambda settings: taught_clips(teacher, settings, config.seed))
+        for warning in plan.warnings:
+            warn(warning)
+        if teacher and config.distil:
+            home: Path | None = Path(scratch)
+            stage = root.within("", "distil", config.seed)
+            trunk, spec, origin = distil_trunk(config, config.distil, teacher, stage, Path(scratch, "trunk"))
+        else:
+            trunk, spec = measured_trunk(start or config.trunk)
+            home, origin = (start.folder, Origin.of(start, config.keep)) if start else (None, None)
         features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
-        identity = f"{spec.sha256} {spec.layers}"
-        stage = Stage(cache / "checkpoints").within("", identity, config.seed, __version__, torch.__version__)
-        bundle = _fit_bundle(config, plan, spec, features, stage, start)
+        stage = root.within("", f"{spec.sha256} {spec.layers}", config.seed, __version__, torch.__version__)
+        bundle = dataclasses.replace(_fit_bundle(config, plan, spec, features, stage, start, origin), folder=home)
+        figures = bundle.manifest.training | _side_by_side(bundle, start, plan, features)
+        bundle = dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"training": figures}))
         if stage.curves:
             draw_curves(stage.curves, folder / "curves.png")
         write_bundle(bundle, folder, packed=bundle.packed)
@@ -59,27 +70,33 @@ def train_bundle(
 
 
 def _fit_bundle(
-    config: TrainingConfig, plan: Plan, trunk: TrunkSpec, cache: FeatureCache, stage: Stage, start: Bundle | None
+    config: TrainingConfig,
+    plan: Plan,
+    trunk: TrunkSpec,
+    cache: FeatureCache,
+    stage: Stage,
+    start: Bundle | None,
+    origin: Origin | None,
 ) -> Bundle:
     # A task that the config leaves out stays as it is in the bundle that training starts from.
     segmentation, segmentation_head = (start.manifest.segmentation, start.segmentation) if start else (None, None)
     steering, steering_head = (start.manifest.steering, start.steering) if start else (None, None)
     risk = start.manifest.risk if start else None
     figures: dict[str, float] = {}
-    if (task := config.segmentation) and plan.risk:
+    if task := config.segmentation:
         train = examples.labelled(plan.train, cache, mirror=task.mirror)
         val = examples.labelled(plan.val, cache, mirror=False)
-        segmentation, segmentation_head, figures = fit_segmentation(train, val, task, trunk, stage, start)
+        segmentation, segmentation_head, figures = fit_segmentation(train, val, task, trunk, stage, origin)
 
         def fit_another(seen: Examples, label: str) -> SegmentationHead:
-            return fit_segmentation(seen, val, task, trunk, stage.within(label), start)[1]
+            return fit_segmentation(seen, val, task, trunk, stage.within(label), origin)[1]
 
-        risk = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another)
+        risk = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another) if plan.risk else None
     if config.steering:
         steering = steering_spec(config.steering, trunk)
         data = examples.steered(plan.steered, cache, steering, mirror=config.steering.mirror)
         steering, steering_head, more = fit_steering(
-            data, plan.steering_splits, steering, config.steering, stage, steering_head
+            data, plan.steering_splits, steering, config.steering, stage, steering_head, keep=config.keep
         )
         figures |= more
     frames = examples.unlabelled(plan.familiar, cache)
@@ -88,6 +105,7 @@ def _fit_bundle(
         lambda index: load_features(frames[index], trunk.channels[-1]),
         plan.familiar_folds,
         **config.novelty.model_dump(),
+        known=NoveltyDetector(start.manifest.novelty, start.novelty) if start and config.keep else None,
     )
 
     manifest = Manifest(
@@ -99,4 +117,16 @@ def _fit_bundle(
         risk=risk,
         training=figures,
     )
-    return Bundle(manifest, segmentation_head, steering_head, detector.reference, start.folder if start else None)
+    return Bundle(manifest, segmentation_head, steering_head, detector.reference)
+
+
+def _side_by_side(bundle: Bundle, start: Bundle | None, plan: Plan, cache: FeatureCache) -> dict[str, float]:
+    if not start or not bundle.manifest.segmentation:
+        return {}
+    names = [entry.name for entry in bundle.manifest.segmentation.classes]
+    return {
+        f"{prefix}{key}_{name}": value
+        for key, clips in (("new_footage", plan.val), ("old_footage", plan.old_val))
+        for prefix, scored in ((BEFORE, start), ("", bundle))
+        for name, value in (labelled_scores(scored, clips, names, cache) if clips else {}).items()
+    }

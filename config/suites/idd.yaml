@@ -7,15 +7,11 @@ inputs:
     rate: 0.1  # These are unrelated stills.
     labels:
       folder: idd/testannot
-      classes:  # Classes that share a value are scored as one.
+      classes:  # Classes that are joined by + are scored as one.
         road: [0]
         pavement: [1]
-        pedestrian: [2]
-        bicyclist: [2]
+        pedestrian + bicyclist: [2]
         car: [3]
-        pole: [4]
-        sign: [4]
-        fence: [4]
-        building: [5]
-        tree: [5]
+        pole + sign + fence: [4]
+        building + tree: [5]
         sky: [6]

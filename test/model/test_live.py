@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from transformers.modeling_outputs import SemanticSegmenterOutput
 
 from bnn_perception import Network, Perception
 from bnn_perception.errors import BnnError
 from support.bags import drive, read_recording, write_bag
 from support.commands import here, read_rows
-from support.scenes import road, strange
+from support.foreign import ByColour
+from support.scenes import CLASSES, road, scene, strange
 from support.suites import TRUTH, evaluated, values, write_drive, write_suite
 
 EXAMPLES = "bnn_perception.examples"
@@ -108,3 +110,27 @@ def test_a_network_is_calibrated_into_a_folder_that_names_no_code(tmp_path, mode
         Perception.load(f"{EXAMPLES}.pilotnet:binned", calibration=tmp_path / "mine")
     with pytest.raises(BnnError, match="Give its factory as the model"):
         Perception.load(tmp_path / "mine")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "output"),
+    [
+        (lambda x: {"aux": -x, "out": x}, None),
+        (lambda x: (x, -x), None),
+        (lambda x: [-x, x], 1),
+        (lambda x: {"lanes": -x, "road": x}, "road"),
+        (lambda x: SemanticSegmenterOutput(logits=x, hidden_states=(-x,)), None),
+    ],
+)
+def test_the_chosen_one_of_several_outputs_is_used(wrap, output):
+    def preprocess(rgb):
+        return torch.from_numpy(rgb).permute(2, 0, 1)[None] / 255
+
+    def load(output):
+        module = ByColour(after=wrap, rate=0.01)
+        network = Network(module=module, task="segmentation", preprocess=preprocess, classes=CLASSES, output=output)
+        return Perception(network, device="cpu", samples=2, deterministic=True)
+
+    assert (load(output)(road()).segmentation.labels == scene(0)[1]).mean() > 0.97
+    with pytest.raises(BnnError, match="Set `output` to one of"):
+        load("absent")(road())

@@ -4,6 +4,7 @@ import warnings
 import pytest
 import scipy.stats
 import torch
+import transformers
 from torch import nn
 from torch.nn import functional
 
@@ -157,3 +158,27 @@ def test_the_examples_are_distributed_as_in_the_naive_loop(build, size):
     for values, reference in [(sampled[:, -1], expected[:, -1]), (sampled.sum(dim=1), expected.sum(dim=1))]:
         assert scipy.stats.ks_2samp(values, reference).pvalue > 0.001
     assert sampled.var(dim=0).mean() == pytest.approx(expected.var(dim=0).mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("output", ["plain", 1])
+def test_dropout_that_reaches_only_another_output_is_refused_and_points_to_adoption(output):
+    net = Net(lambda net, h: {"aux": functional.dropout(h), "plain": net.head(h)})
+    assert MonteCarlo(net, samples=2, output="aux")(torch.randn(3, 4)).shape == (2, 3, 8)
+    with pytest.raises(ConfigError, match=r"cannot differ.*bnn adopt"):
+        MonteCarlo(net, output=output)(torch.randn(3, 4))
+
+
+@pytest.mark.parametrize("kind", ["attention_probs_dropout_prob", "drop_path_rate"])
+def test_attention_dropout_and_stochastic_depth_of_transformers_are_sampled(kind):
+    shape = {"hidden_sizes": [8] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4, "decoder_hidden_size": 8}
+    config = transformers.SegformerConfig(**shape | {"classifier_dropout_prob": 0.0, "drop_path_rate": 0.0, kind: 0.5})
+    sampler = MonteCarlo(transformers.SegformerForSemanticSegmentation(config), samples=8, seed=0)
+    with pytest.warns(UserWarning, match="cannot be traced"):
+        logits = sampler(torch.randn(1, 3, 64, 64)).logits
+    assert (logits.shape[0], bool((logits != logits[0]).any()), sampler.unsampled) == (8, True, "")
+
+
+def test_a_layer_that_cannot_be_sampled_is_named():
+    net = Net(lambda net, h: net.drop(functional.dropout(h)) if net.training else functional.dropout(h))
+    with pytest.warns(UserWarning, match="not sampled: drop"):
+        MonteCarlo(net)(torch.randn(3, 4))

@@ -1,0 +1,1 @@
+"""`bnn adopt`: from a network that a team already has to a bundle."""

@@ -1,0 +1,101 @@
+"""The configuration of `bnn adopt`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
+
+from bnn_perception.datasets.entries import Labelled, Unlabelled
+from bnn_perception.model.adopted_manifest import CorrectionSpec, Holds
+from bnn_perception.model.angles import AngleOutput
+from bnn_perception.model.bundle import is_factory
+from bnn_perception.model.framing import InputChoice, Layout
+from bnn_perception.model.manifest import Colour, TrunkChoice, TypedClasses
+from bnn_perception.ood.novelty import FalseAlarmRate
+from bnn_perception.ood.risk import Confidence
+from bnn_perception.schema import Positive, Schema, read_yaml
+from bnn_perception.training.config import BundleName
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _nearby(text: str, info: ValidationInfo) -> str:
+    """A network's file may lie under --data or beside the config."""
+    context = info.context or {}
+    places = [Path(context.get(root, ""), Path(text).expanduser()) for root in ("data", "beside")]
+    return next((str(place) for place in places if place.exists()), text)
+
+
+class NetworkChoice(Schema):
+    onnx: Annotated[str, AfterValidator(_nearby)] | None = None
+    factory: str | None = None
+    transformers: Annotated[str, AfterValidator(_nearby)] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "NetworkChoice":
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError("give one of `onnx`, `factory` and `transformers`")
+        if self.onnx is not None and not Path(self.onnx).is_file():
+            raise ValueError(f"{self.onnx} is not a file under --data or beside the config")
+        if self.factory is not None and not is_factory(self.factory):
+            raise ValueError("write the factory as package.module:function")
+        return self
+
+
+class OutputChoice(Schema):
+    """What is `None` is read from the network."""
+
+    name: str | StrictInt | None = None
+    holds: Holds | None = None
+    layout: Layout | None = None
+
+
+class CorrectionChoice(CorrectionSpec):
+    steps: Annotated[StrictInt, Field(ge=10, le=10**5)] = 500
+
+
+class AdoptionConfig(Schema):
+    name: str
+    licence: str | None = None
+    trained_on: str | None = None
+    network: NetworkChoice
+    input: InputChoice = InputChoice()
+    output: Annotated[
+        OutputChoice, BeforeValidator(lambda value: {"name": value} if isinstance(value, str | int) else value)
+    ] = OutputChoice()
+    classes: TypedClasses | None = None
+    drivable: Annotated[list[str], BeforeValidator(_as_list)] = Field(default=[])
+    """Names of classes, for when the classes are read from the network."""
+    steering: AngleOutput | None = None
+    sample_dropout: StrictBool = True
+
+    familiar: Annotated[list[Unlabelled], BeforeValidator(_as_list), Field(min_length=1)]
+    frames: Annotated[StrictInt, Field(ge=2, le=20000)] = 400
+    """About the most familiar frames to use, evenly spaced."""
+    false_alarm_rate: FalseAlarmRate = 0.05
+    trunk: BundleName | TrunkChoice = TrunkChoice()
+    """The watching trunk: a backbone, or the name of a bundle whose trunk is taken."""
+    deviation: Positive | None = None
+    """That of the distance term. By default it follows the size of the network's own outputs."""
+
+    labels: Annotated[list[Labelled], BeforeValidator(_as_list)] = Field(default=[])
+    void: list[StrictInt | Colour] = Field(default=[255])
+    confidence: Confidence = 0.9
+    correct: Annotated[CorrectionChoice | None, BeforeValidator(lambda on: {} if on is True else on or None)] = None
+    seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "AdoptionConfig":
+        if self.steering and (self.classes or self.drivable or self.labels):
+            raise ValueError("a network that steers takes no `classes`, `drivable` or `labels`")
+        if self.steering and not self.steering.unit:
+            raise ValueError("`steering` needs a `unit`, radians or degrees")
+        if self.correct and not self.labels:
+            raise ValueError("`correct` needs `labels` to learn from")
+        return self
+
+
+def read_adoption(path: Path, data: Path | None = None) -> AdoptionConfig:
+    return read_yaml(path, AdoptionConfig, {"data": data or path.parent, "beside": path.parent})

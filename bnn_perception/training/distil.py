@@ -1,0 +1,158 @@
+"""Fine-tuning the mobile trunk to imitate a teacher's features and its predictive mean, on unlabelled frames."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnn_perception.datasets.clips import Clip
+from bnn_perception.model.mobile import STRIDE, WIDTH, MobileBackbone, read_pretrained
+from bnn_perception.model.trunk import IMAGENET, input_size
+from bnn_perception.posterior.distance import directions_of
+from bnn_perception.progress import track
+from bnn_perception.sources.images import Rgb
+from bnn_perception.tasks.segmentation import MAP_SCALE, SegmentationHead
+from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.config import DistilConfig
+from bnn_perception.training.crops import CROP, crop_start, soft_iou
+from bnn_perception.training.optimise import optimise
+from bnn_perception.training.teacher import Teacher
+from bnn_perception.training.views import altered
+
+_FEATURE_WEIGHT = 4.0
+_BODY_PACE = 0.25
+"""The pretrained body learns at this share of the learning rate, so that it keeps what it knows of other objects."""
+_BASIS_VIEWS = 200
+_MOST_FRAMES = 2000
+"""Of each entry, held in memory at the trunk's size."""
+
+
+class _View(NamedTuple):
+    image: Tensor
+    """uint8, `3 x H x W`."""
+    features: Tensor
+    """The teacher's, at unit length, on the student's grid."""
+    shares: Tensor
+    """uint8 probabilities at the size of the student's maps. It has no channel if the teacher does not segment."""
+
+
+class _Student(nn.Module):
+    def __init__(self, backbone: MobileBackbone, head: SegmentationHead | None) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+
+
+def distil(
+    teacher: Teacher,
+    entries: Sequence[Sequence[Clip[Any]]],
+    config: DistilConfig,
+    pretrained: Path,
+    head: SegmentationHead | None,
+    *,
+    pixels: int,
+    stage: Stage,
+) -> MobileBackbone:
+    """Give the folded trunk. `head` has the teacher's classes, and is trained with it."""
+    views = _write_views(teacher, entries, config.views, pixels, stage)
+    stage = stage.within("distillation", views, config.model_dump(include={"steps", "batch", "learning_rate"}), head)
+    stage.seed()
+    student, basis = _Student(read_pretrained(pretrained), head).to(memory_format=torch.channels_last), _basis(views)  # type: ignore[call-overload]
+    grids = [_read(path).features.shape[1:] for path in views]
+    rows, columns = (min(CROP, *sides) for sides in zip(*grids, strict=True))
+    mean, deviation = (255 * torch.tensor(IMAGENET[name]).view(3, 1, 1) for name in ("image_mean", "image_std"))
+
+    def loss() -> Tensor:
+        crops = (_crop(_read(views[n]), rows, columns) for n in torch.randint(len(views), (config.batch,)).tolist())
+        images, wanted, shares = (torch.stack(part) for part in zip(*crops, strict=True))
+        images = images.contiguous(memory_format=torch.channels_last)
+        general, imitated = student.backbone((images - mean) / deviation).feature_maps
+        target = functional.conv2d(wanted.float(), basis)
+        total = _FEATURE_WEIGHT * (1 - functional.cosine_similarity(imitated, target)).mean()
+        if head:
+            total = total + _mean_loss(head(torch.cat([general, imitated], dim=1), images).contiguous(), shares / 255)
+        return total
+
+    pace = dict.fromkeys(student.backbone.body.parameters(), _BODY_PACE)
+    optimise(student, loss, None, steps=config.steps, learning_rate=config.learning_rate, stage=stage, pace=pace)
+    student.to(memory_format=torch.contiguous_format)
+    return student.backbone.folded()
+
+
+def _write_views(
+    teacher: Teacher, entries: Sequence[Sequence[Clip[Any]]], count: int, pixels: int, stage: Stage
+) -> list[Path]:
+    """Each view depends only on the stage and its number, so a killed run carries on."""
+    frames = [_decoded(clips, pixels) for clips in entries]
+    tensors = [[torch.from_numpy(rgb) for rgb in entry] for entry in frames]
+    stage = stage.within("views", teacher.manifest.checksum(), tensors)
+    stage.folder.mkdir(parents=True, exist_ok=True)
+    paths = [stage.folder / f"{stage.key}-{number}.safetensors" for number in range(count)]
+    for number in track([number for number, path in enumerate(paths) if not path.exists()], "teacher", unit="view"):
+        random, entry = np.random.default_rng([int(stage.key[:15], 16), number]), frames[number % len(frames)]
+
+        def pick(random: np.random.Generator = random, entry: list[Rgb] = entry) -> Rgb:
+            return entry[random.integers(len(entry))]
+
+        view = _taught(teacher, altered(rgb := pick(), (rgb.shape[0], rgb.shape[1]), pick, random))
+        safetensors.torch.save_file(view._asdict(), partial := paths[number].with_suffix(".partial"))
+        partial.replace(paths[number])
+    return paths
+
+
+def _decoded(clips: Sequence[Clip[Any]], pixels: int) -> list[Rgb]:
+    step = -(-sum(len(clip.truths) for clip in clips) // _MOST_FRAMES)
+    frames = itertools.islice((frame for clip in clips for frame in clip.frames()), None, None, step)
+    pictures = (frame.decode() for frame in track(frames, "frames"))
+    return [
+        np.asarray(
+            cv2.resize(rgb, input_size(len(rgb), rgb.shape[1], pixels, STRIDE)[::-1], interpolation=cv2.INTER_AREA),
+            np.uint8,
+        )
+        for rgb in pictures
+    ]
+
+
+def _taught(teacher: Teacher, rgb: Rgb) -> _View:
+    answer, grid = teacher(rgb), [side // STRIDE for side in rgb.shape[:2]]
+    features = functional.normalize(functional.interpolate(answer.features[None], grid, mode="bilinear"))[0]
+    size = [MAP_SCALE * side for side in grid]
+    shares = torch.zeros(0, *size)
+    if answer.probabilities is not None:
+        shares = functional.interpolate(answer.probabilities[None], size, mode="bilinear")[0]
+    image = torch.from_numpy(rgb).permute(2, 0, 1)
+    return _View(image.contiguous(), features.half().contiguous(), (255 * shares).round().to(torch.uint8).contiguous())
+
+
+def _read(path: Path) -> _View:
+    return _View(**safetensors.torch.load_file(path))
+
+
+def _basis(views: Sequence[Path]) -> Tensor:
+    """Give the student's `WIDTH` directions among the teacher's features, as a convolution: those used most."""
+    channels = len(_read(views[0]).features)
+    cells = torch.cat([directions_of(_read(path).features[None].float(), channels) for path in views[:_BASIS_VIEWS]])
+    axes = torch.linalg.eigh(cells.T @ cells).eigenvectors.T.flip(0)[:WIDTH]
+    return functional.pad(axes, (0, 0, 0, WIDTH - len(axes)))[:, :, None, None]
+
+
+def _crop(view: _View, rows: int, columns: int) -> _View:
+    top, left = crop_start(view.features.shape[1], rows), crop_start(view.features.shape[2], columns)
+    parts = zip(view, (STRIDE, 1, MAP_SCALE), strict=True)
+    crop = _View(*(part[:, n * top : n * (top + rows), n * left : n * (left + columns)] for part, n in parts))
+    gain = torch.empty(()).uniform_(0.85, 1.2) * torch.empty(3, 1, 1).uniform_(0.96, 1.04)
+    crop = crop._replace(image=(crop.image * gain).clamp(0, 255).to(torch.uint8))
+    return _View(*(part.flip(2) for part in crop)) if torch.rand(()) < 0.5 else crop
+
+
+def _mean_loss(logits: Tensor, shares: Tensor) -> Tensor:
+    """Cross-entropy with the teacher's probabilities, plus a soft IoU with its labels for thin and rare classes."""
+    log_mine = logits.log_softmax(dim=1)
+    theirs = (shares == shares.amax(dim=1, keepdim=True)).float()
+    return -(shares * log_mine).sum(dim=1).mean() - soft_iou(log_mine.exp(), theirs)

@@ -1,0 +1,103 @@
+"""`distil:` in a training config: the student's settings, its trunk, and the teacher's answers as its labels."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from bnn_perception.datasets.clips import Clip, thinned, unlabelled_clips
+from bnn_perception.datasets.truth import PixelReader, Pixels
+from bnn_perception.errors import ConfigError
+from bnn_perception.model.manifest import SegmentationSpec, TrunkSpec
+from bnn_perception.model.mobile import PRETRAINED, STRIDE, MobileBackbone, write_mobile
+from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
+from bnn_perception.progress import track
+from bnn_perception.tasks.segmentation import SegmentationHead
+from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.config import DistilConfig, SegmentationConfig, SteeringConfig, TrainingConfig
+from bnn_perception.training.distil import distil
+from bnn_perception.training.start import Origin
+from bnn_perception.training.teacher import Teacher
+
+_HEAD = {"width": 96, "dropout": 0.2, "steps": 1000, "learning_rate": 1e-3}
+"""A student's segmentation head is smaller, and has already been trained with the trunk."""
+_CENTRES = 1024
+_MOST_TAUGHT = 600
+
+
+def as_student(config: TrainingConfig, teacher: Teacher) -> TrainingConfig:
+    """Give the config with the mobile trunk, and with each of the teacher's tasks that it leaves out."""
+    old, segmentation, steering = teacher.manifest, config.segmentation, config.steering
+    if {"layers", "stride"} & config.trunk.model_fields_set:
+        raise ConfigError("With `distil`, the trunk is the mobile one. Leave out trunk.layers and trunk.stride.")
+    if old.segmentation and not segmentation:
+        segmentation = SegmentationConfig.model_construct(train=[], classes=old.segmentation.classes)
+    if old.steering and not steering:
+        steering = SteeringConfig.model_construct(drives=[], wheelbase=old.steering.wheelbase)
+    trunk = config.trunk.unless_given({"name": PRETRAINED}).model_copy(update={"layers": [0, 1], "stride": STRIDE})
+    return config.model_copy(
+        update={
+            "trunk": trunk,
+            "segmentation": segmentation and segmentation.unless_given(_HEAD),
+            "steering": steering and steering.unless_given({"layers": 2}),
+            "novelty": config.novelty.unless_given({"centres": _CENTRES}),
+            "licence": f"{config.licence} It was distilled from {old.name}: {old.licence}",
+            "trained_on": f"{config.trained_on} It was distilled from {old.name}: {old.trained_on}",
+        }
+    )
+
+
+def taught_clips(
+    teacher: Teacher | None, settings: DistilConfig, seed: int
+) -> tuple[list[Clip[PixelReader]], list[Clip[float]]]:
+    """Label the frames, for the tasks that have no truth.
+
+    Each label is drawn from the teacher's predictive distribution, so that the student learns its doubt too.
+    """
+    assert teacher
+    random, labelled, steered = np.random.default_rng(seed), list[Clip[Any]](), list[Clip[Any]]()
+    for clip in thinned([clip for entry in settings.frames for clip in unlabelled_clips(entry)], _MOST_TAUGHT):
+        labels, angles = [], []
+        for frame in track(clip.frames(), "the teacher's labels", len(clip.truths)):
+            answer = teacher(rgb := frame.decode())
+            if (shares := answer.probabilities) is not None:
+                drawn = (shares.numpy().cumsum(axis=0)[:-1] < random.random(shares.shape[1:])).sum(
+                    axis=0, dtype=np.uint8
+                )
+                labels.append(functools.partial(_enlarged, drawn, rgb.shape[1], rgb.shape[0]))
+            if answer.steering:
+                angles.append(random.normal(answer.steering[0], answer.steering[1] ** 0.5))
+        labelled += [dataclasses.replace(clip, truths=labels)] if labels else []  # type: ignore[arg-type]
+        steered += [dataclasses.replace(clip, truths=angles)] if angles else []
+    return labelled, steered
+
+
+def _enlarged(labels: Pixels, width: int, height: int) -> Pixels:
+    return np.asarray(cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+def distil_trunk(
+    config: TrainingConfig, settings: DistilConfig, teacher: Teacher, stage: Stage, folder: Path
+) -> tuple[Trunk, TrunkSpec, Origin | None]:
+    """Write the trunk into `folder`. The origin holds the segmentation head that was trained with it."""
+    origin, channels = None, MobileBackbone.channels
+    stage.seed()
+    if (task := config.segmentation) and teacher.manifest.segmentation:
+        spec = SegmentationSpec(classes=teacher.manifest.segmentation.classes, width=task.width, dropout=task.dropout)
+        head = SegmentationHead(
+            channels=sum(channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
+        )
+        origin = Origin(head, spec, keep=0.0)
+    entries: Sequence[list[Clip[bool]]] = [unlabelled_clips(entry) for entry in settings.frames]
+    pretrained, pixels = locate_trunk(config.trunk.name), config.trunk.pixels
+    backbone = distil(
+        teacher, entries, settings, pretrained, origin.head if origin else None, pixels=pixels, stage=stage
+    )
+    folder.mkdir()
+    write_mobile(backbone, folder)
+    trunk = TrunkSpec(**config.trunk.model_dump(), sha256=trunk_checksum(folder), channels=list(channels))
+    return Trunk(folder, trunk.layers, trunk.stride), trunk, origin
