@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>bnn_perception</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Steering and segmentation from a camera, with per-pixel uncertainty and an out-of-distribution alarm.</description>
   <maintainer email="maintainers@users.noreply.bnnperception.example">bnn_perception maintainers</maintainer>
   <license>Apache-2.0</license>

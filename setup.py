@@ -15,7 +15,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     package_data={
-        NAME: ["py.typed", "bundles/*/*", "drives/*/*"],
+        NAME: ["py.typed", "bundles/*/*", "bundles/*/trunk/*", "drives/*/*"],
         f"{NAME}.reports": ["templates/*"],
         f"{NAME}.messages": ["definitions/*.msg"],
         f"{NAME}.ros.harness": ["*.xml"],
@@ -31,12 +31,13 @@ setup(
         "triton": ["triton>=3"],
         "ray": ["ray>=2.30"],
         "hmc": ["pyro-ppl>=1.9"],
-        "int8": ["onnx>=1.16", "onnxruntime>=1.18"],
+        "int8": [],  # All that it needs is now always installed.
     },
     entry_points={
         "console_scripts": [
             f"bnn = {NAME}.__main__:main",
             f"perception_node = {NAME}.ros.main:main",
+            f"cameras_node = {NAME}.ros.main:cameras",
             f"fusion_node = {NAME}.ros.main:fusion",
             f"planner_node = {NAME}.ros.main:planner",
         ]

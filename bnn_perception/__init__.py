@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bnn_perception.errors import BnnError
+from bnn_perception.version import VERSION
 
 if TYPE_CHECKING:
     from bnn_perception.inference.perception import Perception
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["BnnError", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]
 
 _LAZY = {

@@ -2,9 +2,10 @@
 <!-- One camera. Include it once for each camera, each in a namespace of its own. -->
 <launch>
   <arg name="image" default="image" description="The camera's image topic; its camera_info is found beside it"/>
-  <arg name="transport" default="raw" description="raw, or compressed for IMAGE/compressed"/>
+  <arg name="transport" default="raw" description="raw, compressed, or for video h264, h265, ffmpeg or foxglove"/>
   <arg name="model" default="road" description="A bundle's name or folder, or package.module:factory"/>
   <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
+  <arg name="backend" default="auto" description="auto, torch, onnx or tensorrt"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="steering" default="true" description="Predict steering; false for a camera that does not face ahead"/>
   <arg name="namespace" default="/" description="The node's namespace"/>
@@ -20,6 +21,7 @@
     <param name="transport" value="$(var transport)"/>
     <param name="model" value="$(var model)" type="str"/>
     <param name="device" value="$(var device)"/>
+    <param name="backend" value="$(var backend)"/>
     <param name="samples" value="$(var samples)"/>
     <param name="steering" value="$(var steering)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>

@@ -19,7 +19,7 @@ class Candidate:
 class CheckedBackend:
     """This uses the first candidate that works and agrees with the plain backend, and that one if none does.
 
-    The check is repeated whenever the camera's size or the sample count changes, since each needs a new graph.
+    The check is repeated for each new size of frame or batch, and each sample count, since each needs a new graph.
     """
 
     def __init__(self, plain: Backend, candidates: Sequence[Candidate]) -> None:
@@ -27,7 +27,7 @@ class CheckedBackend:
         self._plain = plain
         self._candidates = list(candidates)
         self._fast: Backend | None = None
-        self._checked: tuple[torch.Size, int] | None = None
+        self._checked: set[tuple[torch.Size, int]] = set()
         self._lost: RestartError | None = None
 
     @property
@@ -36,8 +36,7 @@ class CheckedBackend:
 
     @property
     def batch_size(self) -> int:
-        """A graph is captured for one shape, so frames go through it one at a time."""
-        return 1 if self._candidates else self._plain.batch_size
+        return self._plain.batch_size
 
     def resample(self, seed: int, samples: int) -> None:
         self._seed, self._samples = seed, samples
@@ -48,7 +47,7 @@ class CheckedBackend:
     def __call__(self, frames: Tensor) -> Measures:
         if self._lost:
             raise self._lost
-        if self._candidates and self._checked != (frames.shape, self._samples):
+        if self._candidates and (frames.shape, self._samples) not in self._checked:
             self._choose(frames)
         return (self._fast or self._plain)(frames)
 
@@ -69,8 +68,9 @@ class CheckedBackend:
             except Exception as error:  # Triton's compiler and CUDA's capture raise errors of many kinds.
                 self.fallbacks.append(f"{self._candidates.pop(0).name} failed: {one_line(error)}")
                 self._fast = None
+                self._checked.clear()
             else:
-                self._checked = frames.shape, self._samples
+                self._checked.add((frames.shape, self._samples))
                 return
 
 
@@ -80,6 +80,9 @@ def check_agreement(actual: Measures, expected: Measures) -> None:
     gaps = []
     if actual.novelty is not None and expected.novelty is not None:
         gaps += [("novelty", (actual.novelty - expected.novelty).abs().mean(), 0.005)]
+    if actual.features is not None and expected.features is not None:
+        similarity = torch.cosine_similarity(actual.features.float(), expected.features.float())
+        gaps += [("the features", 1 - similarity.mean(), 0.005)]
     if actual.maps is not None and expected.maps is not None:
         gap = (actual.maps - expected.maps).abs().mean(dim=(0, 2, 3))
         gaps += [("probability", gap[:-3].sum(), 0.03), ("entropy", gap[-3], 0.02), ("variation ratio", gap[-1], 0.02)]

@@ -17,6 +17,7 @@ from bnn_perception.model.interface import Model
 from bnn_perception.tasks.reduction import Reduction, reduce_with_torch
 
 _WARM_UP_RUNS = 3
+_SHAPES_KEPT = 12
 # After these, CUDA's runtime fails every call until the process ends.
 _STICKY = re.compile(
     r"illegal memory access|illegal instruction|misaligned address|device-side assert|unspecified launch failure"
@@ -40,12 +41,12 @@ def is_lost(device: torch.device, error: Exception) -> bool:
     return False
 
 
-def cuda_candidates(model: Model, *, deterministic: bool = False) -> list[Candidate]:
+def cuda_candidates(model: Model, *, deterministic: bool = False, novelty: bool = True) -> list[Candidate]:
     """Give the backends to try, fastest first."""
     half = functools.cache(lambda: model.to(model.device, "float16"))
 
     def graph(reduce: Reduction) -> GraphBackend:
-        return GraphBackend(half(), deterministic=deterministic, reduce=reduce)
+        return GraphBackend(half(), deterministic=deterministic, novelty=novelty, reduce=reduce)
 
     def with_triton() -> GraphBackend:
         from bnn_perception.backends.kernel import reduce_with_triton  # Triton is optional.
@@ -68,12 +69,14 @@ class _Capture:
 
 
 class GraphBackend(TorchBackend):
-    """Buffers are allocated, and the graph captured, once for each camera size and sample count."""
+    """Buffers are allocated, and the graph captured, once for each shape of batch and each sample count."""
 
-    def __init__(self, model: Model, *, deterministic: bool = False, reduce: Reduction = reduce_with_torch) -> None:
-        super().__init__(model, deterministic=deterministic, reduce=reduce)
+    def __init__(
+        self, model: Model, *, deterministic: bool = False, novelty: bool = True, reduce: Reduction = reduce_with_torch
+    ) -> None:
+        super().__init__(model, deterministic=deterministic, novelty=novelty, reduce=reduce)
         self._stream = torch.cuda.Stream(model.device)
-        self._capture: _Capture | None = None
+        self._captures: dict[torch.Size, _Capture] = {}
         self._samples = 0
 
     def resample(self, seed: int, samples: int) -> None:
@@ -83,15 +86,16 @@ class GraphBackend(TorchBackend):
             for old, new in zip(self._networks.tensors(), networks.tensors(), strict=True):
                 old.copy_(new)
         else:
-            self._networks, self._samples, self._capture = networks, samples, None
+            self._networks, self._samples, self._captures = networks, samples, {}
         torch.cuda.synchronize(self.model.device)
 
     def __call__(self, frames: Tensor) -> Measures:
         with torch.cuda.device(self.model.device), torch.cuda.stream(self._stream):
-            if self._capture is None or self._capture.frames.shape != frames.shape:
-                self._capture = None  # Frees the old graph's memory first.
-                self._capture = self._record(frames)
-            capture = self._capture
+            if frames.shape not in self._captures:
+                if len(self._captures) == _SHAPES_KEPT:
+                    del self._captures[next(iter(self._captures))]  # This frees the oldest graph's memory first.
+                self._captures[frames.shape] = self._record(frames)
+            capture = self._captures[frames.shape]
             capture.frames.copy_(capture.pinned_frames.copy_(frames), non_blocking=True)
             capture.graph.replay()
             for pinned, measure in zip(capture.pinned_measures, capture.measures, strict=True):

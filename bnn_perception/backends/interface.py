@@ -23,6 +23,10 @@ class Measures(NamedTuple):
     """`batch x 2 x 1`, from that pass too."""
     bin_measures: Tensor | None = None
     """`batch x 3`: entropy, mutual information and variation ratio, if the steering angle is classified."""
+    embedding: Tensor | None = None
+    """`batch x channels`: the mean direction of the features, each cell weighted by its novelty."""
+    features: Tensor | None = None
+    """`batch x channels x rows x columns`, in place of `novelty` and `embedding`, from a backend that is shared."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Measures":
         return Measures._make(None if tensor is None else change(tensor) for tensor in self)

@@ -7,10 +7,12 @@ import torch
 from bnn_perception.backends.checked import CheckedBackend
 from bnn_perception.backends.cuda import cuda_candidates
 from bnn_perception.backends.interface import Backend
+from bnn_perception.backends.onnx import OnnxBackend, providers_for
 from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import DeviceError
 from bnn_perception.model.interface import Model
 
+BACKENDS = ("auto", "torch", "onnx", "tensorrt")
 _DEVICE_TYPES = {"auto": ("cpu", "cuda"), "float32": ("cpu", "cuda"), "float16": ("cuda",), "int8": ("cpu",)}
 """Where each precision can run."""
 
@@ -44,11 +46,32 @@ def choose_placement(device: str, precision: str) -> tuple[torch.device, str]:
     return chosen, precision
 
 
-def make_backend(model: Model, device: torch.device, precision: str, *, deterministic: bool) -> tuple[Model, Backend]:
-    """Give the model as it is placed on the device, and its backend. `auto` means float16 where a graph can be used."""
+def make_backend(
+    model: Model, device: torch.device, precision: str, kind: str = "auto", *, deterministic: bool, novelty: bool = True
+) -> tuple[Model, Backend]:
+    """Give the model as it is placed, and its backend.
+
+    The kind `auto` means ONNX Runtime for a light model on a CPU, and otherwise torch. With torch, the precision `auto`
+    means float16 where a CUDA graph can be used.
+    """
+    options = {"deterministic": deterministic, "novelty": novelty}
+    if kind not in BACKENDS:
+        raise DeviceError(f"The backend {kind!r} is unknown. Use {', '.join(BACKENDS)}.")
+    if kind == "auto" and model.is_light and device.type == "cpu" and precision != "int8":
+        kind = "onnx"
+    if kind in ("onnx", "tensorrt"):
+        if not model.can_be_traced:
+            raise DeviceError(f"The backend {kind} runs bundles. Make one of this network with `bnn adopt`.")
+        if precision == "int8" or (precision, kind) == ("float16", "onnx"):
+            raise DeviceError(f"The backend {kind} cannot run the precision {precision}. Choose the precision auto.")
+        providers = providers_for(device, tensorrt=kind == "tensorrt", half=precision == "float16")
+        backend = OnnxBackend(model, providers, **options)
+        if kind == "tensorrt" and device.type != "cuda":
+            raise DeviceError("The backend tensorrt needs a GPU. Choose the device cuda.")
+        return model.to(torch.device("cpu")), backend
     if device.type == "cuda" and precision in ("auto", "float16") and model.can_be_captured:
         model = model.to(device)
-        plain = TorchBackend(model, deterministic=deterministic)
-        return model, CheckedBackend(plain, cuda_candidates(model, deterministic=deterministic))
+        plain = TorchBackend(model, deterministic=deterministic, novelty=novelty)
+        return model, CheckedBackend(plain, cuda_candidates(model, **options))
     model = model.to(device, "float32" if precision == "auto" else precision)
-    return model, TorchBackend(model, deterministic=deterministic)
+    return model, TorchBackend(model, deterministic=deterministic, novelty=novelty)

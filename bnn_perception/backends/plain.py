@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.backends.interface import Measures
-from bnn_perception.model.interface import Lap, Model
+from bnn_perception.model.interface import Inputs, Lap, Model
+from bnn_perception.ood.detector import Detector
 from bnn_perception.tasks.reduction import Reduction, reduce_samples, reduce_with_torch
 from bnn_perception.tasks.segmentation import MAP_SCALE
 
@@ -31,10 +32,24 @@ def without_tf32() -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = allowed
 
 
+def novelty_measures(detector: Detector, features: Tensor, size: Sequence[int] | None = None) -> dict[str, Tensor]:
+    """Give `novelty` at the size of the maps, and `embedding`."""
+    cells = detector.map(features)
+    novelty = functional.interpolate(cells, size or [MAP_SCALE * side for side in cells.shape[2:]], mode="bilinear")
+    directions = functional.normalize(features.float(), dim=1)
+    return {"novelty": novelty[:, 0], "embedding": (directions * cells).mean(dim=(2, 3))}
+
+
 class TorchBackend:
-    def __init__(self, model: Model, *, deterministic: bool = False, reduce: Reduction = reduce_with_torch) -> None:
-        """`deterministic` adds the model's ordinary pass, as one more network after the samples."""
+    def __init__(
+        self, model: Model, *, deterministic: bool = False, novelty: bool = True, reduce: Reduction = reduce_with_torch
+    ) -> None:
+        """`deterministic` adds the model's ordinary pass, as one more network after the samples.
+
+        Without `novelty`, it gives the features instead, for each camera to measure against its own reference.
+        """
         self.model = model
+        self._novelty = novelty
         self._deterministic = deterministic
         self._reduce = reduce
         self._networks: Any = None
@@ -62,7 +77,18 @@ class TorchBackend:
     @without_tf32()
     def measure(self, frames: Tensor, lap: Lap = lambda stage: None) -> Measures:
         """This is the whole computation, on the model's device. It adds no waiting for the host."""
-        outputs = self.model.outputs(frames, self._networks, lap)
+        inputs = self.model.prepare(frames, self._networks, lap)
+        measures = self.compute(inputs, lap)
+        if measures.maps is None:
+            return measures
+        scores = measures.maps[:, :-3] if inputs.mask_logits is None else inputs.mask_logits
+        labels = self.model.labels(scores, (frames.shape[1], frames.shape[2]))
+        lap("labels")
+        return measures._replace(labels=labels)
+
+    def compute(self, inputs: Inputs, lap: Lap) -> Measures:
+        """Give all but the labels. This part does not depend on the camera's size."""
+        outputs = self.model.run(inputs, self._networks, lap)
         sampled = slice(-1 if self._deterministic else None)
         found = {}
         if outputs.segmentation:
@@ -72,9 +98,6 @@ class TorchBackend:
             if self._deterministic:
                 found["point_probabilities"] = self._maps(logits[:, -1:], detail)[:, :-3]
             lap("reduction")
-            scores = found["maps"][:, :-3] if outputs.mask_logits is None else outputs.mask_logits
-            found["labels"] = self.model.labels(scores, (frames.shape[1], frames.shape[2]))
-            lap("labels")
         if outputs.steering is not None:
             found["steering"] = outputs.steering[:, :, sampled]
             if self._deterministic:
@@ -82,9 +105,9 @@ class TorchBackend:
         if outputs.bin_logits is not None:
             found["bin_measures"] = reduce_samples(outputs.bin_logits[:, sampled])[:, -3:]
         if self.model.detector and outputs.features is not None:
-            cells = self.model.detector.map(outputs.features)
-            size = found["maps"].shape[2:] if "maps" in found else [MAP_SCALE * side for side in cells.shape[2:]]
-            found["novelty"] = functional.interpolate(cells, size, mode="bilinear")[:, 0]
+            features = outputs.features[:, -self.model.detector.channels :]
+            size = found["maps"].shape[2:] if "maps" in found else None
+            found |= novelty_measures(self.model.detector, features, size) if self._novelty else {"features": features}
             lap("novelty")
         return Measures(**found)
 

@@ -14,6 +14,7 @@ def bench(
     model: options.Model = "road",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     samples: options.Samples = 32,
     width: Annotated[int, typer.Option(min=1, max=8000, help="The camera's, in pixels.")] = 1920,
     height: Annotated[int, typer.Option(min=1, max=8000, help="The camera's, in pixels.")] = 1080,
@@ -31,7 +32,7 @@ def bench(
 
     with tempfile.TemporaryDirectory(prefix="bnn-bench-") as scratch:
         source = with_random_trunk(load_bundle(model), Path(scratch)) if random_weights else read_model(model)
-        perception = Perception(source, device=device, precision=precision, samples=samples)
+        perception = Perception(source, device=device, precision=precision, backend=backend, samples=samples)
         cost = measure(perception, width=width, height=height, frames=frames)
     for fallback in cost.fallbacks:
         warn(f"{fallback}.")

@@ -37,8 +37,8 @@ def calibrate(
         Path | None,
         typer.Option(
             exists=True,
-            help="Labels for some of the frames: a folder of images named as they are, or a YAML file with the keys "
-            "of a suite's `labels`. They refit the temperature, the expected error and its bound.",
+            help="Labels for some of the frames: a folder of images named as they are, an export of CVAT or Label "
+            "Studio, or a YAML file with the keys of a suite's `labels`. They refit the expected error.",
         ),
     ] = None,
     void: Annotated[list[int] | None, typer.Option(help="With --labels: a value to leave out, beside 255.")] = None,
@@ -47,8 +47,10 @@ def calibrate(
     topic: options.Topic = None,
     limit: options.Limit = None,
     rate: options.Rate = None,
+    pixel_range: options.PixelRange = "",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
 ) -> None:
@@ -59,7 +61,7 @@ def calibrate(
     parameters = node_parameters(context, params_file, node)
     choice = _label_choice(labels, void, confidence)
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path)) for path in paths]
+        sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
         cameras = [source.camera(topic) for source in sources]
         from bnn_perception.training.calibrate import calibrate_model
         from bnn_perception.training.footage import Footage
@@ -83,8 +85,10 @@ def _label_choice(path: Path | None, void: list[int] | None, confidence: float) 
             raise ConfigError("--void and --confidence apply to labels. Add --labels.")
         return None
     from bnn_perception.datasets.description import Labels
+    from bnn_perception.datasets.truth import export_reader
     from bnn_perception.schema import read_yaml
     from bnn_perception.training.labelled import LabelChoice
 
-    labels, root = (Labels(folder="."), path) if path.is_dir() else (read_yaml(path, Labels), path.parent)
-    return LabelChoice(labels.model_copy(update={"void": [*labels.void, *(void or [])]}), root, confidence)
+    is_yaml = path.is_file() and not export_reader(path)
+    labels, root = (read_yaml(path, Labels), path.parent) if is_yaml else (Labels(folder="."), path)
+    return LabelChoice(labels.model_copy(update={"void": [*labels.void, *void]}) if void else labels, root, confidence)

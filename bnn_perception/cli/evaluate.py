@@ -25,24 +25,24 @@ def evaluate(
     topic: options.Topic = None,
     limit: options.Limit = None,
     rate: options.Rate = None,
+    pixel_range: options.PixelRange = "",
     model: options.Model = "road",
     samples: options.Samples = 32,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     calibration: options.Calibration = "",
     alarm_on: options.AlarmOn = "novelty",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Spread over this Ray cluster, or `local`.")
-    ] = None,
-    ray_cpus: Annotated[int, typer.Option(min=1, help="Cores for each Ray worker.")] = 2,
+    ray: options.Ray = None,
+    ray_cpus: options.RayCpus = 2,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace finished results in --out.")] = False,
 ) -> None:
     """Score the uncertainty on drives in and out of distribution, and against ground truth.
 
-    --topic, --limit and --rate apply to inputs that set none of their own.
+    --topic, --limit, --rate and --pixel-range apply to inputs that set none of their own.
     """
     if (suite_file is None) == (not familiar and not strange) or (suite_file and shifts):
         raise ConfigError("Give either a suite file, or --in and --ood with their options.")
@@ -57,24 +57,19 @@ def evaluate(
         suite = read_yaml(suite_file, Suite, {"data": root})
     else:
         suite = simple_suite(familiar or [], strange or [], root, shifts=shifts)
-    suite = _with_defaults(suite, topic=topic, limit=limit, rate=rate)
-    jobs = plan(suite, root)
-    from bnn_perception.cli.parameters import node_parameters
-    from bnn_perception.evaluation.suite.gate import Baseline
-    from bnn_perception.model.bundle import portable_name
+    from bnn_perception.cli.parameters import node_parameters, portable
+    from bnn_perception.evaluation.suite.baseline import Baseline
 
     earlier = Baseline.read(baseline) if baseline else None
     parameters = node_parameters(context, params_file, node)
+    suite = _with_defaults(suite, topic=topic, limit=limit, rate=rate, pixel_range=parameters.pixel_range)
+    jobs = plan(suite, root)
     masks = {Path(mask).expanduser().resolve() for mask in (suite.ignore_mask, parameters.ignore_mask) if mask}
     if len(masks) > 1:
         raise ConfigError("The suite and the parameter file name different ignore masks. Leave one of them out.")
-    paths = {
-        "model": portable_name(parameters.model),
-        "calibration": parameters.calibration and str(Path(parameters.calibration).expanduser().resolve()),
-        "ignore_mask": str(masks.pop()) if masks else "",
-    }
+    of_loop = portable(parameters.model_copy(update={"ignore_mask": str(masks.pop()) if masks else ""}))
     settings = Settings(
-        **parameters.model_dump(include=set(Settings.model_fields)) | paths,
+        **of_loop.model_dump(),
         block_seconds=suite.block_seconds,
         large_error=suite.large_error,
         harmful_error=suite.harmful_error,
@@ -84,21 +79,20 @@ def evaluate(
         from bnn_perception.evaluation.suite.check import check_suite
 
         faults = 0
-        for good, text in check_suite(suite, jobs, settings):
+        for good, text, _ in check_suite(suite, jobs, settings, earlier):
             say(text if good else f"error: {text}", problem=not good)
             faults += not good
         if faults:
             raise typer.Exit(2)
         say("The suite is valid.")
         return
-    from bnn_perception.evaluation.suite import fleet, run
-    from bnn_perception.reports.evaluation import render_report
+    from bnn_perception.evaluation.fleet import Cluster
+    from bnn_perception.evaluation.suite import run
+    from bnn_perception.reports.evaluation import render_files
 
-    if ray:
-        fleet.require_ray()
-    cluster = run.Cluster(ray, ray_cpus) if ray else None
+    cluster = Cluster(ray, ray_cpus) if ray else None
     summary, resumed = run.evaluate(
-        suite, jobs, settings, out, render_report=render_report, baseline=earlier, cluster=cluster, overwrite=overwrite
+        suite, jobs, settings, out, render=render_files, baseline=earlier, cluster=cluster, overwrite=overwrite
     )
     if resumed:
         say(f"Resumed: {resumed} of {len(jobs)} passes were already done.")
@@ -110,7 +104,7 @@ def evaluate(
 
 def _with_defaults(suite: "Suite", **defaults: object) -> "Suite":
     inputs = [
-        entry.model_copy(update={name: value for name, value in defaults.items() if getattr(entry, name) is None})
+        entry.model_copy(update={name: value for name, value in defaults.items() if not getattr(entry, name)})
         for entry in suite.inputs
     ]
     return suite.model_copy(update={"inputs": inputs})

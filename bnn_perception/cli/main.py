@@ -8,7 +8,21 @@ import typer
 from typer.core import TyperGroup
 
 from bnn_perception import __version__
-from bnn_perception.cli import adopt, bench, calibrate, demo, doctor, evaluate, info, pack, play, replay, train
+from bnn_perception.cli import (
+    adopt,
+    bench,
+    calibrate,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    info,
+    mine,
+    pack,
+    play,
+    replay,
+    train,
+)
 from bnn_perception.console import say
 from bnn_perception.errors import BnnError, ConfigError
 
@@ -32,8 +46,10 @@ for command in (
     adopt.adopt,
     evaluate.evaluate,
     calibrate.calibrate,
+    mine.mine,
     train.train,
     pack.pack,
+    export.export,
     bench.bench,
     doctor.doctor,
 ):

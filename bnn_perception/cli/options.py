@@ -45,6 +45,12 @@ Domain = Annotated[
 NewBundle = Annotated[Path, typer.Option(help="The new bundle's folder, which must not exist yet.")]
 Data = Annotated[Path | None, typer.Option(help="Where the config's paths start. Default: its folder.")]
 Cache = Annotated[Path | None, typer.Option(help="For features and checkpoints. Default: ~/.cache.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread over this Ray cluster, or `local`.")]
+RayCpus = Annotated[int, typer.Option(min=1, help="Cores for each Ray worker.")]
+Backend = Annotated[str, typer.Option(help="auto, torch, onnx or tensorrt.")]
+PixelRange = Annotated[
+    str, typer.Option(metavar="LOW:HIGH", help="For 16-bit images, the values that are black and white, as in 0:4095.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Chooses the sampled networks.")]
 MsgPath = Annotated[
     list[Path] | None,

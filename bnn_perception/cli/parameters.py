@@ -8,7 +8,7 @@ import typer
 
 from bnn_perception.console import warn
 from bnn_perception.errors import ConfigError
-from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.parameters import LoopParameters, Parameters
 from bnn_perception.parameter_files import ParameterFiles, validated
 
 if TYPE_CHECKING:
@@ -52,6 +52,17 @@ def stack_parameters(
         "rectified": [typed.get("rectified") or fusion.rectified[index % len(fusion.rectified)]],
     }
     return perception, fusion.model_copy(update=one_camera), planner
+
+
+def portable(parameters: LoopParameters) -> LoopParameters:
+    """Give those of the frame loop, with paths that hold in any working directory, such as a Ray worker's."""
+    from bnn_perception.model.bundle import portable_name
+
+    fields = parameters.model_dump(include=set(LoopParameters.model_fields))
+    paths = {
+        name: fields[name] and str(Path(fields[name]).expanduser().resolve()) for name in ("calibration", "ignore_mask")
+    }
+    return LoopParameters(**fields | paths | {"model": portable_name(parameters.model)})
 
 
 def _typed(context: typer.Context) -> dict[str, Any]:

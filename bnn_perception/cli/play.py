@@ -18,6 +18,7 @@ def play(
     ] = "/image",
     limit: options.Limit = None,
     rate: options.Rate = None,
+    pixel_range: options.PixelRange = "",
     speed: options.Speed = 1.0,
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
     clock: Annotated[bool, typer.Option("--clock", help="Publish /clock, for nodes with use_sim_time.")] = False,
@@ -31,7 +32,7 @@ def play(
     from bnn_perception.ros.common.context import require_ros
     from bnn_perception.sources import open_source, vehicle
 
-    with open_source(path) as source:
+    with open_source(path, pixel_range) as source:
         camera = source.camera(topic)
         odometry = [] if camera_only else vehicle.topics_of_type(source, vehicle.ODOMETRY, odom)
         if len(odometry) > 1:

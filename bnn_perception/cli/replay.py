@@ -20,12 +20,14 @@ def replay(
     topic: options.Topic = None,
     limit: options.Limit = None,
     rate: options.Rate = None,
+    pixel_range: options.PixelRange = "",
     model: options.Model = "road",
     samples: options.Samples = 32,
     seed: options.Seed = 0,
     resample: Annotated[bool, typer.Option("--resample", help="Draw new networks for each frame.")] = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     calibration: options.Calibration = "",
     alarm_on: options.AlarmOn = "novelty",
     params_file: options.ParamsFile = None,
@@ -112,7 +114,7 @@ def run_replay(
         return OfflineEngine(FrameLoop.load(parameters), parameters)
 
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path)) for path in paths]
+        sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
         cameras = [(source, source.camera(topic)) for source in sources]
         from bnn_perception.replay.run import replay as run
         from bnn_perception.reports.replay import render_report

@@ -14,11 +14,11 @@ from bnn_perception.datasets.description import Input
 from bnn_perception.datasets.entries import Cityscapes, Comma10k, Described, Labelled, Steered, UdacityLog
 from bnn_perception.datasets.labels import Colour, Legend
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
-from bnn_perception.datasets.truth import PixelReader, TruthFinder
+from bnn_perception.datasets.truth import PixelReader, TruthFinder, export_reader
 from bnn_perception.datasets.udacity import read_driving_log
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import SemanticClass
-from bnn_perception.sources import Frame, open_source
+from bnn_perception.sources import Frame
 from bnn_perception.sources.folder import read_image
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Clip(Generic[T]):
 
 
 def labelled_clips(
-    entries: Sequence[Labelled], classes: Sequence[SemanticClass], void: Sequence[int | Colour]
+    entries: Sequence[Labelled], classes: Sequence[SemanticClass], void: Sequence[int | Colour] | None
 ) -> list[Clip[PixelReader]]:
     """`void` applies to entries that list none of their own."""
     names = [entry.name for entry in classes]
@@ -60,10 +60,12 @@ def labelled_clips(
             for drive in entry.inputs():
                 if (labels := drive.contents.labels) is None:
                     raise InputError(f"{drive.name} is listed under segmentation, so it needs `labels`.")
-                spec = labels if "void" in labels.model_fields_set else labels.model_copy(update={"void": void})
+                spec = labels if labels.is_void_stated or void is None else labels.model_copy(update={"void": void})
                 wanted = f"{labels.topic} with its stamp" if labels.topic else f"{labels.folder} has no label"
                 find = partial(TruthFinder.labels, spec=spec, classes=classes)
-                clips.append(replace(_clip(drive, find, wanted, by_name=not labels.topic), merged=spec.merged(classes)))
+                # An export holds only the frames that have been labelled so far.
+                by_name = bool(labels.folder) and not export_reader(drive.located(labels.folder or ""))
+                clips.append(replace(_clip(drive, find, wanted, by_name=by_name), merged=spec.merged(classes)))
     return clips
 
 
@@ -118,7 +120,7 @@ def _clip(
     drive: Input, finder: Callable[[TruthFinder], Callable[[Frame], T | None]], wanted: str, *, by_name: bool
 ) -> Clip[T]:
     """A frame with no truth near its stamp is left out. One whose name has no match is a mistake."""
-    with open_source(drive.path) as source:
+    with drive.open() as source:
         find = finder(TruthFinder(source, drive))
         found = [(frame.name or frame.key, frame.time_ns, find(frame)) for frame in drive.frames(source)]
     missing = [name for name, _, truth in found if truth is None]
@@ -127,10 +129,11 @@ def _clip(
             f"{wanted} for {missing[0]} ({len(missing)} of {len(found)} images lack one). Names must match."
         )
     if len(missing) == len(found):
-        raise InputError(f"No frame of {drive.name} has a message on {wanted}.")
+        cause = f"{wanted} for any of its names" if wanted.endswith("label") else f"none has a message on {wanted}"
+        raise InputError(f"No frame of {drive.name} can be used: {cause}.")
 
     def frames() -> Iterator[Frame]:
-        with open_source(drive.path) as source:
+        with drive.open() as source:
             yield from itertools.compress(drive.frames(source), (truth is not None for _, _, truth in found))
 
     times = [time for _, time, truth in found if truth is not None]

@@ -11,7 +11,8 @@ from pydantic import Field, StrictInt, model_validator
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import Colour, SemanticClass
 from bnn_perception.schema import DataPaths, NonZero, Schema
-from bnn_perception.sources import Frame, Source
+from bnn_perception.sources import Frame, Source, open_source
+from bnn_perception.sources.images import PixelRangeText
 
 Number = Annotated[float, Field(strict=True)]
 Seconds = Annotated[float, Field(ge=0, le=1e9, strict=True)]
@@ -27,6 +28,10 @@ class PixelTruth(Schema):
     topic: str | None = None
     tolerance: Seconds = 0.01
     void: list[StrictInt | Colour] = Field(default=[255])
+
+    @property
+    def is_void_stated(self) -> bool:
+        return "void" in self.model_fields_set
 
     @model_validator(mode="after")
     def _one_source(self) -> "PixelTruth":
@@ -114,6 +119,7 @@ class Contents(Schema):
     limit: Count | None = None
     every: Count = 1
     """Use every nth frame of those that `rate` and `limit` leave."""
+    pixel_range: PixelRangeText = ""
     labels: Labels | None = None
     anomalies: Anomalies | None = None
     steering: Angles | None = None
@@ -135,6 +141,9 @@ class Input:
     """The folder at which relative paths start."""
     contents: Contents
 
+    def open(self) -> Source:
+        return open_source(self.path, self.contents.pixel_range)
+
     def frames(self, source: Source) -> Iterator[Frame]:
         contents = self.contents
         frames = source.frames(source.camera(contents.topic), rate=contents.rate, limit=contents.limit)
@@ -147,5 +156,7 @@ class Input:
 
     def truth_paths(self) -> list[Path]:
         contents = self.contents
-        texts = [truth.folder for truth in (contents.labels, contents.anomalies) if truth]
+        pixels = [truth for truth in (contents.labels, contents.anomalies) if truth and truth.folder]
+        # A `file` may lead out of its folder.
+        texts = [f"{truth.folder}/{(truth.file or '').partition('{frame}')[0].rpartition('/')[0]}" for truth in pixels]
         return [self.located(text) for text in [*texts, contents.steering and contents.steering.log] if text]

@@ -1,16 +1,22 @@
 """The entries of a training config: a `Dataset`, a shorter form that stands for one, or a known data set's layout."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, StrictInt, Tag, ValidationInfo, model_validator
 
 from bnn_perception.datasets.description import Angles, Contents, Dataset, Input, Labels
+from bnn_perception.model.manifest import Colour
 from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema
-from bnn_perception.sources.folder import IMAGE_SUFFIXES, has_stamps, list_files
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, has_stamps, list_files, without_masks
 
 Every = Annotated[StrictInt, Field(ge=1)]
 """Use every nth frame."""
+PICKED = "picked.csv"
+"""`bnn mine` writes this beside its images."""
+_UNRELATED = 0.1
+"""At this rate, no two frames share a block of time."""
 
 
 class Described(Dataset):
@@ -42,18 +48,28 @@ class Folder(Schema):
     """Frames a second, unless the files are named by their stamps."""
 
     def _inputs(self, **truth: object) -> list[Input]:
-        is_stamped = self.images.is_dir() and has_stamps(list_files(self.images, IMAGE_SUFFIXES))
-        contents = Contents().model_copy(
-            update={"every": self.every, "rate": None if is_stamped else self.rate} | truth
-        )
+        is_stamped = self.images.is_dir() and has_stamps(without_masks(list_files(self.images, IMAGE_SUFFIXES)))
+        is_mined = "rate" not in self.model_fields_set and (self.images.parent / PICKED).is_file()
+        rate = None if is_stamped else _UNRELATED if is_mined else self.rate
+        contents = Contents().model_copy(update={"every": self.every, "rate": rate} | truth)
         return [Input(str(self.images), self.images, Path(), contents)]
 
 
 class LabelledFolder(Folder):
     labels: DataPath
+    classes: dict[str, list[StrictInt | Colour]] | None = None
+    otherwise: str | None = None
+
+    @model_validator(mode="after")
+    def _valid_labels(self) -> "LabelledFolder":
+        self._labels()
+        return self
+
+    def _labels(self) -> Labels:
+        return Labels(folder=str(self.labels), classes=self.classes, otherwise=self.otherwise)
 
     def inputs(self) -> list[Input]:
-        return self._inputs(labels=Labels(folder=str(self.labels)))
+        return self._inputs(labels=self._labels())
 
 
 class SteeredFolder(Folder):
@@ -95,6 +111,17 @@ class SteeredBags(Bags):
         return self._inputs(steering=angles)
 
 
+class SteeredTub(Schema):
+    tub: DataPaths
+    full_lock: Positive = 25.0
+    """Degrees of the front wheels at a logged angle of 1."""
+    every: Every = 1
+
+    def inputs(self) -> list[Input]:
+        contents = Contents(every=self.every, steering=Angles(log="{input}", ratio=-1 / math.radians(self.full_lock)))
+        return [Input(str(path), path.absolute(), Path(), contents) for path in self.tub]
+
+
 class Cityscapes(Schema):
     cityscapes: DataPath
     subset: Literal["train", "val"] = "train"
@@ -128,6 +155,7 @@ Steered = Annotated[
     Annotated[SteeredFolder, Tag("()")]
     | Annotated[Described, Tag("(path)")]
     | Annotated[SteeredBags, Tag("(bags)")]
-    | Annotated[UdacityLog, Tag("(udacity_log)")],
-    _kind("path", "bags", "udacity_log"),
+    | Annotated[UdacityLog, Tag("(udacity_log)")]
+    | Annotated[SteeredTub, Tag("(tub)")],
+    _kind("path", "bags", "udacity_log", "tub"),
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import numpy as np
 import PIL.Image
@@ -15,6 +15,7 @@ from bnn_perception.sources.images import is_compressed, opened
 from bnn_perception.sources.source import Frame
 
 VOID = 255
+_BAND_PIXELS = 2_200_000
 Colour = tuple[int, int, int]
 
 
@@ -39,12 +40,15 @@ class Legend:
         return cls(meaning)
 
     def read(self, path: Path) -> NDArray[np.uint8]:
+        return self.read_file(path, str(path))
+
+    def read_file(self, file: Path | BinaryIO, origin: str) -> NDArray[np.uint8]:
         try:
-            with path.open("rb") as file, opened(file) as image:
+            with opened(file) as image:
                 values = self._values(PIL.ImageOps.exif_transpose(image))  # Upright, as its frame is.
         except Exception as error:  # Pillow reports damaged pixels in many ways.
-            raise InputError(f"{path} cannot be read as a label image: {one_line(error)}.") from error
-        return self._indices(values, str(path))
+            raise InputError(f"{origin} cannot be read as a label image: {one_line(error)}.") from error
+        return self._indices(values, origin)
 
     def decode(self, frame: Frame, origin: str) -> NDArray[np.uint8]:
         """Read the labels from an image message."""
@@ -80,8 +84,8 @@ class Legend:
 
     def _indices(self, values: NDArray[np.integer], origin: str) -> NDArray[np.uint8]:
         """`values` is `H x W` numbers or `H x W x 3` colours."""
-        codes = values.astype(np.int64) if values.ndim == 2 else values.astype(np.int64) @ [1 << 16, 1 << 8, 1]
-        distinct, inverse = np.unique(codes, return_inverse=True)
+        parts = [values[rows] for rows in bands(values.shape)]
+        distinct = np.unique(np.concatenate([np.unique(_codes(part)) for part in parts]))
         keys: list[int | Colour] = distinct.tolist()
         if values.ndim == 3:
             colours = [(code >> 16, code >> 8 & 255, code & 255) for code in distinct.tolist()]
@@ -96,7 +100,19 @@ class Legend:
                 f"{origin} holds the label {unknown[0]}, which is none of the classes. "
                 "Give it a class, or list it under `void`."
             )
-        return np.array([self.meaning.get(key, self.otherwise) for key in keys], np.uint8)[inverse].reshape(codes.shape)
+        table = np.array([self.meaning.get(key, self.otherwise) for key in keys], np.uint8)
+        return np.concatenate([table[np.searchsorted(distinct, _codes(part))] for part in parts])
+
+
+def _codes(values: NDArray[np.integer]) -> NDArray[np.int64]:
+    wide = values.astype(np.int64)
+    return wide if values.ndim == 2 else wide[:, :, 0] << 16 | wide[:, :, 1] << 8 | wide[:, :, 2]
+
+
+def bands(shape: tuple[int, ...]) -> list[slice]:
+    """Cut an image's rows into runs that are small enough to hold as floats. Each starts at a multiple of 16."""
+    height = 16 * max(1, _BAND_PIXELS // (16 * shape[1]))
+    return [slice(top, min(top + height, shape[0])) for top in range(0, shape[0], height)]
 
 
 def check_cover(labels: tuple[int, ...], frame: tuple[int, ...]) -> None:

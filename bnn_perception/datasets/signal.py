@@ -2,44 +2,73 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bnn_perception.datasets.definitions import types_for
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.sources.bag import Bag, deserialize
+from bnn_perception.sources.bag import Bag
+from bnn_perception.sources.definitions import types_for
+from bnn_perception.sources.serialization import deserialize
 from bnn_perception.sources.source import Frame
+
+_TENTH = 10**8
+_HARMLESS_REPEATS = 2
 
 
 class Signal:
-    def __init__(self, times_ns: Sequence[int], values: Sequence[float], *, stamped: bool = True) -> None:
-        """The times are on the clock of the frames' stamps or, if not `stamped`, of the recorder."""
-        order = np.argsort(times_ns, kind="stable")
-        self._times, self._values = np.asarray(times_ns, np.int64)[order], np.asarray(values, float)[order]
-        self._stamped = stamped
+    """It is known on the clock of the stamps, on that of the recorder, or on both."""
 
-    def at(self, frame: Frame, *, tolerance: float, delay: float = 0.0) -> float | None:
+    def __init__(self, values: Sequence[float], stamps_ns: Sequence[int] | None, times_ns: Sequence[int]) -> None:
+        self._by_stamp = None if stamps_ns is None else _in_order(stamps_ns, values)
+        self._by_time = _in_order(times_ns, values)
+
+    def at(self, frame: Frame, *, tolerance: float, delay: float = 0.0, is_stamp_sound: bool = True) -> float | None:
         """Return the value nearest to `delay` seconds after the frame, if it is finite and within `tolerance`."""
-        wanted = (frame.stamp_ns if self._stamped else frame.time_ns) + round(delay * 1e9)
-        first = max(0, int(np.searchsorted(self._times, wanted)) - 1)
-        gaps = np.abs(self._times[first : first + 2] - wanted)
-        value = float(self._values[first + gaps.argmin()])
+        by_stamp = self._by_stamp if is_stamp_sound else None
+        times, values = by_stamp or self._by_time
+        wanted = (frame.stamp_ns if by_stamp else frame.time_ns) + round(delay * 1e9)
+        if abs(wanted) >= 2**62:
+            return None
+        first = max(0, int(np.searchsorted(times, wanted)) - 1)
+        gaps = np.abs(times[first : first + 2] - wanted)
+        value = float(values[first + gaps.argmin()])
         return value if gaps.min() <= round(tolerance * 1e9) and math.isfinite(value) else None
+
+
+def _in_order(times_ns: Sequence[int], values: Sequence[float]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    order = np.argsort(times_ns, kind="stable")
+    return np.asarray(times_ns, np.int64)[order], np.asarray(values, float)[order]
+
+
+def unsound_stamps(stamped: Iterable[tuple[int, int]]) -> Counter[int]:
+    """Count the stamps that cannot tell when a message was made: zero, repeated, or cut to whole seconds.
+
+    Each pair is a stamp and the time of its recording.
+    """
+    counts, lags = Counter[int](), set()
+    for stamp, time in stamped:
+        counts[stamp] += 1
+        lags.add((time - stamp) // _TENTH)
+    if len(lags) > 2 and all(stamp % 10**9 == 0 for stamp in counts):
+        return counts
+    return Counter({stamp: count for stamp, count in counts.items() if count > 1 or not stamp})
 
 
 def read_signal(bag: Bag, topic: str, field: str, *, msg_path: Sequence[Path] = ()) -> Signal:
     """`field` is a dotted path, such as `twist.angular.z` or `position.0`.
 
-    Messages are timed by `header.stamp` or `stamp`. If they have neither, or their stamps mostly repeat, they are
+    Messages are timed by `header.stamp` or `stamp`. If they have neither, or their stamps are stuck or coarse, they are
     timed by when they were recorded.
     """
     stamps, times, values, types = array("q"), array("q"), array("d"), None
     for record in bag.records({topic.lstrip("/"), "/" + topic.lstrip("/")}):
-        types = types or types_for(record.channel, bag, msg_path)
+        types = types or types_for(record.channel, bag.definition(record.channel.type), bag.path, msg_path)
         try:
             message = deserialize(record, types)
         except FrameError as error:
@@ -50,11 +79,14 @@ def read_signal(bag: Bag, topic: str, field: str, *, msg_path: Sequence[Path] = 
         values.append(_field_value(message, field))
     if not values:
         raise InputError(f"{bag.path} has no messages on {topic}. `bnn info` lists its topics.")
-    if any(stamps) and 2 * len(np.unique(stamps)) > len(stamps):
-        return Signal(stamps, values)
+    unsound = unsound_stamps(zip(stamps, times, strict=True))
+    if 2 * unsound.total() < len(stamps) and max(unsound.values(), default=0) <= _HARMLESS_REPEATS:
+        return Signal(values, stamps, times)
     if any(stamps):
-        bag.warnings.append(f"The stamps of {topic} in {bag.path} repeat, so it is matched by the time of recording.")
-    return Signal(times, values, stamped=False)
+        bag.warn(
+            f"The stamps of {topic} in {bag.path} repeat or are coarse, so it is matched by the time of recording."
+        )
+    return Signal(values, None, times)
 
 
 def front_wheels(angle: float, origin: object, remedy: str) -> float:

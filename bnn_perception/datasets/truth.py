@@ -1,28 +1,39 @@
 """The ground truth of one input, frame by frame."""
 
-from collections.abc import Callable, Collection, Sequence
+import glob
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.description import Angles, Input, Labels, PixelTruth
 from bnn_perception.datasets.labels import VOID, Legend, check_cover
 from bnn_perception.datasets.matching import StampMatcher
-from bnn_perception.datasets.signal import Signal, front_wheels, read_signal
+from bnn_perception.datasets.signal import Signal, front_wheels, read_signal, unsound_stamps
 from bnn_perception.datasets.steering_log import read_steering_log
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import Colour, Description, SemanticClass
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, masked_name
+from bnn_perception.sources.tub import Tub, is_tub
 
 Pixels = NDArray[np.uint8]
 PixelReader = Callable[[], Pixels]
 """Label images are large, so each is read only when it is needed."""
+TUB_RATIO = -1 / math.radians(25)
+"""A tub steers from -1 to 1, right positive. Unless the user says otherwise, 1 is taken as 25 degrees."""
+_INSPECTED = 24
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -94,6 +105,12 @@ class TruthFinder:
         """The files of truth that have been found so far."""
 
     def labels(self, spec: Labels, classes: Sequence[SemanticClass]) -> Callable[[Frame], PixelReader | None]:
+        if spec.folder and (read_export := export_reader(path := self._drive.located(spec.folder))):
+            if spec.classes is not None:
+                raise InputError(f"{path} names its own classes. Leave out labels.classes.")
+            readers = read_export(path, {entry.name: index for index, entry in enumerate(classes)})
+            self.files += sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+            return lambda frame: readers.get(frame.key)
         if spec.classes is None:
             return self.pixels(spec, Legend.of([entry.colour for entry in classes], spec.void))
         merged = spec.merged(classes) or range(len(classes))
@@ -107,13 +124,20 @@ class TruthFinder:
 
     def pixels(self, spec: PixelTruth, legend: Legend) -> Callable[[Frame], PixelReader | None]:
         if spec.topic:
-            matcher = StampMatcher(self._bag(spec.topic), spec.topic, tolerance=spec.tolerance)
+            matcher = StampMatcher(bag := self._bag(spec.topic), spec.topic, tolerance=spec.tolerance)
             origin = f"{spec.topic} in {self._drive.name}"
+            _refuse_binary(spec, (legend.decode(each, origin) for each in bag.frames(bag.camera(spec.topic))), origin)
             return lambda frame: partial(legend.decode, near, origin) if (near := matcher.at(frame)) else None
         folder = self._drive.located(spec.folder or "")
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Correct `folder`.")
-        files = {} if spec.file else {path.stem: path for path in list_files(folder, IMAGE_SUFFIXES)}
+        files = {} if spec.file else _label_files(folder, self._source)
+        some = (
+            sorted(folder.glob(glob.escape(spec.file).replace("{frame}", "*").lstrip("/")))
+            if spec.file
+            else files.values()
+        )
+        _refuse_binary(spec, map(legend.read, dict.fromkeys(some)), str(folder))
 
         def find(frame: Frame) -> PixelReader | None:
             path = folder / spec.file.replace("{frame}", frame.key) if spec.file else files.get(frame.key)
@@ -128,22 +152,35 @@ class TruthFinder:
         """The angles are radians of the front wheels, left positive."""
         named: dict[str, float] = {}
         signal = None
+        ratio, unsound = spec.ratio, Counter[int]()
         if spec.topic and spec.field:
             signal = read_signal(self._bag(spec.topic), spec.topic, spec.field, msg_path=msg_path)
+        elif is_tub(log := self._drive.located(spec.log or "")):
+            named = {record.image.stem: record.angle for record in Tub(log).records if record.angle is not None}
+            ratio = TUB_RATIO if (spec.ratio, spec.scale) == (1, 1) else spec.ratio
         else:
-            log = self._drive.located(spec.log or "")
             self.files.append(log)
             column = spec.stamp_column or spec.frame_column
             named = read_steering_log(log, frame_column=column, angle_column=spec.angle_column)
             if spec.stamp_column:
-                signal = Signal([_stamp(text, spec.stamp_unit, log) for text in named], list(named.values()))
+                stamps = [_stamp(text, spec.stamp_unit, log) for text in named]
+                signal = Signal(list(named.values()), stamps, stamps)
+        if signal and isinstance(bag := self._source, Bag):
+            camera = bag.camera(self._drive.contents.topic)
+            if unsound := unsound_stamps(bag.stamps(camera)):
+                bag.warn(
+                    f"{unsound.total()} frames of {camera.name} in {bag.path} have a stamp that is zero, repeated or "
+                    "in whole seconds, so their steering is matched by the time of recording."
+                )
 
         def find(frame: Frame) -> float | None:
-            logged = signal.at(frame, delay=spec.delay, tolerance=spec.tolerance) if signal else named.get(frame.key)
+            logged, is_sound = named.get(frame.key), frame.stamp_ns not in unsound
+            if signal:
+                logged = signal.at(frame, delay=spec.delay, tolerance=spec.tolerance, is_stamp_sound=is_sound)
             if logged is None:
                 return None
             remedy = "Set `ratio` to the logged units for each radian. Correct `scale` and `offset`, if you gave them."
-            return front_wheels(spec.scale * logged / spec.ratio + spec.offset, self._drive.name, remedy)
+            return front_wheels(spec.scale * logged / ratio + spec.offset, self._drive.name, remedy)
 
         return find
 
@@ -153,9 +190,43 @@ class TruthFinder:
         return self._source
 
 
+def _label_files(folder: Path, source: Source) -> dict[str, Path]:
+    """Give each label image by its frame's name, which it has as it is, or with an ending such as _mask."""
+    frames = {path.resolve() for path in source.files}
+    found = [path for path in list_files(folder, IMAGE_SUFFIXES) if path.resolve() not in frames]
+    if not found and folder.resolve() == source.path.resolve():
+        raise InputError(f"{folder} holds both frames and labels, so name each label NAME_mask.png.")
+    return {name: path for path in found if (name := masked_name(path))} | {path.stem: path for path in found}
+
+
+def _refuse_binary(spec: PixelTruth, images: Iterator[Pixels], origin: str) -> None:
+    """In masks of 0 and 255, the default void would swallow one of the two classes."""
+    if spec.void != [VOID] or spec.is_void_stated:
+        return
+    seen: set[int] = set()
+    with suppress(InputError):  # A bad image is reported at its own frame.
+        for labels in itertools.islice(images, _INSPECTED):
+            seen.update(np.flatnonzero(cv2.calcHist([labels], [0], None, [256], [0, 256])).tolist())
+            if len(seen - {VOID}) > 1:
+                return
+    if VOID in seen and len(seen) == 2:
+        raise InputError(
+            f"{origin} holds only one value and 255, which is void by default. For a mask of two classes, list 255 "
+            "under `classes`, as in {road: [255], other: [0]}, or `values`. If 255 is void, say so with `void: [255]`."
+        )
+
+
+def export_reader(path: Path) -> Callable[[Path, Mapping[str, int]], dict[str, PixelReader]] | None:
+    """Give the reader for what a labelling tool exported, if the path is that and not a folder of label images."""
+    if path.is_file() and path.suffix.lower() == ".json":
+        return label_studio.read_export
+    is_zip = path.is_file() and path.suffix.lower() == ".zip"
+    return cvat.read_export if is_zip or (path / cvat.LABEL_MAP).is_file() else None
+
+
 def void_of(spec: PixelTruth, listed: Collection[int | Colour]) -> list[int | Colour]:
     """A value that was typed as void is void. The default, 255, gives way to a class that lists it."""
-    return [value for value in spec.void if value not in listed or (value != VOID and "void" in spec.model_fields_set)]
+    return [value for value in spec.void if value not in listed or value != VOID]
 
 
 def _stamp(text: str, unit: str, log: Path) -> int:

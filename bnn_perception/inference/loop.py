@@ -2,10 +2,12 @@
 
 import dataclasses
 import enum
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.errors import ConfigError, FrameError
+from bnn_perception.backends.shared import SharedBackends
+from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.prediction import Prediction
@@ -89,11 +92,14 @@ class FrameLoop:
         self.restart()
 
     @classmethod
-    def load(cls, parameters: LoopParameters, *, deterministic: bool = False) -> "FrameLoop":
+    def load(
+        cls, parameters: LoopParameters, *, deterministic: bool = False, shared: SharedBackends | None = None
+    ) -> "FrameLoop":
         options = parameters.model_dump(
-            include={"model", "device", "precision", "calibration", "samples", "seed", "steering"}
+            include={"model", "device", "precision", "backend", "calibration", "samples", "seed", "steering"}
         )
-        return cls(Perception.load(**options, ignore=_mask(parameters), deterministic=deterministic), parameters)
+        perception = Perception.load(**options, ignore=_mask(parameters), deterministic=deterministic, shared=shared)
+        return cls(perception, parameters)
 
     def restart(self) -> None:
         """Forget the frames so far, as at the start of a drive."""
@@ -105,14 +111,40 @@ class FrameLoop:
 
     def process(self, frame: Frame) -> Result:
         """Decode the frame, predict with the ignore mask, and update the alarm. A bad frame raises `FrameError`."""
-        rgb, stamp_ns, start = frame.decode(), frame.stamp_ns, time.perf_counter()
+        rgb, start = frame.decode(), time.perf_counter()
         if self._parameters.resample:
             # By stamp, not by count, so that a replay draws the same networks although the vehicle dropped frames.
-            self.perception.reseed(self._seed + abs(stamp_ns))
-        prediction, alarm_on = self.perception(rgb), self._parameters.alarm_on
+            self.perception.reseed(self._seed + abs(frame.stamp_ns))
+        prediction = self.perception(rgb)
+        return self._result(frame, rgb, prediction, time.perf_counter() - start)
+
+    def process_all(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Result | FrameError | InferenceError]]:
+        """Give what `process` gives or raises for each frame. They are decoded ahead, and batched if that is faster."""
+        size = 1 if self._parameters.resample else self.perception.batch_size
+        decoded = decoded_ahead(frames, size)
+        while batch := list(itertools.islice(decoded, size)):
+            predicted = self._predicted(batch) if len(batch) > 1 else []
+            for frame, found in itertools.zip_longest(batch, predicted):
+                try:
+                    result = self._result(frame, *found) if found else self.process(frame)
+                except (FrameError, InferenceError) as error:
+                    yield frame, error
+                else:
+                    yield frame, result
+
+    def _predicted(self, batch: list[Frame]) -> list[tuple[NDArray[np.uint8], Prediction, float]]:
+        """It is empty if any frame is bad, so that they are then taken one at a time."""
+        with suppress(FrameError, InferenceError):
+            pictures, start = [frame.decode() for frame in batch], time.perf_counter()
+            predictions = self.perception.batch(pictures)
+            elapsed = (time.perf_counter() - start) / len(batch)
+            return [(rgb, prediction, elapsed) for rgb, prediction in zip(pictures, predictions, strict=True)]
+        return []
+
+    def _result(self, frame: Frame, rgb: NDArray[np.uint8], prediction: Prediction, elapsed: float) -> Result:
+        stamp_ns, alarm_on = frame.stamp_ns, self._parameters.alarm_on
         if prediction.risk and (limit := self._parameters.expected_error_limit):
             prediction = dataclasses.replace(prediction, risk=prediction.risk.with_limit(limit))
-        elapsed = time.perf_counter() - start
         alarm = self._alarm.update(stamp_ns, is_flagged(prediction, alarm_on))
         state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
         samples = self.perception.samples
@@ -121,7 +153,9 @@ class FrameLoop:
     def features(self, frame: Frame) -> Tensor:
         """Give the frame's `channels x rows x columns` features, to calibrate on."""
         rgb = usable_picture(frame)
-        return self.perception.model.features(torch.from_numpy(rgb.copy())[None].to(self.perception.device))[0].cpu()
+        return self.perception.model.features(torch.from_numpy(rgb.copy())[None].to(self.perception.model.device))[
+            0
+        ].cpu()
 
     def _change(self, stamp_ns: int, size: tuple[int, ...]) -> str:
         (last_ns, last_size), self._last = self._last or (stamp_ns - 1, size), (stamp_ns, size)
@@ -173,13 +207,13 @@ def usable_picture(frame: Frame) -> NDArray[np.uint8]:
     return rgb
 
 
-def decoded_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Give the same frames, each decoded on another thread while the one before it is inferred."""
+def decoded_ahead(frames: Iterable[Frame], count: int = 1) -> Iterator[Frame]:
+    """Give the same frames, each decoded on another thread while the `count` before it are inferred."""
     with ThreadPoolExecutor(1, "decoding") as decoder:
         waiting: deque[Frame] = deque()
         for frame in frames:
             waiting.append(dataclasses.replace(frame, decode=decoder.submit(frame.decode).result))
-            if len(waiting) > 1:
+            if len(waiting) > count:
                 yield waiting.popleft()
         yield from waiting
 

@@ -7,10 +7,12 @@ from pydantic import Field
 from bnn_perception.ood.alarm import CLEAR_AFTER, RAISE_AFTER
 from bnn_perception.samples import MAX_SAMPLES, MIN_SAMPLES
 from bnn_perception.schema import Schema
+from bnn_perception.sources.images import PixelRangeText
 
 NODE_NAME = "bnn_perception"
 LIVE = frozenset({"samples", "overlay_rate", "input_timeout", "inference_timeout"})
 """These can change at any time; the others only while the node is unconfigured."""
+Transport = Literal["raw", "compressed", "h264", "h265", "ffmpeg", "foxglove"]
 AlarmOn = Literal["novelty", "expected_error", "either"]
 
 
@@ -24,12 +26,16 @@ class LoopParameters(Schema):
     precision: Literal["auto", "float32", "float16", "int8"] = Field(
         "auto", description="auto is float16 on CUDA and float32 on a CPU. int8 is for a CPU."
     )
+    backend: Literal["auto", "torch", "onnx", "tensorrt"] = Field(
+        "auto", description="auto is ONNX Runtime for a mobile trunk on a CPU, and otherwise torch."
+    )
     calibration: str = Field("", description="A folder that `bnn calibrate` wrote for this model.")
     samples: int = Field(32, ge=MIN_SAMPLES, le=MAX_SAMPLES, description="Networks sampled for each frame.")
     seed: int = Field(0, ge=0, description="Chooses the sampled networks.")
     resample: bool = Field(False, description="Draw new networks for each frame, from the seed and its stamp.")
     steering: bool = Field(True, description="Predict steering. Switch it off for a camera that does not face ahead.")
     ignore_mask: str = Field("", description="An image that is white where pixels stay out of the frame's scores.")
+    pixel_range: PixelRangeText = Field("", description="For 16-bit images, the values for black and white: LOW:HIGH.")
     alarm_on: AlarmOn = Field("novelty", description="What raises the alarm: novelty, expected_error or either.")
     expected_error_limit: float = Field(
         0.0, ge=0, lt=1, description="The share of expected error above which a frame is flagged. 0 takes the model's."
@@ -40,7 +46,7 @@ class LoopParameters(Schema):
 
 class Parameters(LoopParameters):
     autostart: bool = Field(True, description="Configure and activate without a lifecycle manager.")
-    transport: Literal["raw", "compressed"] = Field("raw", description="Subscribe to image or to image/compressed.")
+    transport: Transport = Field("raw", description="raw, compressed, or for video h264, h265, ffmpeg or foxglove.")
     reliability: Literal["best_effort", "reliable"] = Field(
         "best_effort", description="QoS of the image subscription. best_effort suits any camera."
     )

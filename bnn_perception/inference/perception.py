@@ -1,5 +1,6 @@
 """`Perception` joins a model, a backend and a detector into a function from frames to predictions."""
 
+import functools
 import itertools
 import math
 import operator
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.backends.checked import check_agreement
-from bnn_perception.backends.interface import Measures
+from bnn_perception.backends.interface import Backend, Measures
 from bnn_perception.backends.kinds import choose_placement, make_backend
+from bnn_perception.backends.plain import novelty_measures
+from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.prediction import (
     Deterministic,
@@ -26,6 +29,7 @@ from bnn_perception.inference.prediction import (
 )
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import blotches
@@ -47,13 +51,25 @@ class Perception:
         ignore: NDArray[np.generic] | None = None,
         calibration: str | Path | None = None,
         deterministic: bool = False,
+        backend: str = "auto",
+        shared: SharedBackends | None = None,
     ) -> None:
         self.device, precision = choose_placement(device, precision)
         self._samples, self._seed = checked_samples(samples), _checked_seed(seed)
         self.ignore = IgnoreMask(ignore)
         self._deterministic = deterministic
         model = make_model(bundle, steering=steering, calibration=calibration, ignore=self.ignore)
-        self.model, self._backend = make_backend(model, self.device, precision, deterministic=deterministic)
+        place = functools.partial(
+            make_backend, device=self.device, precision=precision, kind=backend, deterministic=deterministic
+        )
+        self._backend: Backend
+        if shared and (common := model.uncalibrated()):
+            key = common[0], self.device, precision, backend, deterministic, self._samples, self._seed
+            self.model, self._backend = model, shared.for_camera(key, lambda: place(common[1], novelty=False)[1])
+            if isinstance(model.detector, NoveltyDetector):
+                model.detector.reference.to(self.device)
+        else:
+            self.model, self._backend = place(model)
         self.manifest = self.model.description
         self._backend.resample(self._seed, self._samples)
 
@@ -70,12 +86,15 @@ class Perception:
         ignore: NDArray[np.generic] | None = None,
         calibration: str | Path | None = None,
         deterministic: bool = False,
+        backend: str = "auto",
+        shared: SharedBackends | None = None,
     ) -> "Perception":
         """Load a shipped bundle by name, any other by its folder, or a `Network` as `package.module:factory`.
 
         `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
         still get results but stay out of the alarm's score and the frame means. `calibration` is a folder that
-        `bnn calibrate` wrote for this model. `deterministic` adds `Prediction.deterministic`.
+        `bnn calibrate` wrote for this model. `deterministic` adds `Prediction.deterministic`. Instances that are given
+        the same `shared` run on one copy of the network.
         """
         return cls(
             read_model(model),
@@ -87,6 +106,8 @@ class Perception:
             steering=steering,
             ignore=ignore,
             deterministic=deterministic,
+            backend=backend,
+            shared=shared,
         )
 
     @property
@@ -119,6 +140,11 @@ class Perception:
         """Why each faster way of running was given up."""
         return tuple(self._backend.fallbacks)
 
+    @property
+    def batch_size(self) -> int:
+        """Return the most frames that are worth giving to `batch` at once."""
+        return self._backend.batch_size
+
     def warm_up(self, height: int = 480, width: int = 640) -> None:
         """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
         self(blotches(height, width)[0].permute(1, 2, 0).numpy())
@@ -133,6 +159,9 @@ class Perception:
         for _, alike in itertools.groupby(map(_checked_frame, frames), key=Tensor.size):
             while chunk := list(itertools.islice(alike, self._backend.batch_size)):
                 measures = self._backend(chunk[0] if len(chunk) == 1 else torch.cat(chunk))
+                if measures.features is not None and self.model.detector:
+                    found = novelty_measures(self.model.detector, measures.features.to(self.device))
+                    measures = measures._replace(features=None, **{name: each.cpu() for name, each in found.items()})
                 predictions += [self._predict(measures.map(operator.itemgetter(n))) for n in range(len(chunk))]
         return predictions
 
@@ -168,7 +197,9 @@ class Perception:
             point = None if measures.point_probabilities is None else measures.point_probabilities.numpy()
             doubt = None if point is None else 1 - self._mean(point.max(axis=0))
             deterministic = Deterministic(point, doubt, _steering(measures.point_steering))
-        return Prediction(segmentation, _steering(measures.steering), novelty, ood, means, deterministic, risk)
+        steering = _steering(measures.steering) if self.manifest.steering else None  # A shared backend always steers.
+        embedding = None if measures.embedding is None else measures.embedding.numpy()
+        return Prediction(segmentation, steering, novelty, ood, means, deterministic, risk, embedding)
 
     def _mean(self, values: Map) -> float:
         return float(values[self.ignore.counted(values.shape)].mean(dtype=np.float64))

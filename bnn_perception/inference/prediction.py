@@ -79,3 +79,5 @@ class Prediction:
     """Only if `Perception` was asked for it."""
     risk: Risk | None = None
     """How wrong the segmentation is expected to be."""
+    embedding: NDArray[np.float32] | None = None
+    """A vector that points the same way for frames that are novel in the same way."""

@@ -27,6 +27,9 @@ class _Drawn(NamedTuple):
     masks: list[Masks]
     deterministic: bool
 
+    def tensors(self) -> list[Tensor]:
+        return [tensor for networks in self.surround for tensor in networks.tensors()]
+
 
 class AdoptedModel(StoredModel[AdoptedBundle]):
     def __init__(self, bundle: AdoptedBundle, *, steering: bool = True, calibration: Path | None = None) -> None:
@@ -60,34 +63,35 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         surround = drawn_networks(self.bundle.surround.posteriors(), seed, samples, deterministic=deterministic)
         return _Drawn(surround, self.network.draw(seed, samples), deterministic)
 
-    def prepare(self, frames: Tensor) -> Inputs:
-        framed = self._spec.input.framed(frames.permute(0, 3, 1, 2))
-        return Inputs([self._resized(frames), framed], (int(frames.shape[1]), int(frames.shape[2])))
+    def prepare(self, frames: Tensor, networks: _Drawn, lap: Lap) -> Inputs:
+        """The network runs here, as it was signed off, whichever backend runs the rest."""
+        images = self._resized(frames)
+        lap("resize")
+        stride = self.trunk.stride
+        size = MAP_SCALE * images.shape[2] // stride, MAP_SCALE * images.shape[3] // stride
+        answers = [self.answer(frames[n : n + 1], size, networks.masks) for n in range(len(frames))]
+        own, passes = torch.cat([own for own, _ in answers]), torch.stack([passes for _, passes in answers])
+        lap("network")
+        return Inputs([images, passes], None if self.bundle.surround.correction else own)
 
     def run(self, inputs: Inputs, networks: _Drawn, lap: Lap) -> ModelOutputs:
-        images, framed = inputs.images
-        features = self.trunk(images)
+        images, passes = inputs.tensors
+        features, ordinary = self.trunk(images), passes[:, :1]
         lap("trunk")
-        size = MAP_SCALE * int(features.shape[2]), MAP_SCALE * int(features.shape[3])
-        answers = [self.answer(framed[n : n + 1], inputs.camera, size, networks.masks) for n in range(len(framed))]
-        own, passes = torch.cat([own for own, _ in answers]), torch.stack([passes for _, passes in answers])
-        ordinary, sampled = passes[:, :1], passes[:, 1:]
         if networks.masks:
-            passes = torch.cat([sampled, ordinary], dim=1) if networks.deterministic else sampled
-        lap("network")
+            passes = torch.cat([passes[:, 1:], ordinary], dim=1) if networks.deterministic else passes[:, 1:]
         if self._spec.angles:
             return self._steering(features, ordinary, passes, networks)
         segmentation = self.bundle.surround.sample(features, images, passes, networks.surround)
         lap("segmentation")
-        return ModelOutputs(features, segmentation, mask_logits=None if self.bundle.surround.correction else own)
+        return ModelOutputs(features, segmentation)
 
-    def answer(
-        self, framed: Tensor, camera: tuple[int, int], size: tuple[int, int], masks: Sequence[Masks] = ()
-    ) -> tuple[Tensor, Tensor]:
-        """Run the network on one frame. Give its own output, and its ordinary pass stacked on those of the samples.
+    def answer(self, frame: Tensor, size: tuple[int, int], masks: Sequence[Masks] = ()) -> tuple[Tensor, Tensor]:
+        """Run the network on a batch of one. Give its own output, and its ordinary pass stacked on the samples'.
 
         For segmentation, the first holds the logits of what it saw, and the second the whole frame's at `size`.
         """
+        framed, camera = self._spec.input.framed(frame.permute(0, 3, 1, 2)), (frame.shape[1], frame.shape[2])
         spec, own, passes = self._spec, None, []
         for values in self.network(spec.input.normalised(framed), masks):
             if spec.angles:

@@ -129,6 +129,8 @@ class InputSpec(InputChoice):
         part, box = self.seen(camera).of(images), self.filled(camera)
         if self.interpolation == "antialias":
             part = resize(part, (box.height, box.width))
+        elif self.interpolation == "linear" and part.dtype == torch.uint8 and part.is_cpu:  # This kernel is faster.
+            part = functional.interpolate(part, (box.height, box.width), mode="bilinear")
         else:
             part = functional.interpolate(part.float(), (box.height, box.width), mode=_MODES[self.interpolation])
             part = part.round().clamp(0, 255).to(torch.uint8)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
+from bnn_perception.model.conversions import conversion_key, converted
+from bnn_perception.model.manifest import TrunkSpec
 from bnn_perception.model.mobile import FeatureMaps
 from bnn_perception.model.runtime import new_session, onnx_runtime
 from bnn_perception.model.trunk import Trunk
@@ -22,13 +24,15 @@ _MOST_ERROR = 0.3
 _SIZES_KEPT = 2
 
 
-def quantise(trunk: Trunk) -> Trunk:
-    """Swap its backbone, in place. That takes several seconds, and is checked at another size than it was traced at."""
+def quantise(trunk: Trunk, spec: TrunkSpec) -> Trunk:
+    """Swap its backbone, in place. It is checked at another size than it was traced at."""
     onnx_runtime()
     image = blotches(9 * trunk.stride, 13 * trunk.stride)
     expected = trunk(image)
     try:
-        trunk.backbone = _Backbone(_export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)))
+        example = torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)
+        key = conversion_key("int8", spec.sha256, spec.layers, trunk.stride)
+        trunk.backbone = _Backbone(converted(key, lambda: _export(trunk.backbone, example)))
         error = float((trunk(image) - expected).norm() / expected.norm())
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
         raise DeviceError(

@@ -21,10 +21,11 @@ Lap = Callable[[str], None]
 
 
 class Inputs(NamedTuple):
-    images: list[Tensor]
-    """uint8 batches, at the sizes that the model's networks take."""
-    camera: tuple[int, int]
-    """The height and width of the frames that they were made from."""
+    """This is what a model makes of a batch of frames on the host, before its graph takes over."""
+
+    tensors: list[Tensor]
+    mask_logits: Tensor | None = None
+    """`batch x classes x h x w`, if the mask comes from these and not from the predictive mean."""
 
 
 class ModelOutputs(NamedTuple):
@@ -37,8 +38,6 @@ class ModelOutputs(NamedTuple):
     """`batch x 2 x T`: the means in radians, and then the noise variances."""
     bin_logits: Tensor | None = None
     """`batch x T x bins`, if the steering angle is classified."""
-    mask_logits: Tensor | None = None
-    """`batch x classes x h x w`, if the mask comes from these and not from the predictive mean."""
 
 
 class Model(ABC):
@@ -49,6 +48,10 @@ class Model(ABC):
     """How many different networks it can draw."""
     can_be_captured = False
     """Whether it runs in float16 and never waits for the host, so that a CUDA graph can hold it."""
+    can_be_traced = False
+    """Whether `run` can be an ONNX graph. What `draw` gives must then list its weights in `tensors()`."""
+    is_light = False
+    """Whether its layers are so small that torch would spend most of a CPU's time between them."""
 
     @property
     @abstractmethod
@@ -86,12 +89,10 @@ class Model(ABC):
         """Draw the networks to give to `outputs`. `deterministic` adds the ordinary pass as one more, at the end."""
 
     def outputs(self, frames: Tensor, networks: Any, lap: Lap = lambda stage: None) -> ModelOutputs:
-        inputs = self.prepare(frames)
-        lap("resize")
-        return self.run(inputs, networks, lap)
+        return self.run(self.prepare(frames, networks, lap), networks, lap)
 
     @abstractmethod
-    def prepare(self, frames: Tensor) -> Inputs: ...
+    def prepare(self, frames: Tensor, networks: Any, lap: Lap) -> Inputs: ...
 
     @abstractmethod
     def run(self, inputs: Inputs, networks: Any, lap: Lap) -> ModelOutputs: ...
@@ -99,6 +100,10 @@ class Model(ABC):
     def labels(self, scores: Tensor, camera: tuple[int, int]) -> Tensor:
         """Give the mask at the camera's size, from `mask_logits` if there are any, and else the mean probabilities."""
         return labels_of(scores, *camera)
+
+    def uncalibrated(self) -> "tuple[str, Model] | None":
+        """Give the model that cameras with different calibrations can share, and a key that is equal if they can."""
+        return None
 
     @abstractmethod
     def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:

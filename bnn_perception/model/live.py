@@ -114,11 +114,11 @@ class LiveModel(Model):
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> _Draw:
         return _Draw(seed, samples, deterministic)
 
-    def prepare(self, frames: Tensor) -> Inputs:
-        return Inputs([frames], (frames.shape[1], frames.shape[2]))
+    def prepare(self, frames: Tensor, networks: _Draw, lap: Lap) -> Inputs:
+        return Inputs([frames])
 
     def run(self, inputs: Inputs, networks: _Draw, lap: Lap) -> ModelOutputs:
-        sampled, found = zip(*(self._sample(frame, networks) for frame in inputs.images[0]), strict=True)
+        sampled, found = zip(*(self._sample(frame, networks) for frame in inputs.tensors[0]), strict=True)
         outputs, features = torch.stack(sampled), torch.cat([each[-1] for each in found]) if found[0] else None
         lap("network")
         if self._network.task == "steering":

@@ -34,11 +34,21 @@ def new_session(model: bytes, providers: Providers | None = None, sizes: Mapping
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Torch needs the cores next.
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
-    session = runtime.InferenceSession(model, options, providers=providers) if has_provider(wanted) else None
-    if session is None or session.get_providers()[0] != wanted:
-        raise DeviceError(
-            f"ONNX Runtime {runtime.__version__} cannot use its {wanted}. Install onnxruntime-gpu in place of "
-            "onnxruntime, with the CUDA, cuDNN and TensorRT that it was built for, or choose another backend."
-        )
+    require_provider(wanted)
+    session = runtime.InferenceSession(model, options, providers=providers)
+    if session.get_providers()[0] != wanted:
+        raise _missing(wanted)
     session.disable_fallback()
     return session
+
+
+def require_provider(name: str) -> None:
+    if not has_provider(name):
+        raise _missing(name)
+
+
+def _missing(provider: str) -> DeviceError:
+    return DeviceError(
+        f"ONNX Runtime {onnx_runtime().__version__} cannot use its {provider}. Install onnxruntime-gpu in place of "
+        "onnxruntime, with the CUDA, cuDNN and TensorRT that it was built for, or choose another backend."
+    )

@@ -14,6 +14,7 @@ from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, writ
 from bnn_perception.model.int8 import quantise
 from bnn_perception.model.interface import Model
 from bnn_perception.model.manifest import BundleManifest
+from bnn_perception.model.mobile import is_mobile
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
@@ -24,10 +25,13 @@ _Self = TypeVar("_Self", bound="StoredModel[Any]")
 
 
 class StoredModel(Model, Generic[B]):
+    can_be_traced = True
+
     def __init__(self, bundle: B, calibration: Path | None) -> None:
         self.bundle: B = _with_calibration(bundle, calibration) if calibration else bundle
         self._whole_bundle: B = self.bundle
         self._precision = "float32"
+        self.is_light = bundle.folder is not None and is_mobile(bundle.folder / "trunk")
 
     @property
     def description(self) -> BundleManifest:
@@ -49,7 +53,7 @@ class StoredModel(Model, Generic[B]):
     def to(self: _Self, device: torch.device, precision: str = "float32") -> _Self:
         model: _Self = copy.copy(self) if precision == "int8" else self
         if precision == "int8":
-            model.trunk = quantise(self.bundle.load_trunk())
+            model.trunk = quantise(self.bundle.load_trunk(), self.bundle.manifest.trunk)
         for module in (model.trunk, *model.bundle.heads().values()):
             module.to(device)
         model.device, model._precision = device, precision
@@ -57,6 +61,13 @@ class StoredModel(Model, Generic[B]):
 
     def features(self, frames: Tensor) -> Tensor:
         return self.trunk(self._resized(frames))[:, -self.bundle.manifest.trunk.channels[-1] :]
+
+    def uncalibrated(self) -> tuple[str, Model]:
+        """The temperature acts before the samples are reduced, so cameras that differ in it cannot share."""
+        model, manifest = copy.copy(self), self._whole_bundle.manifest
+        model.bundle = self._whole_bundle
+        weights = manifest.model_dump_json(exclude={"novelty": True, "risk": True, "sha256": {"novelty.safetensors"}})
+        return f"{weights} {manifest.risk.temperature if manifest.risk else 1.0}", model
 
     def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
         """The result is a whole bundle, which is packed if this one is."""

@@ -55,11 +55,13 @@ class TrainedModel(StoredModel[Bundle]):
             steering = drawn_networks(self.bundle.steering.posteriors(), seed, count, deterministic=deterministic)
         return DrawnHeads(segmentation, steering)
 
-    def prepare(self, frames: Tensor) -> Inputs:
-        return Inputs([self._resized(frames)], (int(frames.shape[1]), int(frames.shape[2])))
+    def prepare(self, frames: Tensor, networks: DrawnHeads, lap: Lap) -> Inputs:
+        images = self._resized(frames)
+        lap("resize")
+        return Inputs([images])
 
     def run(self, inputs: Inputs, networks: DrawnHeads, lap: Lap) -> ModelOutputs:
-        (images,) = inputs.images
+        (images,) = inputs.tensors
         features = self.trunk(images)
         lap("trunk")
         segmentation = steering = None

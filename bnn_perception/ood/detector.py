@@ -21,6 +21,11 @@ class OutOfDistribution:
 
 
 class Detector(Protocol):
+    @property
+    def channels(self) -> int:
+        """How many of the last channels of the features it reads."""
+        ...
+
     def map(self, features: Tensor) -> Tensor:
         """Score each cell of `batch x channels x rows x columns` features, as `batch x 1 x rows x columns`."""
         ...

@@ -68,6 +68,10 @@ class NoveltyDetector:
     spec: NoveltySpec
     reference: NoveltyReference
 
+    @property
+    def channels(self) -> int:
+        return self.reference.centres.shape[1]
+
     def map(self, features: Tensor) -> Tensor:
         return self.reference(features)
 

@@ -26,7 +26,7 @@ HARM_CASES = {
 """The name for each answer to whether a frame is strange, and whether it is wrong."""
 ERROR_FLOOR = 0.005
 """It is added to both errors before they are compared, so that a few pixels cannot make a large ratio."""
-_LEAST_DOUBT = 1e-4
+LEAST_DOUBT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -109,5 +109,5 @@ def pixel_doubts(
 
 
 def _log_odds_against(probability: NDArray[np.float32]) -> NDArray[np.float32]:
-    doubt = (1 - probability).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+    doubt = (1 - probability).clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
     return np.log(doubt / (1 - doubt), dtype=np.float32)

@@ -36,6 +36,7 @@ _MEANS = (
 _SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_flagged")
 PICTURE_WIDTH = 480
 _MAX_REASONS = 5
+MOST_ONSETS = 24
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Snapshot:
     pictures: dict[str, bytes]
     """JPEG files, by name."""
     decision: Decision | None = None
+    is_onset: bool = False
+    """Whether the alarm rose at this frame."""
 
 
 class Clock:
@@ -101,6 +104,9 @@ class Drive:
         self._max_snapshots = max_snapshots
         self._stride = 1
         self._evenly: list[Snapshot] = []
+        self._onsets: list[Snapshot] = []
+        self.true_angles = array("f")
+        """In radians, and NaN where there is none."""
         self.strangest: Snapshot | None = None
 
     @property
@@ -115,7 +121,7 @@ class Drive:
         """Return a column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
 
-    def add(self, step: Step, planned: StackStep | None = None) -> Row | None:
+    def add(self, step: Step, planned: StackStep | None = None, *, true_angle: float | None = None) -> Row | None:
         self.clock.advance(step.frame)
         if step.result is None:
             if not step.error:
@@ -133,6 +139,7 @@ class Drive:
         self._flagged.append(step.result.flagged)
         if planned:
             self.speeds.append(planned.decision.speed)
+        self.true_angles.append(math.nan if true_angle is None else true_angle)
         self._times.append(self.clock.time)
         for column, values in self._series.items():
             value = getattr(row, column)
@@ -140,8 +147,8 @@ class Drive:
         return row
 
     def snapshots(self) -> list[Snapshot]:
-        """Evenly spaced frames, and the strangest."""
-        by_index = {snapshot.index: snapshot for snapshot in (*self._evenly, self.strangest) if snapshot}
+        """Evenly spaced frames, the strangest, and the first of each alarm."""
+        by_index = {snapshot.index: snapshot for snapshot in (*self._evenly, *self._onsets, self.strangest) if snapshot}
         return [by_index[index] for index in sorted(by_index)]
 
     def alarms(self) -> list[tuple[float, float]]:
@@ -193,12 +200,18 @@ class Drive:
     def _keep_pictures(self, result: Result, row: Row, planned: StackStep | None) -> None:
         due = self.frames % self._stride == 0
         stranger = self.strangest is None or (row.ood_score or 0) > (self.strangest.row.ood_score or 0)
-        if not (self._max_snapshots and (due or stranger)):
+        was_up = bool(self.frames and self._series["alarm"][-1])
+        is_onset = result.alarm and not was_up and len(self._onsets) < MOST_ONSETS
+        if not (self._max_snapshots and (due or stranger or is_onset)):
             return
         pictures = draw_pictures(result, self._manifest)
         if planned and planned.draw:
             pictures = {"camera": pictures["camera"], "grid": to_jpeg(planned.draw(PICTURE_WIDTH))} | pictures
-        snapshot = Snapshot(self.frames, self.clock.time, row, pictures, planned.decision if planned else None)
+        snapshot = Snapshot(
+            self.frames, self.clock.time, row, pictures, planned.decision if planned else None, is_onset
+        )
+        if is_onset:
+            self._onsets.append(snapshot)
         if stranger:
             self.strangest = snapshot
         if due:

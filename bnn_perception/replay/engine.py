@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from bnn_perception.errors import FrameError, InferenceError
-from bnn_perception.inference.loop import FrameLoop, Result, State, decoded_ahead
+from bnn_perception.errors import BnnError
+from bnn_perception.inference.loop import FrameLoop, Result, State
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
 from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
@@ -68,14 +68,14 @@ class OfflineEngine:
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
         self._loop.restart()
         counts = Counts()
-        for frame in decoded_ahead(frames):
+        for frame, result in self._loop.process_all(frames):
             counts.frames_received += 1
-            try:
-                result = self._loop.process(frame)
-            except (FrameError, InferenceError) as error:
+            if isinstance(result, BnnError):
                 counts.frames_rejected += 1
-                status = failure_status(header(frame.stamp_ns, frame.frame_id), State.of(error), str(error), counts, 0)
-                yield Step(frame, None, str(error), self._serialized([("status", status.copy)]) if record else ())
+                status = failure_status(
+                    header(frame.stamp_ns, frame.frame_id), State.of(result), str(result), counts, 0
+                )
+                yield Step(frame, None, str(result), self._serialized([("status", status.copy)]) if record else ())
             else:
                 counts.frames_processed += 1
                 yield Step(frame, result, "", self._published(frame, result, counts) if record else ())

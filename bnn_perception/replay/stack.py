@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bnn_perception.datasets.definitions import types_for
 from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.lidar import LidarScore
 from bnn_perception.decision.planner import Action, Decision
@@ -26,6 +25,7 @@ from bnn_perception.replay.grid_picture import draw_ground
 from bnn_perception.sources import Source, Topic, vehicle
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.clouds import POINT_CLOUD, decode_cloud
+from bnn_perception.sources.definitions import types_for
 from bnn_perception.sources.source import CAMERA_INFO, camera_info_topic, stamp_ns
 from bnn_perception.stack import fusion, planner
 from bnn_perception.stack.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
@@ -172,7 +172,11 @@ class StackReplay:
             raise InputError(f"{self._source.path} has several topics of {kind}. Pass {option} with one of: {names}.")
         assert isinstance(self._source, Bag)
         channel = next(self._source.records({topics[0].name})).channel
-        return _Messages(vehicle.read_messages(self._source, topics[0], types_for(channel, self._source, ())))
+        return _Messages(
+            vehicle.read_messages(
+                self._source, topics[0], types_for(channel, self._source.definition(channel.type), self._source.path)
+            )
+        )
 
     def _take_odometry(self, odometry: Any) -> None:
         self._record("/tf", vehicle.TF_MESSAGE, lambda: standard.odometry_transform(standard.recorded(odometry)))

@@ -79,7 +79,7 @@ class FrameCsv:
         self._write(dataclasses.astuple(row), extra)
 
     def _write(self, values: Sequence[object], extra: Sequence[object]) -> None:
-        self._writer.writerow(map(_cell, (*values[: self._split], *extra, *values[self._split :])))
+        self._writer.writerow(map(csv_cell, (*values[: self._split], *extra, *values[self._split :])))
 
 
 class DecisionCsv:
@@ -90,14 +90,14 @@ class DecisionCsv:
     def write(self, stamp_ns: int, decision: Decision, input_name: str) -> None:
         free = _number(decision.free_distance)
         row = stamp_ns, decision.action.name, decision.speed, decision.reason, decision.angle, free, input_name
-        self._writer.writerow(map(_cell, row))
+        self._writer.writerow(map(csv_cell, row))
 
 
 def _number(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, float):
         return np.float32(value)  # The precision of the messages, so that live and offline tables are the same.
     if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):

@@ -1,6 +1,7 @@
 """The uncertainty timeline of one drive, as SVG."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +13,10 @@ from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Drive
 from bnn_perception.uncertainty.regression import Z_90
 
-LEFT, RIGHT = 0.075, 0.99
-"""Where the time axis begins and ends, as shares of the figure's width."""
+AXES = {"wide": (0.075, 0.99), "narrow": (0.15, 0.98)}
+"""Where the time axis begins and ends, as shares of the figure's width, for a desk's screen and for a phone's."""
+_INCHES = {"wide": 12, "narrow": 3.7}
+_LETTERS_AN_INCH = 11
 
 _MAX_POINTS = 1500
 _BLUE, _ORANGE, _RED = "#1f6fc4", "#d9730d", "#d62c20"
@@ -24,8 +27,14 @@ def time_span(drive: Drive) -> tuple[float, float]:
     return (first, last) if last > first else (first - 0.5, first + 0.5)
 
 
-def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = ()) -> bytes:
-    """`marked` are spans of seconds that are known to be out of distribution."""
+def draw_timelines(
+    drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = ()
+) -> dict[str, bytes]:
+    """Draw it at each width of `AXES`. `marked` are spans of seconds that are known to be out of distribution."""
+    return {width: _draw(drive, manifest, marked, width) for width in AXES}
+
+
+def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, float]], width: str) -> bytes:
     # A long drive is drawn from the strangest frame of each stretch, so that no peak is lost.
     score = drive.series(
         "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
@@ -43,15 +52,16 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
     classifies = not np.isnan(drive.series("entropy")).all()
     panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering)) + bool(drive.speeds)
     panels += bool(drive.risk)
-    figure = Figure(figsize=(12, 1.15 * panels + 0.5))
+    (left, right), for_titles = AXES[width], 0.4 if width == "narrow" else 0
+    figure = Figure(figsize=(_INCHES[width], height := (1.15 + for_titles) * panels + 0.5))
     axes = figure.subplots(panels, sharex=True)
-    figure.subplots_adjust(LEFT, 0.48 / figure.get_figheight(), RIGHT, 1 - 0.25 / figure.get_figheight(), hspace=0.42)
+    figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.42 + for_titles)
     remaining = iter(axes)
 
     def panel(title: str, unit: str, values: NDArray[np.float64], colour: str = _BLUE) -> Axes:
         axis: Axes = next(remaining)
         axis.plot(times, values[shown], color=colour, linewidth=1.2, marker="." if len(times) < 40 else "")
-        axis.set_title(title, loc="left", fontsize=10, pad=3)
+        axis.set_title(textwrap.fill(title, int(_LETTERS_AN_INCH * _INCHES[width])), loc="left", fontsize=10, pad=3)
         axis.set_ylabel(unit, fontsize=9)
         return axis
 
@@ -91,7 +101,9 @@ def draw_timeline(drive: Drive, manifest: Description, *, marked: Sequence[tuple
         mean = np.degrees(drive.series("steering_mean"))
         noise, doubt = drive.series("steering_aleatoric_variance"), drive.series("steering_epistemic_variance")
         reach = Z_90 * np.degrees(np.sqrt(noise + doubt))
-        axis = panel("Front-wheel angle, left positive, with its 90% interval", "degrees", mean)
+        title, truth = "Front-wheel angle, left positive, with its 90% interval", np.degrees(drive.true_angles)[shown]
+        axis = panel(title if np.isnan(truth).all() else f"{title}, and the true angle (black)", "degrees", mean)
+        axis.plot(times, truth, ".-", color="black", linewidth=0.9, markersize=1.5)
         axis.fill_between(times, (mean - reach)[shown], (mean + reach)[shown], color=_BLUE, alpha=0.2, linewidth=0)
         title = "Steering deviation: epistemic (orange) and aleatoric (grey)"
         axis = panel(title, "degrees", np.degrees(np.sqrt(doubt)), _ORANGE)

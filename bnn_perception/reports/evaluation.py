@@ -9,8 +9,9 @@ from bnn_perception.evaluation.metrics import bootstrap, ranking, segmentation
 from bnn_perception.evaluation.suite import gallery
 from bnn_perception.evaluation.suite.groups import value_of
 from bnn_perception.evaluation.suite.shard import PicturedFrame, Shard
+from bnn_perception.evaluation.suite.wording import words
 from bnn_perception.model.manifest import Description
-from bnn_perception.reports import plots, tables
+from bnn_perception.reports import for_ci, plots, tables
 from bnn_perception.reports.page import render_page
 
 _INPUTS, _TAGS, _LINES, _TIMELINES, _SNAPSHOTS = 50, 30, 60, 8, 120
@@ -20,6 +21,12 @@ class _Shown(NamedTuple):
     input: str
     pictured: PicturedFrame
     pictures: dict[str, bytes]
+
+
+def render_files(summary: Mapping[str, Any], shards: Mapping[str, Shard], manifest: Description) -> dict[str, str]:
+    """Give the text of each file that people or a CI system read, by its name."""
+    report = render_report(summary, shards, manifest)
+    return {"report.html": report, "junit.xml": for_ci.junit_xml(summary), "summary.md": for_ci.markdown(summary)}
 
 
 def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manifest: Description) -> str:
@@ -46,7 +53,8 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
         listed=listed,
         tags_left_out=len(tags[_TAGS:]),
         lines=_LINES,
-        words=tables.words,
+        words=words,
+        changes=tables.comparison_rows(summary),
         method={
             "patch": segmentation.PATCH,
             "patch_accuracy": segmentation.PATCH_ACCURACY,
@@ -76,8 +84,9 @@ def _worst(shards: Mapping[str, Shard], section: str) -> list[_Shown]:
 
 
 def _snapshots(name: str, shard: Shard, count: int) -> list[_Shown]:
-    """Evenly spaced, and the strangest."""
+    """Evenly spaced, the strangest, and the first of each alarm."""
     found = _numbered(shard, "timeline")
     strangest = max(range(len(found)), key=lambda index: found[index][1].fault)
-    kept = {strangest, *np.linspace(0, len(found) - 1, count).round().astype(int).tolist()}
+    onsets = [index for index, (_, pictured) in enumerate(found) if pictured.is_onset]
+    kept = {strangest, *onsets[:count], *np.linspace(0, len(found) - 1, count).round().astype(int).tolist()}
     return [_Shown(name, found[index][1], shard.pictures(found[index][0])) for index in sorted(kept)]

@@ -6,6 +6,7 @@ import math
 import jinja2
 
 from bnn_perception.replay import timeline
+from bnn_perception.reports.terms import terms_in
 
 
 def render_page(template: str, **content: object) -> str:
@@ -18,9 +19,12 @@ def render_page(template: str, **content: object) -> str:
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["degrees"] = math.degrees
-    environment.filters["percent"] = lambda share: f"{share:.0%}" if share == 0 or share >= 0.01 else "under 1%"
+    environment.filters["percent"] = lambda share: (
+        "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+    )
     environment.filters["figure"] = _figure
-    return environment.get_template(template).render(axis=(timeline.LEFT, timeline.RIGHT), **content)
+    environment.globals |= {"terms_in": terms_in, "narrow": "screen and (max-width: 760px)"}
+    return environment.get_template(template).render(axes=timeline.AXES, **content)
 
 
 def _figure(value: float) -> str:

@@ -1,4 +1,4 @@
-"""The report's plots, as SVG, from the numbers in `summary.json` alone."""
+"""The report's plots, as SVG, from the numbers in `summary.json` alone. Each is narrow enough for a phone."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
-from bnn_perception.reports.tables import words
+from bnn_perception.evaluation.suite.wording import unit_of, words
 
 _GREY = "#6b7480"
 _COLOURS = {
@@ -28,100 +28,97 @@ _PANELS = {
     "precision_recall": ("Precision and recall", "recall", "precision"),
     "roc": ("ROC", "false-positive rate", "true-positive rate"),
 }
-_SEVERITY_ROWS = {
-    "segmentation.miou": ("mIoU", "entropy"),
-    "steering.rmse": ("steering RMSE, rad", "entropy"),
-    "risk.true_error": ("true error", "entropy"),
-    "mean.expected_error": ("expected error", "expected_error"),
-    "mean.mutual_information": ("mutual\ninformation, nat", "mutual_information"),
-    "mean.softmax": ("doubt of\none pass", "softmax"),
-    "mean.steering_epistemic": ("steering's epistemic\nvariance, rad²", "steering_epistemic"),
-    "mean.novelty": ("novelty", "novelty"),
-    "mean.flagged": ("flagged by\nnovelty", "novelty"),
-    "mean.risk_flagged": ("flagged by\nexpected error", "expected_error"),
+_SEVERITY_PANELS = {
+    "segmentation.miou": "mIoU",
+    "steering.rmse": "Steering's RMSE",
+    "risk.true_error": "True error",
+    "mean.expected_error": "Expected error",
+    "mean.mutual_information": "Mutual information",
+    "mean.softmax": "Doubt of one pass",
+    "mean.steering_epistemic": "Steering's epistemic variance",
+    "mean.novelty": "Novelty",
+    "mean.flagged": "Flagged by novelty",
+    "mean.risk_flagged": "Flagged by expected error",
 }
+Curves = Mapping[str, Mapping[str, Sequence[float]]]
+Plots = dict[str, bytes]
+"""By title."""
 
 
-def draw_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], family: str) -> bytes | None:
-    """Draw a panel for each kind of curve that the family has, with a line for each measure."""
+def draw_curves(curves: Curves, family: str) -> Plots:
+    """Draw a plot for each kind of curve that the family has, with a line for each measure."""
     panels: dict[str, dict[str, Mapping[str, Sequence[float]]]] = {kind: {} for kind in _PANELS}
     for name, points in curves.items():
         if name.startswith(f"{family}."):
             *_, measure, kind = name.split(".")
             way = "one pass" if measure == "deterministic" else "sampled"
             panels[kind][way if kind == "reliability" else measure] = points
-    if not (panels := {kind: lines for kind, lines in panels.items() if lines}):
-        return None
-    figure = Figure(figsize=(max(3.2 * len(panels), 4), 3.9), layout="constrained")
-    legend: dict[str, Line2D] = {}
-    for axis, (kind, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+    plots = {}
+    for kind, lines in (panel for panel in panels.items() if panel[1]):
+        figure, axis = _new_plot()
         title, across, up = _PANELS[kind]
         if (family, kind) == ("steering", "reliability"):
             across, up = "level of the central interval", "share that it covers"
         if kind in ("reliability", "roc"):
             axis.plot([0, 1], [0, 1], ":", color="black", linewidth=0.7)
         for name, points in lines.items():
-            style = "--" if _COLOURS[name] in (_GREY, "black") else "-"
-            marker = "." if len(points["x"]) <= 10 else ""
-            (line,) = axis.plot(points["x"], points["y"], style, marker=marker, color=_COLOURS[name], label=words(name))
-            legend |= {} if kind == "reliability" else {words(name): line}
-        if kind == "reliability":
-            axis.legend(fontsize=8, frameon=False)
+            style, marker = "--" if _COLOURS[name] in (_GREY, "black") else "-", "." if len(points["x"]) <= 10 else ""
+            axis.plot(points["x"], points["y"], style, marker=marker, color=_COLOURS[name], label=words(name))
         axis.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02))
         axis.set_ylim(-0.02, max(1.02, min(2, axis.get_ylim()[1])) if kind == "sparsification" else 1.02)
-        _tidy(axis)
-    if legend:
-        columns = min(len(legend), max(1, 2 * len(panels) - 1))
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns, fontsize=9, frameon=False)
-    return _svg(figure)
+        _in_per_cent(axis)
+        plots[title] = _svg(figure, axis)
+    return plots
 
 
-def draw_risk(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> bytes | None:
+def draw_risk(curves: Curves) -> Plots:
     """Draw the true error against the expected error."""
-    areas = {"Whole frame": "risk.reliability", "Drivable area": "risk.drivable.reliability"}
-    if not (panels := {title: curves[name] for title, name in areas.items() if name in curves}):
-        return None
-    figure = Figure(figsize=(3.6 * len(panels), 3.4), layout="constrained")
-    for axis, (title, points) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        top = 1.1 * max(0.01, *points["x"], *points["y"])
-        axis.plot([0, top], [0, top], ":", color="black", linewidth=0.7)
-        axis.plot(points["x"], points["y"], "o-", color=_COLOURS["expected_error"], markersize=4)
-        axis.set(title=title, xlabel="expected error", ylabel="mean true error", xlim=(0, top), ylim=(0, top))
-        _tidy(axis)
-    return _svg(figure)
+    plots = {}
+    for title, name in {"Whole frame": "risk.reliability", "Drivable area": "risk.drivable.reliability"}.items():
+        if points := curves.get(name):
+            (figure, axis), top = _new_plot(), 1.1 * max(0.01, *points["x"], *points["y"])
+            axis.plot([0, top], [0, top], ":", color="black", linewidth=0.7, label="as expected")
+            axis.plot(points["x"], points["y"], "o-", color=_COLOURS["expected_error"], markersize=4, label="found")
+            axis.set(title=title, xlabel="expected error", ylabel="mean true error", xlim=(0, top), ylim=(0, top))
+            _in_per_cent(axis)
+            plots[title] = _svg(figure, axis)
+    return plots
 
 
-def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes | None:
-    """Draw a column for each shift, and a row for each score, with its interval."""
-    rows = [name for name in _SEVERITY_ROWS if any(name in steps[0]["scores"] for steps in shifts.values())]
-    if not rows:
-        return None
-    figure = Figure(figsize=(1.2 + 1.65 * len(shifts), 0.6 + 1.25 * len(rows)), layout="constrained")
-    grid = figure.subplots(len(rows), len(shifts), sharex=True, sharey="row", squeeze=False)
-    for axes, name in zip(grid, rows, strict=True):
-        label, measure = _SEVERITY_ROWS[name]
-        axes[0].set_ylabel(label, fontsize=9)
-        for axis, steps in zip(axes, shifts.values(), strict=True):
+def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> Plots:
+    """Draw a plot for each score, with a line and its interval for each shift."""
+    plots = {}
+    for name, title in _SEVERITY_PANELS.items():
+        if not any(name in steps[0]["scores"] for steps in shifts.values()):
+            continue
+        (figure, axis), (factor, unit) = _new_plot(), unit_of(name)
+        for (kind, steps), marker in zip(shifts.items(), "os^vD<>", strict=False):
             scores = [step["scores"].get(name, {}) for step in steps]
-            value, low, high = (np.array([s.get(key) for s in scores], float) for key in ("value", "low", "high"))
-            axis.plot(value, ".-", color=_COLOURS[measure])
-            axis.fill_between(range(len(steps)), low, high, color=_COLOURS[measure], alpha=0.2, linewidth=0)
+            value, low, high = (
+                factor * np.array([s.get(key) for s in scores], float) for key in ("value", "low", "high")
+            )
+            (line,) = axis.plot(value, marker=marker, markersize=4, label=words(kind))
+            axis.fill_between(range(len(steps)), low, high, color=line.get_color(), alpha=0.08, linewidth=0)
             axis.set_xticks(range(len(steps)))
-            _tidy(axis)
-        axes[0].set_ylim(0, 1.05 * (1 if name.endswith("flagged") else axes[0].get_ylim()[1]))
-    for top, bottom, kind in zip(grid[0], grid[-1], shifts, strict=True):
-        top.set_title(words(kind))
-        bottom.set_xlabel("severity")
-    return _svg(figure)
+        axis.set(title=title, xlabel="severity", ylabel=unit.strip().replace("°", "degrees"), ylim=(0, None))
+        plots[title] = _svg(figure, axis)
+    return plots
 
 
-def _tidy(axis: Axes) -> None:
+def _new_plot() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(3.6, 3.9), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def _in_per_cent(axis: Axes) -> None:
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _svg(figure: Figure, axis: Axes) -> bytes:
     axis.spines[["top", "right"]].set_visible(False)
-    axis.tick_params(labelsize=8)
+    axis.tick_params(labelsize=9)
     axis.grid(alpha=0.25)
-
-
-def _svg(figure: Figure) -> bytes:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8.5, frameon=False, columnspacing=0.8, handlelength=1.4)
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()

@@ -15,7 +15,7 @@ def render_report(drives: Sequence[Drive], summary: Mapping[str, Any], manifest:
             "summary": entry,
             "snapshots": drive.snapshots(),
             "strangest": drive.strangest,
-            "timeline": timeline.draw_timeline(drive, manifest),
+            "timeline": timeline.draw_timelines(drive, manifest),
             "limit": drive.risk.limit if drive.risk else None,
             "span": timeline.time_span(drive),
         }

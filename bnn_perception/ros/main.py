@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
@@ -17,16 +17,38 @@ _SHUTDOWN_LIMIT = 8.0
 
 def main() -> int:
     """`perception_node`."""
+
+    def nodes(context: Any) -> list[Any]:
+        from bnn_perception.ros.perception.node import PerceptionNode
+
+        return [PerceptionNode(context=context)]
+
+    return _perceive(nodes)
+
+
+def cameras() -> int:
+    """`cameras_node`."""
+
+    def nodes(context: Any) -> Iterable[Any]:
+        from bnn_perception.ros.perception.cameras import camera_nodes
+
+        return camera_nodes(context)
+
+    return _perceive(nodes)
+
+
+def _perceive(nodes: Callable[[Any], Iterable[Any]]) -> int:
     # By default torch's threads spin for milliseconds after a frame, on the cores that publishing needs just then.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
-    def start(context: Any, stack: ExitStack) -> Any:
-        from bnn_perception.ros.perception.node import PerceptionNode
-
-        stack.callback((node := PerceptionNode(context=context)).destroy_node)
-        stack.callback(node.on_cleanup)
-        node.autostart()
-        return node
+    def start(context: Any, stack: ExitStack) -> list[Any]:
+        made = []
+        for node in nodes(context):
+            stack.callback(node.destroy_node)
+            stack.callback(node.on_cleanup)
+            node.autostart()
+            made.append(node)
+        return made
 
     return _run(start)
 
@@ -39,7 +61,7 @@ def fusion() -> int:
         from bnn_perception.ros.fusion.node import FusionNode
 
         stack.callback((node := FusionNode(context=context)).destroy_node)
-        return node
+        return [node]
 
     return _run(start)
 
@@ -53,7 +75,7 @@ def planner() -> int:
 
         stack.callback((node := PlannerNode(context=context)).destroy_node)
         stack.callback(node.halt)
-        return node
+        return [node]
 
     return _run(start)
 
@@ -80,12 +102,13 @@ def _spin(start: Callable[[Any, ExitStack], Any]) -> None:
 
     with ros_context(sys.argv) as context, ExitStack() as stack:
         try:
-            node = start(context, stack)
+            nodes = start(context, stack)
         except NameValidationException as error:
             raise RosError(f"A parameter gives a name that ROS refuses: {one_line(error)}.") from error
         executor = SingleThreadedExecutor(context=context)
         stack.callback(executor.shutdown, 0)
-        executor.add_node(node)
+        for node in nodes:
+            executor.add_node(node)
         executor.spin()
 
 

@@ -3,7 +3,6 @@
 Topics and counts come from the storage files, never from `metadata.yaml`: it may be missing or disagree with them.
 """
 
-import functools
 import shutil
 import sqlite3
 import tempfile
@@ -11,18 +10,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path, PureWindowsPath
-from typing import Any, NoReturn
+from typing import Any
 
 import zstandard
-from rosbags.typesys import Stores, get_typestore
-from rosbags.typesys.store import Typestore
 
 from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
 from bnn_perception.schema import load_yaml
+from bnn_perception.sources.bag_camera import BagCamera
 from bnn_perception.sources.folder import list_files
-from bnn_perception.sources.images import decode_message
-from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic, camera_info_topic, stamp_ns
-from bnn_perception.sources.storage.compression import unpack
+from bnn_perception.sources.images import is_depth
+from bnn_perception.sources.packets import format_of, header_of
+from bnn_perception.sources.source import Frame, Source, Topic, camera_info_topic
 from bnn_perception.sources.storage.mcap import McapStorage
 from bnn_perception.sources.storage.record import Channel, Record, Storage
 from bnn_perception.sources.storage.ros1 import Ros1Storage
@@ -32,7 +30,6 @@ _FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorag
 ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 ROS1_SUFFIXES = (".bag", ".bag.active")
 _MAX_METADATA_BYTES = 1 << 22
-_typestore = functools.cache(get_typestore)
 
 
 class Bag(Source):
@@ -61,27 +58,24 @@ class Bag(Source):
         """Return the text of a type and of those that it uses, if the bag carries it."""
         return next(filter(None, (storage.definitions.get(type_name) for storage in self._storages)), "")
 
+    def stamps(self, topic: Topic) -> Iterator[tuple[int, int]]:
+        """Give the stamp of each of a camera's messages, and when it was recorded, without decoding a picture."""
+        return ((header_of(message)[0], time_ns) for time_ns, message in self._messages(topic))
+
+    def _messages(self, topic: Topic) -> Iterator[tuple[int, Any]]:
+        camera = BagCamera(self, topic, self.definition(topic.type))
+        for record in self.records({topic.name}):
+            with suppress(FrameError):
+                yield record.time_ns, camera.message(record)
+
+    def _is_depth(self, topic: Topic) -> bool:
+        """The RealSense SDK calls its depth mono16."""
+        formats = (format_of(message) for _, message in self._messages(topic))
+        return is_depth(found := next(formats, "")) or ("16" in found and "depth" in topic.name.lower())
+
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
-        camera_info = None
-        for record in self.records({topic.name, camera_info_topic(topic.name)}):
-            if record.channel.type == CAMERA_INFO:
-                with suppress(FrameError):
-                    camera_info = deserialize(record)
-            elif (record.channel.topic, record.channel.type) == (topic.name, topic.type):
-                try:
-                    message = deserialize(record)
-                except FrameError as error:
-                    yield Frame(record.time_ns, record.time_ns, functools.partial(_fail, error))
-                    continue
-                yield Frame(
-                    stamp_ns(message.header),
-                    record.time_ns,
-                    functools.partial(decode_message, message),
-                    frame_id=message.header.frame_id,
-                    message=message,
-                    camera_info=camera_info,
-                    key=str(stamp_ns(message.header)),
-                )
+        records = self.records({topic.name, camera_info_topic(topic.name)})
+        return BagCamera(self, topic, self.definition(topic.type)).frames(records)
 
     def _files(self) -> list[Path]:
         if self.path.is_file() and self.path.suffix.lower() != ".yaml":
@@ -138,30 +132,3 @@ class Bag(Source):
         for storage in self._storages:
             if storage.damaged:
                 self.warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
-
-
-def standard_types(serialization: str) -> Typestore:
-    return _typestore(Stores.ROS1_NOETIC if serialization == "ros1" else Stores.ROS2_HUMBLE)
-
-
-def deserialize(record: Record, types: Typestore | None = None) -> Any:
-    """Deserialise a message.
-
-    Without `types`, it must be of one of ROS's standard types, which every distribution shares.
-    """
-    data, (_, type_name, serialization) = record.data, record.channel
-    if serialization not in ("cdr", "ros1"):
-        raise FrameError(f"The message is serialized as {serialization!r}; only ROS messages can be read.")
-    types = types or standard_types(serialization)
-    try:
-        if serialization == "ros1":
-            return types.deserialize_ros1(data, type_name)
-        if data.startswith(zstandard.FRAME_HEADER):
-            data = unpack(data, "zstd")
-        return types.deserialize_cdr(data, type_name)
-    except Exception as error:  # rosbags reports bad bytes through asserts, struct and NumPy.
-        raise FrameError(f"The bytes are not a valid {type_name}: {one_line(error)}.") from error
-
-
-def _fail(error: FrameError) -> NoReturn:
-    raise error

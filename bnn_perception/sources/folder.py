@@ -10,13 +10,14 @@ from natsort import natsorted, ns
 from numpy.typing import NDArray
 
 from bnn_perception.errors import ConfigError, FrameError, one_line
-from bnn_perception.sources.images import Rgb, decode_file
+from bnn_perception.sources.images import PixelRange, Rgb, decode_file
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 DEFAULT_RATE = 10.0
 _STAMP = re.compile(r"1[0-9]{18}")
 _FRACTION = re.compile(r"(?<![0-9])(1[0-9]{9}\.)([0-9]+)")
+_MASK = re.compile(r"(.+)[-_.](?:masks?|labels?|labelids|gt|seg)", re.IGNORECASE)
 _MAX_FILE_BYTES = 1 << 30
 
 
@@ -32,16 +33,27 @@ def _padded(name: str) -> str:
     return _FRACTION.sub(lambda time: time[1] + time[2].ljust(9, "0"), name)
 
 
+def masked_name(path: Path) -> str | None:
+    """Give the name of the frame that a file such as NAME_mask.png labels."""
+    return match[1] if (match := _MASK.fullmatch(path.stem)) else None
+
+
+def without_masks(files: list[Path]) -> list[Path]:
+    """A file that is named as the mask of another is never a frame."""
+    names = {path.stem for path in files}
+    return [path for path in files if masked_name(path) not in names]
+
+
 def has_stamps(files: list[Path]) -> bool:
     """Say whether every file is named by a Unix time in nanoseconds."""
     return all(_STAMP.fullmatch(path.stem) for path in files)
 
 
-def read_image(path: Path) -> Rgb:
+def read_image(path: Path, pixel_range: PixelRange = None) -> Rgb:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise FrameError(f"The file is over the limit of {_MAX_FILE_BYTES >> 30} GiB.")
-        return decode_file(path.read_bytes())
+        return decode_file(path.read_bytes(), pixel_range)
     except (OSError, FrameError) as error:
         raise FrameError(f"{path.name}: {one_line(error)}.") from error
 
@@ -49,7 +61,7 @@ def read_image(path: Path) -> Rgb:
 def read_mask(path: Path) -> NDArray[np.bool_]:
     """Return the white pixels of an ignore mask."""
     try:
-        grey = read_image(path.expanduser()).max(axis=2)
+        grey = read_image(path.expanduser(), (0, 1)).max(axis=2)
     except FrameError as error:
         raise ConfigError(f"The ignore_mask cannot be used. {error}") from error
     # Half the brightest value, so that masks of 0 and 1, and masks saved as JPEG, both work.
@@ -72,4 +84,4 @@ class ImageFiles(Source):
         is_stamped = has_stamps(self.files)
         for index, path in enumerate(self.files):
             stamp = int(path.stem) if is_stamped else round(index * 1e9 / (rate or DEFAULT_RATE))
-            yield Frame(stamp, stamp, partial(read_image, path), name=path.name, key=path.stem)
+            yield Frame(stamp, stamp, partial(read_image, path, self.pixel_range), name=path.name, key=path.stem)

@@ -9,20 +9,28 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, cast
 
 import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
+from pydantic import AfterValidator
 
-from bnn_perception.errors import FrameError
+from bnn_perception.errors import ConfigError, FrameError
 
 Rgb = NDArray[np.uint8]
 """`height x width x 3`."""
+PixelRange = tuple[int, int] | None
+"""The 16-bit values that are black and white, if the user has stated them."""
 
 MAX_PIXELS = 64_000_000
+_DARKEST, _NARROWEST = 1 << 14, 1 << 12
+"""16-bit pixels that all lie below the first, or within the second of each other, do not use the whole range."""
+_YUV_TO_RGB = np.array([[1.164, 0, 1.596, -222.9], [1.164, -0.392, -0.813, 135.6], [1.164, 2.017, 0, -276.8]])
+"""BT.601 in the limited range, as OpenCV has it for the other YUV encodings."""
 _BROKEN = "The compressed image is broken or cut short."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
 
@@ -68,14 +76,27 @@ def is_compressed(message: Any) -> bool:
     return hasattr(message, "format")
 
 
-def decode_message(message: Any) -> Rgb:
+def is_depth(encoding: str) -> bool:
+    return bool(_DEPTH.search(encoding))
+
+
+def parse_pixel_range(text: str) -> PixelRange:
+    if not text:
+        return None
+    match = re.fullmatch(r"\s*([0-9]{1,5})\s*[-:,\s]\s*([0-9]{1,5})\s*", text)
+    if not match or not int(match[1]) < int(match[2]) < 1 << 16:
+        raise ConfigError(f"The pixel range is {text!r}, but must be LOW:HIGH within 0:65535, such as 0:4095.")
+    return int(match[1]), int(match[2])
+
+
+def decode_message(message: Any, pixel_range: PixelRange = None) -> Rgb:
     """Decode a `sensor_msgs/Image` or `CompressedImage`. Raises `FrameError` if it holds no usable picture."""
-    return _decode_compressed(message) if is_compressed(message) else _decode_raw(message)
+    return (_decode_compressed if is_compressed(message) else _decode_raw)(message, pixel_range)
 
 
-def decode_file(data: bytes) -> Rgb:
+def decode_file(data: bytes, pixel_range: PixelRange = None) -> Rgb:
     """Decode the bytes of an image file, and turn it upright if a camera stored it sideways."""
-    return _colour(_decompress(np.frombuffer(data, np.uint8), upright=True))
+    return _colour(_in_8_bits(_decompress(np.frombuffer(data, np.uint8), upright=True), pixel_range))
 
 
 def check_size(height: int, width: int) -> None:
@@ -86,7 +107,7 @@ def check_size(height: int, width: int) -> None:
 
 
 @contextmanager
-def opened(file: BinaryIO) -> Iterator[PIL.Image.Image]:
+def opened(file: Path | BinaryIO) -> Iterator[PIL.Image.Image]:
     """Open an image, reading only its header, and check that its size is within the limit."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About sizes, which are checked here, and damaged tags.
@@ -101,11 +122,15 @@ def opened(file: BinaryIO) -> Iterator[PIL.Image.Image]:
             yield image
 
 
-def _decode_raw(message: Any) -> Rgb:
+def _decode_raw(message: Any, pixel_range: PixelRange) -> Rgb:
     height, width, step, encoding = int(message.height), int(message.width), int(message.step), message.encoding
     _refuse_other_kinds(encoding)
+    if encoding.strip().lower() == "nv24":
+        return _decode_nv24(np.frombuffer(message.data, np.uint8), height, width, step)
     if (layout := _LAYOUTS.get(encoding.strip().lower())) is None:
-        raise FrameError(f"The encoding {encoding!r} is unknown. Publish RGB, BGR, mono, Bayer, YUV 4:2:2 or NV12.")
+        raise FrameError(
+            f"The encoding {encoding!r} is unknown. Publish RGB, BGR, mono, Bayer, YUV 4:2:2, NV12 or NV24."
+        )
     check_size(height, width)
     if (layout.even_width and width % 2) or (layout.chroma_plane and height % 2):
         raise FrameError(f"{encoding} shares colour between pairs of pixels, so it cannot be {width}x{height}.")
@@ -119,12 +144,43 @@ def _decode_raw(message: Any) -> Rgb:
     pixels: NDArray[Any] = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
     if layout.sample_bytes == 2:
         pixels = pixels.view(">u2" if message.is_bigendian else "<u2")
-    return _convert(pixels.reshape(rows, width, layout.channels), layout.to_rgb)
+    return _convert(_in_8_bits(pixels.reshape(rows, width, layout.channels), pixel_range), layout.to_rgb)
 
 
-def _decode_compressed(message: Any) -> Rgb:
+def _decode_nv24(data: NDArray[np.uint8], height: int, width: int, step: int) -> Rgb:
+    """A plane of brightness is followed by one of U and V in turn. Some drivers count all three in the step."""
+    check_size(height, width)
+    step = step // 3 if step >= 3 * width and len(data) < 3 * height * step else step
+    if step < width or len(data) < 3 * height * step:
+        raise FrameError(
+            f"An nv24 image of {width}x{height} cannot have a step of {step} and {len(data)} bytes of data."
+        )
+    luma, chroma = np.split(data[: 3 * height * step], [height * step])
+    planes = np.dstack([luma.reshape(height, step), chroma.reshape(height, step, 2)])[:, :width]
+    return cast(Rgb, cv2.transform(np.ascontiguousarray(planes), _YUV_TO_RGB))
+
+
+def _in_8_bits(pixels: NDArray[Any], pixel_range: PixelRange) -> NDArray[Any]:
+    if pixels.itemsize == 1:
+        return pixels
+    values = np.require(pixels, np.uint16, "A")
+    if pixel_range is None:
+        colours = values[:, :, :3] if values.ndim == 3 else values
+        least, most = int(colours.min()), int(colours.max())
+        if least < most and (most < _DARKEST or most - least < _NARROWEST):
+            usual = f"0:{(1 << most.bit_length() + most.bit_length() % 2) - 1}"
+            raise FrameError(
+                f"The 16-bit pixels use only {least} to {most}, so the picture would be dark or flat. Give the values "
+                f"for black and white as --pixel-range, or pixel_range: {usual} for such a sensor, a thermal camera's "
+                "own band, or 0:65535."
+            )
+    low, high = pixel_range or (0, 65535)
+    return cv2.convertScaleAbs(np.maximum(values, low) - np.uint16(low) if low else values, alpha=255 / (high - low))
+
+
+def _decode_compressed(message: Any, pixel_range: PixelRange) -> Rgb:
     _refuse_other_kinds(message.format)
-    pixels = _decompress(np.frombuffer(message.data, np.uint8), upright=False)
+    pixels = _in_8_bits(_decompress(np.frombuffer(message.data, np.uint8), upright=False), pixel_range)
     # image_transport writes "<camera's encoding>; <codec> compressed <channel order handed to OpenCV>".
     original, _, stored = message.format.lower().partition(";")
     if pixels.ndim == 2 and original.startswith("bayer") and original.strip() in _LAYOUTS:
@@ -138,7 +194,7 @@ def _refuse_other_kinds(encoding: str) -> None:
     if _DEPTH.search(encoding):
         raise FrameError(f"{encoding!r} is a depth image. Choose the camera's colour or mono topic.")
     if _VIDEO.search(encoding):
-        raise FrameError(f"{encoding!r} is a video packet. Republish the topic as raw, JPEG or PNG images.")
+        raise FrameError(f"{encoding!r} is a video packet. For H.264 or H.265, set the transport to h264 or h265.")
 
 
 def _decompress(data: NDArray[np.uint8], *, upright: bool) -> NDArray[Any]:
@@ -179,6 +235,15 @@ def _colour(pixels: NDArray[Any]) -> Rgb:
 def _convert(pixels: NDArray[Any], code: int | None) -> Rgb:
     if code in _MOSAICS and min(pixels.shape[:2]) < 3:  # OpenCV would make it black.
         raise FrameError(f"A Bayer image of {pixels.shape[1]}x{pixels.shape[0]} is too small: it needs 3x3 pixels.")
-    if pixels.itemsize == 2:
-        pixels = cv2.convertScaleAbs(np.require(pixels, np.uint16, "A"), alpha=1 / 257)
     return cast(Rgb, pixels if code is None else cv2.cvtColor(pixels, code))
+
+
+def _checked_range(text: str) -> str:
+    try:
+        parse_pixel_range(text)
+    except ConfigError as error:
+        raise ValueError(str(error).rstrip(".")) from error
+    return text
+
+
+PixelRangeText = Annotated[str, AfterValidator(_checked_range)]

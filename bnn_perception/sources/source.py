@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bnn_perception.errors import InputError
-from bnn_perception.sources.images import Rgb
+from bnn_perception.sources.images import PixelRange, Rgb
+from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
+_CAMERA_TYPES = (IMAGE, COMPRESSED_IMAGE, FFMPEG_PACKET, COMPRESSED_VIDEO)
+_TWINS = ("/compressed", "/ffmpeg", "/foxglove")
+"""image_transport publishes a camera under its own name, and under that with one of these."""
 _NOT_CAMERAS = ("/compressedDepth", "/labels", "/labels/compressed")
 _Self = TypeVar("_Self", bound="Source")
 
@@ -53,9 +57,13 @@ def stamp_ns(header: Any) -> int:
 
 
 def camera_info_topic(image_topic: str) -> str:
-    """Return the sibling that image_transport pairs with an image topic or its compressed twin."""
-    namespace, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    """Return the sibling that image_transport pairs with an image topic or a twin of it."""
+    namespace, slash, _ = _base(image_topic).rpartition("/")
     return f"{namespace}{slash}camera_info"
+
+
+def _base(image_topic: str) -> str:
+    return next((image_topic.removesuffix(end) for end in _TWINS if image_topic.endswith(end)), image_topic)
 
 
 class Source(ABC):
@@ -66,6 +74,7 @@ class Source(ABC):
         self.files = [path]
         self.topics: list[Topic] = []
         self.warnings: list[str] = []
+        self.pixel_range: PixelRange = None
         self.was_thinned = False
         """Whether a `rate` has left any frame out so far."""
         self._resources = ExitStack()
@@ -78,16 +87,18 @@ class Source(ABC):
 
     def camera(self, name: str | None = None) -> Topic:
         """Return the image topic called `name`, or else the only one."""
-        cameras = [topic for topic in self.topics if topic.type in (IMAGE, COMPRESSED_IMAGE) and topic.count]
+        cameras = [topic for topic in self.topics if topic.type in _CAMERA_TYPES and topic.count]
         if not cameras:
             raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
         by_name = {topic.name.lstrip("/"): topic for topic in cameras}
         if name is not None:
-            if topic := by_name.get(name.lstrip("/")) or by_name.get(f"{name.lstrip('/')}/compressed"):
+            if topic := next(filter(None, (by_name.get(name.lstrip("/") + end) for end in ("", *_TWINS))), None):
                 return topic
             raise InputError(f"{self.path} has no image topic {name}. Pass --topic with one of: {_listing(cameras)}.")
-        twins = {f"{topic.name}/compressed" for topic in cameras}
-        distinct = [topic for topic in cameras if topic.name not in twins and not topic.name.endswith(_NOT_CAMERAS)]
+        by_base = {_base(topic.name): topic for topic in sorted(cameras, key=lambda topic: topic.name, reverse=True)}
+        distinct = [topic for topic in by_base.values() if not topic.name.endswith(_NOT_CAMERAS)]
+        if len(distinct) > 1:
+            distinct = [topic for topic in distinct if not self._is_depth(topic)]
         if len(distinct or cameras) > 1:
             raise InputError(f"{self.path} has several cameras. Pass --topic with one of: {_listing(cameras)}.")
         return (distinct or cameras)[0]
@@ -100,6 +111,9 @@ class Source(ABC):
     @abstractmethod
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
+
+    def _is_depth(self, topic: Topic) -> bool:
+        return False
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -7,7 +7,8 @@ from typing import Any
 from rosbags.typesys.store import Typestore
 
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.sources.bag import Bag, deserialize
+from bnn_perception.sources.bag import Bag
+from bnn_perception.sources.serialization import deserialize
 from bnn_perception.sources.source import Source, Topic
 
 ODOMETRY = "nav_msgs/msg/Odometry"

@@ -1,71 +1,87 @@
 """A video file as a camera."""
 
-import os
+import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import cv2
-from numpy.typing import NDArray
+import av
 
-from bnn_perception.errors import InputError
-from bnn_perception.sources.images import Rgb, check_size
+from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources.images import MAX_PIXELS, check_size
+from bnn_perception.sources.packets import to_rgb
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".gif")
-
-_LOGGING: Any = getattr(cv2.utils, "logging", cv2)
-"""OpenCV 4.11, the last for NumPy 1, has these functions at its top level."""
-_SILENT = 0
+_TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "concat", "hls"}
+"""FFmpeg would draw these as pictures of text, or follow them to other files."""
+_MISSING_SECONDS = 0.5
 
 
 class Video(Source):
-    """Stamps are the presentation times, from zero. The count is the container's, which can be an estimate."""
+    """Stamps are the presentation times, from zero. The count is of packets, since a header's can be wrong."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        capture = self._open()
-        try:
-            check_size(int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)), int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)))
-            count = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-            if count <= 0:
-                count = sum(1 for _ in iter(capture.grab, False))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        finally:
-            capture.release()
+        with self._opened() as (container, stream):
+            try:
+                check_size(stream.height, stream.width)
+            except FrameError as error:
+                raise InputError(f"{path}: {error}") from error
+            count = sum(packet.stream.index == stream.index for packet in self._packets(container))
         self.topics = [Topic("image", IMAGE, count)]
 
     def camera(self, name: str | None = None) -> Topic:
         """There is one camera, whatever topic the bags beside it are read from."""
         return self.topics[0]
 
-    def _open(self) -> cv2.VideoCapture:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would print its own lines beside our error.
-        level = _LOGGING.getLogLevel()
-        _LOGGING.setLogLevel(_SILENT)
-        capture = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
-        _LOGGING.setLogLevel(level)
-        if not capture.isOpened():
-            raise InputError(f"{self.path} cannot be decoded as video. If it is whole, convert it to H.264 in MP4.")
-        return capture
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        complaint = f"{self.path} is not a bag (.mcap, .db3, .bag), an image, or a whole video that can be decoded."
+        options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+        try:
+            container = av.open(f"file:{self.path.resolve()}", options=options, metadata_errors="replace")
+        except av.FFmpegError as error:
+            raise InputError(complaint) from error
+        with container:
+            stream: Any = container.streams.best("video")
+            if container.format.name in _TEXT_FORMATS or not (stream and stream.codec_context and stream.width):
+                raise InputError(complaint)
+            yield container, stream
+
+    def _packets(self, container: Any) -> Iterator[Any]:
+        """Give the packets of all streams, and warn if the file ends before they do."""
+        is_damaged, end = False, 0.0
+        try:
+            for packet in (packet for packet in container.demux() if packet.size):
+                is_damaged |= packet.is_corrupt
+                end = max(end, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
+                yield packet
+        except (av.FFmpegError, IndexError):  # PyAV cannot index a stream that damage makes appear midway.
+            is_damaged = True
+        # Matroska's reader stops at a cut without a word.
+        is_short = "matroska" in container.format.name and (container.duration or 0) / 1e6 > end + _MISSING_SECONDS
+        if is_damaged or is_short:
+            self._note_damage()
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
-        capture = self._open()
-        period = round(1e9 / (capture.get(cv2.CAP_PROP_FPS) or 30))
-        count, stamp = 0, -period
-        try:
-            while (read := capture.read())[0]:
-                shown_at = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
-                stamp = shown_at if shown_at > stamp and shown_at >= 0 else stamp + period
-                count += 1
-                yield Frame(stamp, stamp, partial(_rgb, read[1]), key=str(count - 1))
-        finally:
-            capture.release()
-        if count < topic.count:
-            self.warn(f"{self.path} ends after {count} of the {topic.count} frames that it lists; it may be cut short.")
+        with self._opened() as (container, stream):
+            period, first = round(1e9 / (stream.guessed_rate or 25)), None
+            stamp = -period
+            for number, picture in enumerate(self._pictures(container, stream)):
+                time = None if picture.pts is None else round(10**9 * picture.pts * stream.time_base)
+                first = time if first is None else first
+                stamp = time - first if time is not None and time - first > max(stamp, -1) else stamp + period
+                yield Frame(stamp, stamp, partial(to_rgb, picture), key=str(number))
 
+    def _pictures(self, container: Any, stream: Any) -> Iterator[Any]:
+        packets = (packet for packet in self._packets(container) if packet.stream.index == stream.index)
+        for packet in itertools.chain(packets, [None]):
+            try:
+                yield from stream.codec_context.decode(packet)
+            except av.FFmpegError:
+                self._note_damage()
 
-def _rgb(bgr: NDArray[Any]) -> Rgb:
-    return cast(Rgb, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
+    def _note_damage(self) -> None:
+        self.warn(f"{self.path} is cut short or damaged; using the frames that can be decoded.")

@@ -25,14 +25,18 @@ def reduce_samples(logits: Tensor) -> Tensor:
     return torch.cat([probabilities, torch.stack(measures)]).movedim(1, 0)
 
 
+def reduce_in_one_piece(logits: Tensor, detail: Tensor) -> Tensor:
+    return reduce_samples(to_map(logits.float().flatten(0, 1)).unflatten(0, logits.shape[:2]).add_(detail[:, None]))
+
+
 def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
     """On a CPU this takes a band of rows at a time, so that the T maps stay in the cache and never exist whole."""
+    if logits.device.type != "cpu":
+        return reduce_in_one_piece(logits, detail)
     logits, detail = logits.float(), detail.contiguous()[:, None]
     batch, samples, classes, rows, columns = logits.shape
-    if logits.device.type != "cpu":
-        return reduce_samples(to_map(logits.flatten(0, 1)).unflatten(0, (batch, samples)).add_(detail))
-    down, across = _stretch(rows).T, _stretch(columns)
-    band = max(1, _BAND_LOGITS // (batch * samples * classes * across.shape[1]))
+    down, across = stretch(rows).T, stretch(columns)
+    band = band_rows(batch * samples * classes * across.shape[1])
     # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
     bands = zip((down @ logits).split(band, dim=3), detail.split(band, dim=3), strict=True)
     return torch.cat([reduce_samples((tall.contiguous() @ across).add_(fine)) for tall, fine in bands], dim=2)
@@ -44,7 +48,11 @@ def mean_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDAr
     return (reduce_samples(logits) if detail is None else reduce_with_torch(logits, detail))[0, :-3].cpu().numpy()
 
 
-def _stretch(cells: int) -> Tensor:
+def band_rows(logits_in_a_row: int) -> int:
+    return max(1, _BAND_LOGITS // logits_in_a_row)
+
+
+def stretch(cells: int) -> Tensor:
     """Give `to_map` along one axis, as a matrix of `cells x pixels`."""
     return functional.interpolate(torch.eye(cells)[None], scale_factor=MAP_SCALE, mode="linear")[0]
 

@@ -79,7 +79,8 @@ class SegmentationConfig(HeadConfig):
     old_val: list[Labelled] = Field(default=[])
     """With `start_from`, frames of the old domain, which both bundles are scored on and nothing is fitted to."""
     classes: TypedClasses
-    void: list[StrictInt | Colour] = Field(default=[255])
+    void: list[StrictInt | Colour] | None = None
+    """For entries that list none of their own. By default it is 255."""
     width: Width = 192
     dropout: DropoutRate = 0.3
     batch: Batch = 8

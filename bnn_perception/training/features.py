@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.model.bundle import AnyBundle
+from bnn_perception.model.conversions import cache_folder
 from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
 from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.tasks.images import resize
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception" / "features"
+    return cache_folder() / "features"
 
 
 def measured_trunk(origin: TrunkChoice | AnyBundle) -> tuple[Trunk, TrunkSpec]:

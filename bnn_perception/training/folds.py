@@ -12,22 +12,24 @@ from bnn_perception.training.footage import BLOCK_SECONDS
 _FOLDS = 5
 
 
-def time_folds(drives: Sequence[Sequence[int]], *, folds: int, block_seconds: float) -> NDArray[np.int64]:
-    """Return the fold of every frame, given each drive's stamps in nanoseconds.
+def time_folds(
+    drives: Sequence[Sequence[int]], *, folds: int, block_seconds: float | Sequence[float]
+) -> NDArray[np.int64]:
+    """Return the fold of every frame, from each drive's stamps in nanoseconds. Each may have its own block.
 
     A drive gives each fold one unbroken run of its blocks, so that few held-out frames border a fitted one.
     With fewer blocks than `folds`, there are fewer folds.
     """
     assigned, dealt = [], 0
-    for stamps in drives:
-        blocks = (np.array(stamps) - min(stamps)) // round(block_seconds * 1e9)
+    for stamps, seconds in zip(drives, np.broadcast_to(block_seconds, len(drives)).tolist(), strict=True):
+        blocks = (np.array(stamps) - min(stamps)) // round(seconds * 1e9)
         distinct, rank = np.unique(blocks, return_inverse=True)
         runs = min(folds, len(distinct))
         assigned.append((dealt + rank * runs // len(distinct)) % folds)
         dealt += runs
     if dealt < 2:
         raise InputError(
-            f"Calibration holds out blocks of {block_seconds:g} s, and the footage fills only one. "
+            f"Calibration holds out blocks of {seconds:g} s, and the footage fills only one. "
             "Add footage, or correct `rate` or `block_seconds`."
         )
     return np.concatenate(assigned)
@@ -41,10 +43,16 @@ def drive_folds(drives: Sequence[Sequence[int]], *, folds: int) -> NDArray[np.in
 
 
 def calibration_folds(drives: Sequence[Sequence[float]]) -> NDArray[np.int64]:
-    """`drives` holds seconds. Whole drives are held out if there are enough, and a short one is cut more finely."""
-    longest = max(max(drive) - min(drive) for drive in drives)
-    block = longest + 1 if len(drives) >= _FOLDS else max(1e-3, min(BLOCK_SECONDS, longest / _FOLDS))
-    return time_folds([[round(t * 1e9) for t in drive] for drive in drives], folds=_FOLDS, block_seconds=block)
+    """`drives` holds seconds. Whole drives are held out if there are enough.
+
+    Otherwise each is cut into blocks, and a short one more finely. Held out whole, one of a few drives would be scored
+    as a camera that was never seen, and would set the threshold too high.
+    """
+    stamps = [[round(time * 1e9) for time in drive] for drive in drives]
+    if len(drives) >= _FOLDS:
+        return drive_folds(stamps, folds=_FOLDS)
+    lengths = [max(1e-3, min(BLOCK_SECONDS, (max(drive) - min(drive)) / _FOLDS)) for drive in drives]
+    return time_folds(stamps, folds=_FOLDS, block_seconds=lengths)
 
 
 def too_short(drives: Sequence[Sequence[float]], false_alarm_rate: float) -> list[str]:

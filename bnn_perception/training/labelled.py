@@ -72,7 +72,7 @@ class LabelledFrames:
 
         def judgeable(label: str) -> Iterator[Judgeable]:
             for rgb, labels in self._examples(label):
-                logits = model.outputs(torch.from_numpy(rgb.copy())[None].to(perception.device), networks).segmentation
+                logits = model.outputs(torch.from_numpy(rgb.copy())[None].to(model.device), networks).segmentation
                 assert logits
                 yield logits, labels
 

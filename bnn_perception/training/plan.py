@@ -75,7 +75,8 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = (), teach: Teac
     clips: list[Clip[Any]] = [*train, *val, *steered, *steered_val]
     familiar = list({clip.path.resolve(): clip for clip in clips}.values())
     familiar_folds = folds(familiar)
-    check_enough_frames(len(familiar_folds), config.novelty.false_alarm_rate)
+    if not (config.start_from and config.keep):  # Otherwise the old bundle's calibration frames count too.
+        check_enough_frames(len(familiar_folds), config.novelty.false_alarm_rate)
 
     if train and not val:
         last = (fold := folds(train)) == fold.max()

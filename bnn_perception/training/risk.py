@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes
 from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities
 from bnn_perception.ood.conformal import block_quantile, blocks_needed, time_blocks
@@ -51,10 +52,10 @@ class Observation:
     ) -> "Observation | None":
         """`probabilities` is `classes x h x w`, and `labels` has any size. With no labelled pixel, there is none."""
         ignore, coarse = ignore or IgnoreMask(), merged_probabilities(probabilities, merged)
-        judged = Judged.of(coarse, labels)
-        if not (counted := judged.known & ignore.counted_at(labels.shape)).any():
+        chosen = np.concatenate([Judged.of(coarse, labels, rows).chosen for rows in bands(labels.shape)])
+        if not (counted := (labels != VOID) & ignore.counted_at(labels.shape)).any():
             return None
-        of_labels = mistakes(judged.chosen, labels, counted, drivable, merged)
+        of_labels = mistakes(chosen, labels, counted, drivable, merged)
         kept = np.flatnonzero(ignore.counted(probabilities.shape[1:]))
         kept = np.random.default_rng(0).permutation(kept)[:_KEPT_PIXELS]
         of_frame, of_drivable, called = pixel_doubts(probabilities.reshape(len(probabilities), -1)[:, kept], drivable)

@@ -2,7 +2,6 @@
 
 from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally
 from bnn_perception.inference.loop import Result
-from bnn_perception.ood.alarm import Alarm
 
 
 class Stretch:
@@ -11,8 +10,6 @@ class Stretch:
     def __init__(self, *, out: bool, was_up: bool) -> None:
         self._out = out
         self._was_up = was_up
-        # The delay is timed on an alarm that starts down, so one left up by an earlier cause earns nothing.
-        self._fresh = Alarm()
         self._start: float | None = None
         self._noticed = False
 
@@ -25,8 +22,8 @@ class Stretch:
             return tally | {"rises": Histogram.single(rose)}
         if self._start is None:
             self._start = time
-            self._fresh.update(result.stamp_ns - 1, False)
-        if not self._noticed and self._fresh.update(result.stamp_ns, flagged):
+        # An alarm that an earlier cause has left up counts only once a frame here is flagged.
+        if not self._noticed and result.alarm and flagged:
             self._noticed = True
             tally["onsets"] = Histogram.single(1, 0, time - self._start)
         return tally

@@ -6,17 +6,30 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally
+from bnn_perception.evaluation.metrics.histogram import Floats, Histogram, Scores, Tally
 
 REPLICATES = 200
 LEAST_UNITS = 4
 
 
 def intervals(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, tuple[float, float]]:
-    """95% intervals. Each stratum is resampled by itself, and with too few units in one there are none.
+    return {name: bounds for name, drawn in replicates(strata, score).items() if (bounds := interval(drawn))}
 
-    A score that one replicate in twenty cannot give gets none either. Nor does one that never varies, such as no
-    false alarms: resampling cannot show what was not seen, and an interval of no width would claim certainty.
+
+def interval(drawn: Floats) -> tuple[float, float] | None:
+    """Give the 95% interval.
+
+    A score that one replicate in twenty cannot give has none. Nor has one that never varies, such as no false alarms:
+    resampling cannot show what was not seen, and an interval of no width would claim certainty.
+    """
+    low, high = np.nanquantile(drawn, [0.025, 0.975]).tolist()
+    return (low, high) if np.isfinite(drawn).mean() >= 0.95 and not math.isclose(low, high) else None
+
+
+def replicates(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, Floats]:
+    """Give each score of each resampling, or NaN. Each stratum is resampled by itself, and must have enough units.
+
+    The weights depend only on the numbers of units, so two models' replicates on the same footage are paired.
     """
     if min(map(len, strata)) < LEAST_UNITS:
         return {}
@@ -28,18 +41,13 @@ def intervals(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores
         stacks[name] = holders, bins, np.stack([units[index][name].spread(bins) for index in holders])
 
     generator = np.random.default_rng(0)
-    values = defaultdict(list)
-    for _ in range(REPLICATES):
+    values: dict[str, Floats] = defaultdict(lambda: np.full(REPLICATES, np.nan))
+    for number in range(REPLICATES):
         weights = np.concatenate([generator.multinomial(len(each), [1 / len(each)] * len(each)) for each in strata])
         replicate = {}
         for name, (holders, bins, sums) in stacks.items():
             if weights[holders].any():
                 replicate[name] = Histogram(bins, np.einsum("u,ubc->bc", weights[holders].astype(float), sums))
         for name, value in score(replicate).items():
-            values[name].append(value)
-    bounds = {}
-    for name, drawn in values.items():
-        low, high = np.quantile(drawn, [0.025, 0.975]).tolist()
-        if len(drawn) >= 0.95 * REPLICATES and not math.isclose(low, high):
-            bounds[name] = low, high
-    return bounds
+            values[name][number] = value
+    return dict(values)

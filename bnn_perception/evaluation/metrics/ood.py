@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.datasets.labels import VOID
+from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     FRAME_STEPS,
@@ -14,6 +14,7 @@ from bnn_perception.evaluation.metrics.histogram import (
     Histogram,
     Scores,
     Tally,
+    merged,
     named,
     quantise,
 )
@@ -27,12 +28,16 @@ def tally_frame(measures: Mapping[str, float], *, out: bool) -> Tally:
 
 def tally_anomalies(measures: Mapping[str, Map], mask: NDArray[np.uint8]) -> Tally:
     """`mask` is 1 on an anomaly, 0 elsewhere and `VOID` where it is not known."""
-    known = mask != VOID
-    anomalous = mask[known] == 1
-    return {
-        name: Histogram.of(quantise(to_size(values, mask.shape)[known], PIXEL_STEPS), ~anomalous, anomalous)
-        for name, values in measures.items()
-    }
+
+    def of_band(rows: slice) -> Tally:
+        known = mask[rows] != VOID
+        anomalous = mask[rows][known] == 1
+        levels = {
+            name: quantise(to_size(values, mask.shape, rows)[known], PIXEL_STEPS) for name, values in measures.items()
+        }
+        return {name: Histogram.of(each, ~anomalous, anomalous) for name, each in levels.items()}
+
+    return merged(map(of_band, bands(mask.shape)))
 
 
 def ood_scores(tally: Tally) -> Scores:

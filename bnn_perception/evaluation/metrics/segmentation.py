@@ -6,13 +6,13 @@ error; PAvPU from Mukhoti and Gal, Evaluating Bayesian Deep Learning Methods for
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.datasets.labels import VOID
+from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     PIXEL_STEPS,
@@ -22,12 +22,15 @@ from bnn_perception.evaluation.metrics.histogram import (
     Scores,
     Tally,
     curve,
+    merged,
     named,
     quantise,
     under,
 )
 from bnn_perception.inference.prediction import Map
 
+ALL_ROWS = slice(None)
+CONFIDENT = 0.9
 PATCH = 4
 PATCH_ACCURACY = 0.5
 """A patch is accurate if more than this share of its labelled pixels is right."""
@@ -40,7 +43,7 @@ _LEAST_PROBABILITY = 1e-12
 class Judged:
     """This is one prediction against its labels.
 
-    Every array is at the labels' size, and means nothing where they are void.
+    Every array holds some rows of the labels, at their size, and means nothing where they are void.
     """
 
     truth: NDArray[np.uint8]
@@ -48,19 +51,23 @@ class Judged:
     confidence: Map
     likelihood: Map
     brier: Map
+    shape: tuple[int, ...]
+    """That of all the labels."""
+    rows: slice
 
     @classmethod
-    def of(cls, probabilities: NDArray[np.float32], truth: NDArray[np.uint8]) -> "Judged":
+    def of(cls, probabilities: NDArray[np.float32], labels: NDArray[np.uint8], rows: slice = ALL_ROWS) -> "Judged":
         """`probabilities` is `classes x h x w`, at any size. One class at a time is enlarged."""
+        truth = labels[rows]
         chosen = np.zeros_like(truth)
         confidence, likelihood, brier = np.zeros((3, *truth.shape), np.float32)
         for index, coarse in enumerate(probabilities):
-            share, here = to_size(coarse, truth.shape), truth == index
+            share, here = to_size(coarse, labels.shape, rows), truth == index
             np.copyto(chosen, np.uint8(index), where=share > confidence)
             np.maximum(confidence, share, out=confidence)
             np.copyto(likelihood, share, where=here)
             brier += (share - here) ** 2
-        return cls(truth, chosen, confidence, likelihood, brier)
+        return cls(truth, chosen, confidence, likelihood, brier, labels.shape, rows)
 
     @property
     def known(self) -> NDArray[np.bool_]:
@@ -81,8 +88,34 @@ def merged_probabilities(probabilities: NDArray[np.float32], merged: Sequence[in
     return summed
 
 
-def to_size(values: Map, shape: tuple[int, ...]) -> Map:
-    return np.asarray(cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_LINEAR), np.float32)
+def to_size(values: Map, shape: tuple[int, ...], rows: slice = ALL_ROWS) -> Map:
+    """Give these rows of the map, once it is interpolated to `shape`."""
+    if len(wanted := np.arange(shape[0])[rows]) == shape[0]:
+        return np.asarray(cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_LINEAR), np.float32)
+    wide = to_size(values, (len(values), shape[1]))
+    places = ((wanted + 0.5) * len(values) / shape[0] - 0.5).clip(0, len(values) - 1)
+    above, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
+    return np.asarray(wide[above] * (1 - share) + wide[np.minimum(above + 1, len(values) - 1)] * share, np.float32)
+
+
+class JudgedFrame(NamedTuple):
+    """This is what is kept of a whole frame, whose labels may be too large to judge at once."""
+
+    tally: Tally
+    chosen: NDArray[np.uint8]
+    is_sure: NDArray[np.bool_]
+
+    @classmethod
+    def of(
+        cls, probabilities: NDArray[np.float32], labels: NDArray[np.uint8], measures: Mapping[str, Map]
+    ) -> "JudgedFrame":
+        tally: Tally = {}
+        chosen, is_sure = np.empty_like(labels), np.empty(labels.shape, bool)
+        for rows in bands(labels.shape):
+            judged = Judged.of(probabilities, labels, rows)
+            tally = merged([tally, tally_pixels(judged, measures)])
+            chosen[rows], is_sure[rows] = judged.chosen, judged.confidence >= CONFIDENT
+        return cls(tally, chosen, is_sure)
 
 
 def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
@@ -104,7 +137,7 @@ def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
     used = labelled > 0
     accurate = (labelled - _patch_sums(wrong_map) > PATCH_ACCURACY * labelled)[used]
     for name, coarse in measures.items():
-        values = to_size(coarse, known.shape)
+        values = to_size(coarse, judged.shape, judged.rows)
         means = _patch_sums(values * known)[used] / labelled[used]
         tally[f"errors.{name}"] = Histogram.of(quantise(values[known], PIXEL_STEPS), right, wrong, brier)
         tally[f"patches.{name}"] = Histogram.of(quantise(means, PIXEL_STEPS), accurate, ~accurate, means)

@@ -3,24 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import FrameError, InputError
+from bnn_perception.evaluation.suite.baseline import Baseline
 from bnn_perception.evaluation.suite.config import Limit, Settings, Suite
 from bnn_perception.evaluation.suite.gate import Check
 from bnn_perception.evaluation.suite.jobs import Job
+from bnn_perception.evaluation.suite.summary import suite_identity
 from bnn_perception.inference.loop import load_model
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Clock
-from bnn_perception.sources import open_source
 
 
-def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings) -> Iterator[Check]:
-    """Yield a line for each input, and one for each limit that cannot be computed."""
-    manifest = load_model(settings).description
-    offered = defaultdict[str, set[str]](set)
-    for job in (job for job in jobs if job.severity is None):
+def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings, baseline: Baseline | None) -> Iterator[Check]:
+    """Yield a line for each input, and one for each limit or baseline that cannot be used."""
+    suite.check_classes(manifest := load_model(settings).description)
+    offered, plain, read = defaultdict[str, set[str]](set), [job for job in jobs if job.severity is None], []
+    for job in plain:
         try:
-            yield Check(True, _read(job, manifest, settings))
+            line, facts = _read(job, manifest, settings, whole=baseline is not None)
+            read.append((job, facts))
+            yield Check(True, line)
         except InputError as error:
             yield Check(False, f"{job.name}: {error}")
         contents = job.contents
@@ -31,19 +35,24 @@ def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings) -> Iterat
     for limit in suite.limits:
         if cause := _obstacle(limit, offered, manifest):
             yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
+    if baseline and len(read) == len(plain) and (cause := baseline.obstacle(suite_identity(read, settings))):
+        yield Check(False, cause)
 
 
-def _read(job: Job, manifest: Description, settings: Settings) -> str:
-    """Frames are counted, and decoded only until each kind of truth has been read once."""
+def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -> tuple[str, dict[str, str]]:
+    """Give a line about the input and, if the `whole` is read, its checksums.
+
+    Otherwise frames are decoded only until each kind of truth has been read once.
+    """
     contents, clock, counts = job.contents, Clock(), {"in": 0, "out": 0}
-    with open_source(job.path) as source:
+    with job.open() as source:
         camera, truths = source.camera(contents.topic), TruthReader(source, job, manifest, settings.msg_path)
         empty, tried, example, cause = list(contents.ranges), 0, None, "It has none within its ranges."
         for frame in job.frames(source):
             if group := contents.group(time := clock.advance(frame)):
                 counts[group.distribution] += 1
                 empty = [part for part in empty if not part.start <= time < part.stop]
-                if tried == 0 or tried in truths.missing.values():
+                if whole or tried == 0 or tried in truths.missing.values():
                     try:
                         shape = frame.decode().shape
                     except FrameError as error:
@@ -58,7 +67,8 @@ def _read(job: Job, manifest: Description, settings: Settings) -> str:
         truths.require_some(tried, example)
     truth = f", with {' and '.join(truths.missing)}" if truths.missing else ""
     line = f"{job.name}: {counts['in']} frames in distribution and {counts['out']} out, on {camera.name}{truth}."
-    return " ".join([line, *source.warnings])
+    facts = {"sha256": checksum(source.files), "truth_sha256": checksum(truths.files)} if whole else {}
+    return " ".join([line, *source.warnings]), facts
 
 
 def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description) -> str:

@@ -1,5 +1,6 @@
 """The suite file of `bnn evaluate`."""
 
+import difflib
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,13 +10,15 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from bnn_perception.datasets.description import Contents, Count, Dataset, Number, Seconds
-from bnn_perception.errors import InputError
+from bnn_perception.errors import ConfigError, InputError
 from bnn_perception.evaluation.shifts import KINDS, Kind
 from bnn_perception.evaluation.suite.names import known_score
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.model.manifest import Description
 from bnn_perception.schema import DataPath, Positive, Schema
 
 Distribution = Literal["in", "out"]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
 ScoreName = Annotated[str, AfterValidator(known_score)]
 
@@ -57,6 +60,7 @@ class InputSettings(Contents):
     tags: list[Tag] = Field(default=[])
     ranges: list[Range] = Field(default=[])
     shifts: Shifts | None = None
+    min_usable: Share | None = None
 
     def group(self, time: float) -> FrameGroup | None:
         """Return the group of a frame `time` seconds into the input, or `None` if the suite leaves it out."""
@@ -117,9 +121,21 @@ class Suite(Schema):
     harmful_error: Annotated[float, Field(gt=0, lt=1, strict=True)] = 0.15
     """The share of wrong pixels above which a frame counts as wrong."""
     ignore_mask: DataPath | None = None
+    min_usable: Share = 0.95
+    """The share of each input's frames that must be decoded, and have their truth, for the gate to pass."""
     limits: list[Limit] = Field(default=[])
     tolerances: dict[ScoreName, Annotated[float, Field(ge=0, strict=True)]] = Field(default={})
     """How much worse than the baseline a score may be."""
+
+    def check_classes(self, model: Description) -> None:
+        """A tolerance for a class that the model lacks would never be applied."""
+        names = [entry.name for entry in model.segmentation.classes] if model.segmentation else []
+        for score in self.tolerances:
+            start, _, name = score.partition(".iou.")
+            if name and name not in names:
+                nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
+                hint = f"; the nearest is {start}.iou.{nearest[0]}" if nearest else ""
+                raise ConfigError(f"tolerances: {model.name} has no class {name!r}{hint}.")
 
 
 def simple_suite(familiar: Sequence[str], strange: Sequence[str], root: Path, *, shifts: bool) -> Suite:

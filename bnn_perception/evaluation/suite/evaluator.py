@@ -2,16 +2,17 @@
 
 import dataclasses
 import io
+import itertools
 import json
 import statistics
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
-from bnn_perception.errors import BnnError, FrameError, InputError, one_line
+from bnn_perception.errors import BnnError, InputError
 from bnn_perception.evaluation.metrics.alarm import Stretch
 from bnn_perception.evaluation.shifts import Kind, shifted
 from bnn_perception.evaluation.suite import shard
@@ -22,11 +23,11 @@ from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.judge import Rules, judge
 from bnn_perception.inference.loop import FrameLoop, Result
 from bnn_perception.progress import track
-from bnn_perception.replay.drive import Drive
+from bnn_perception.replay.drive import Clock, Drive
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import FrameCsv
-from bnn_perception.replay.timeline import draw_timeline, time_span
-from bnn_perception.sources import Frame, Source, Topic, open_source
+from bnn_perception.replay.timeline import draw_timelines, time_span
+from bnn_perception.sources import Frame, Source, Topic
 
 EXTRA_COLUMNS = ("distribution", "steering_truth", "wrong_pixels", "softmax", "true_error")
 SNAPSHOTS = 60
@@ -39,14 +40,10 @@ class Evaluator:
         self._settings = settings
         self.loop = FrameLoop.load(settings, deterministic=True)
 
-    def run(self, job: Job, target: Path, *, quiet: bool = False) -> str:
-        """Write the job's shard to `target`. Returns why it failed, or nothing."""
-        try:
-            with open_source(job.path) as source, ZipFile(target, "w", ZIP_DEFLATED) as archive:
-                _Pass(job, source, self.loop, self._settings).write(archive, quiet=quiet)
-        except Exception as error:  # Whatever one input does, the others get their turn.
-            return str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
-        return ""
+    def run(self, job: Job, target: Path, *, quiet: bool = False) -> None:
+        """Write the job's shard to `target`."""
+        with job.open() as source, ZipFile(target, "w", ZIP_DEFLATED) as archive:
+            _Pass(job, source, self.loop, self._settings).write(archive, quiet=quiet)
 
 
 class _Pass:
@@ -82,12 +79,18 @@ class _Pass:
         pictured_frames = self._gallery.pictured_frames()
         for shot in self._drive.snapshots():
             facts = {"fault": shot.row.ood_score or 0.0, "file": shot.row.file, "p_value": shot.row.ood_p_value}
-            pictured_frames.append((shard.PicturedFrame(section="timeline", time=shot.time, **facts), shot.pictures))
+            pictured_frames.append(
+                (
+                    shard.PicturedFrame(section="timeline", time=shot.time, is_onset=shot.is_onset, **facts),
+                    shot.pictures,
+                )
+            )
         for number, (_, pictures) in enumerate(pictured_frames):
             shard.write_pictures(archive, number, pictures)
         if self._plain:
             out = [(part.start, part.stop) for part in self._job.contents.ranges if part.distribution == "out"]
-            archive.writestr(shard.TIMELINE, draw_timeline(self._drive, self._loop.perception.manifest, marked=out))
+            for width, svg in draw_timelines(self._drive, self._loop.perception.manifest, marked=out).items():
+                archive.writestr(shard.TIMELINE + width, svg)
         index = shard.Index(
             blocks=blocks,
             pictured_frames=[pictured for pictured, _ in pictured_frames],
@@ -99,33 +102,47 @@ class _Pass:
 
     def _replay(self, frames: Iterable[Frame], table: FrameCsv) -> None:
         job, drive, example = self._job, self._drive, None
-        every = job.contents.shifts.every if job.contents.shifts and not self._plain else 1
-        for number, frame in enumerate(frames):
-            before, time = drive.clock.time, drive.clock.advance(frame)
-            if time > before:
-                self._gaps.append(time - before)
-            group = job.contents.group(time)
-            if group is None or not (self._plain or (group.distribution == "in" and number % every == 0)):
-                drive.add(Step(frame))
+        for is_judged, run in itertools.groupby(self._placed(frames), key=lambda placed: placed[1] is not None):
+            if not is_judged:
+                for frame, _ in run:
+                    self._advance(frame)
+                    drive.add(Step(frame))
                 self._end_stretch()
                 self._loop.restart()
                 self._alarm = False
                 continue
-            if job.shift and job.severity:
-                frame, group = _shifted(frame, job.shift, job.severity, number), FrameGroup("out", group.tags)
-            try:
-                result = self._loop.process(frame)
-            except FrameError as error:
-                drive.add(Step(frame, error=str(error)))
-                continue
-            self._measure(frame, result, time, group, table)
-            example = frame
+            groups: deque[FrameGroup | None] = deque()
+            for frame, result in self._loop.process_all(_noting(run, groups)):
+                time, group = self._advance(frame), groups.popleft()
+                if isinstance(result, BnnError):
+                    drive.add(Step(frame, error=str(result)))
+                elif group:
+                    self._measure(example := frame, result, time, group, table)
         self._end_stretch()
         if example is None:
             span = f"It lasts {drive.clock.time:.1f} s: check the `ranges` and `every`."
             raise InputError(f"{job.name} has no usable frame. {next(iter(drive.rejections), span)}")
         if self._plain:
             self._truths.require_some(drive.frames, example)
+
+    def _placed(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, FrameGroup | None]]:
+        """Give each frame, shifted if the job is, with its group. A frame that this pass leaves out has none."""
+        job, clock = self._job, Clock()
+        every = job.contents.shifts.every if job.contents.shifts and not self._plain else 1
+        for number, frame in enumerate(frames):
+            group = job.contents.group(clock.advance(frame))
+            if group is None or not (self._plain or (group.distribution == "in" and number % every == 0)):
+                yield frame, None
+            elif job.shift and job.severity:
+                yield _shifted(frame, job.shift, job.severity, number), FrameGroup("out", group.tags)
+            else:
+                yield frame, group
+
+    def _advance(self, frame: Frame) -> float:
+        before, time = self._drive.clock.time, self._drive.clock.advance(frame)
+        if time > before:
+            self._gaps.append(time - before)
+        return time
 
     def _measure(self, frame: Frame, result: Result, time: float, group: FrameGroup, table: FrameCsv) -> None:
         truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
@@ -141,7 +158,9 @@ class _Pass:
         if self._plain:
             self._gallery.offer(result, judgement, time=time, file=frame.name)
         self._blocks.add(group, time, tallies, frames=1, seconds=period)
-        if (row := self._drive.add(Step(frame, result))) and (plain := result.prediction.deterministic):
+        if (row := self._drive.add(Step(frame, result), true_angle=truth.steering)) and (
+            plain := result.prediction.deterministic
+        ):
             wrong = judgement.faults.get("wrong_pixels")
             table.write(row, group.distribution, truth.steering, wrong, plain.doubt, judgement.error)
 
@@ -173,6 +192,12 @@ class _Pass:
             "states": dict(drive.states),
             "warnings": self._source.warnings,
         }
+
+
+def _noting(placed: Iterable[tuple[Frame, FrameGroup | None]], groups: deque[FrameGroup | None]) -> Iterator[Frame]:
+    for frame, group in placed:
+        groups.append(group)
+        yield frame
 
 
 def _shifted(frame: Frame, kind: Kind, severity: int, number: int) -> Frame:

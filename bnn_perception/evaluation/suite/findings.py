@@ -1,5 +1,6 @@
 """The scores in plain words, for the top of the report. They inform; only the gate passes or fails."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,7 +34,7 @@ def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
         yield Check(auroc >= 0.95, text)
     if (ap := value_of(everything, "ood.pixel.novelty.ap")) is not None:
         yield Check(
-            ap >= 0.8, f"On anomalous pixels, novelty has an AP of {ap:.3f}{_rivals(everything, 'ood.pixel.%s.ap')}."
+            ap >= 0.8, f"On anomalous pixels, novelty has an AP of {ap:.1%}{_rivals(everything, 'ood.pixel.%s.ap')}."
         )
 
 
@@ -42,12 +43,14 @@ def _calibration(groups: Mapping[str, Any]) -> Iterator[Check]:
         group = groups.get(side)
         if (ece := value_of(group, "segmentation.ece")) is not None:
             miou, plain = (value_of(group, f"segmentation.{score}") for score in ("miou", "deterministic.ece"))
-            text = f"{words}, mIoU is {miou:.3f} and the calibration error {ece:.3f} ({plain:.3f} for one pass)."
-            yield Check(ece <= 0.05, text)
+            text = f"{words}, mIoU is {miou:.1%} and ECE is {ece:.1%} ({plain:.1%} for one pass)."
+            yield Check(ece <= 0.05 and (miou or 0) >= 0.5, text)
         if (coverage := value_of(group, "steering.coverage_90")) is not None:
-            rmse, straight = (value_of(group, f"steering.{score}") for score in ("rmse", "rmse_straight"))
-            text = f"{words}, steering's 90% interval covers {coverage:.1%}. RMSE is {rmse:.4f} rad, "
-            yield Check(0.8 <= coverage <= 0.98, text + f"against {straight:.4f} for going straight.")
+            rmse, straight = (math.degrees(value_of(group, f"steering.{s}") or 0) for s in ("rmse", "rmse_straight"))
+            text = f"{words}, steering's 90% interval covers {coverage:.1%}. RMSE is {rmse:.2f}°, "
+            yield Check(
+                0.8 <= coverage <= 0.98 and rmse < straight, text + f"against {straight:.2f}° for going straight."
+            )
 
 
 def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
@@ -56,7 +59,7 @@ def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
         return
     expected, gap, covered = (value_of(everything, f"risk.{n}") or 0 for n in ("expected_error", "mae", "coverage"))
     text = f"It expected {expected:.1%} of pixels to be wrong, and {true:.1%} were; a frame is off by {gap:.1%}."
-    yield Check(gap <= 0.04, text)
+    yield Check(gap <= 0.04 and true <= summary["settings"]["harmful_error"], text)
     remedy = " `bnn calibrate --labels` fits it to your roads."
     if confidence is None:
         yield Check(False, f"The model has no error bound.{remedy}")
@@ -89,12 +92,19 @@ def _gaps(summary: Mapping[str, Any]) -> Iterator[Check]:
         "Frames that could not be decoded": summary["frames_rejected"],
         "Frames with no truth to match": sum(max(e["frames_without_truth"].values(), default=0) for e in inputs),
     }
+    if summary["comparison"]:
+        unclear = sum(row["outcome"] == "unclear" for row in summary["comparison"]["scores"])
+        counts["Scores that are worse than the baseline's, but perhaps by chance"] = unclear
     yield from (Check(False, f"{what}: {count}.") for what, count in counts.items() if count)
 
 
 def _rivals(group: Mapping[str, Any], pattern: str) -> str:
     values = {words: value_of(group, pattern % words.replace(" ", "_")) for words in ("mutual information", "softmax")}
-    return "".join(f", {words} {value:.3f}" for words, value in values.items() if value is not None)
+    return "".join(
+        f", {words} {value:{'.1%' if pattern.endswith('.ap') else '.3f'}}"
+        for words, value in values.items()
+        if value is not None
+    )
 
 
 def _extreme(groups: Mapping[str, Any], score: str, sign: int) -> str:

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bnn_perception.evaluation.suite.judge import CONFIDENT, Judgement
+from bnn_perception.evaluation.metrics.segmentation import CONFIDENT
+from bnn_perception.evaluation.suite.judge import Judgement
 from bnn_perception.evaluation.suite.shard import PicturedFrame
 from bnn_perception.inference.loop import Result
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_mistakes
+from bnn_perception.render.overlays import draw_mistakes, draw_steering
 from bnn_perception.replay.drive import PICTURE_WIDTH, draw_pictures
 
 SHOWN = 3
@@ -31,7 +32,9 @@ SECTIONS = {
     "familiar_but_wrong": Section("Familiar, but wrong", lambda share: f"{share:.0%} of pixels wrong"),
     "strange_but_right": Section("Strange, but right", lambda share: f"{-share:.0%} of pixels wrong"),
     "wrong_angle": Section("Worst steering", lambda angle: f"{math.degrees(angle):.2f}° off"),
-    "confident_angle": Section("Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off"),
+    "confident_angle": Section(
+        "Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off, outside its 90% interval"
+    ),
     "missed": Section("Out of distribution, but least strange", lambda score: f"novelty {-score:.3f}"),
     "strange": Section("In distribution, but strangest", lambda score: f"novelty {score:.3f}"),
 }
@@ -59,8 +62,9 @@ class Gallery:
 
     def _draw(self, result: Result, judgement: Judgement) -> dict[str, bytes]:
         pictures = draw_pictures(result, self._manifest)
-        if pixels := judgement.pixels:
-            sure = pixels.confidence >= CONFIDENT
-            pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, pixels.wrong, sure, width=PICTURE_WIDTH))
+        if judgement.pixels:
+            pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, *judgement.pixels, width=PICTURE_WIDTH))
             pictures.pop("novelty", None)
+        if judgement.angle is not None and result.prediction.steering:
+            pictures["camera"] = to_jpeg(draw_steering(result, width=PICTURE_WIDTH, truth=judgement.angle))
         return pictures

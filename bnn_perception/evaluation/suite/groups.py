@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bnn_perception.evaluation.metrics.alarm import alarm_scores
-from bnn_perception.evaluation.metrics.bootstrap import intervals
+from bnn_perception.evaluation.metrics.bootstrap import interval, replicates
 from bnn_perception.evaluation.metrics.histogram import Curves, Scores, Tally, merged
 from bnn_perception.evaluation.metrics.ood import ood_curves, ood_scores
 from bnn_perception.evaluation.metrics.risk import harm_scores, risk_curves, risk_scores
 from bnn_perception.evaluation.metrics.segmentation import pixel_curves, pixel_scores
 from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
+from bnn_perception.evaluation.suite.baseline import packed
 from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.shard import Block, Shard
 from bnn_perception.model.manifest import Description
@@ -74,8 +75,10 @@ class Scorer:
         self._familiar = _units(familiar, "ood.frame")
         self._familiar_inputs = {piece.input for piece in familiar}
 
-    def group(self, pieces: Sequence[Piece], *, curves: bool = False) -> dict[str, Any]:
-        """Return a group's entry in `summary.json`."""
+    def group(
+        self, pieces: Sequence[Piece], *, curves: bool = False, compared: Callable[[str], bool] = lambda _: False
+    ) -> dict[str, Any]:
+        """Return a group's entry in `summary.json`. A score that may be `compared` later keeps its replicates."""
         sides = {side: [piece for piece in pieces if piece.block.distribution == side] for side in ("in", "out")}
         entry: dict[str, Any] = {"frames": {}, "seconds": {}, "ood_against": None, "resampled": {}, "scores": {}}
         for side, of_side in sides.items():
@@ -92,11 +95,13 @@ class Scorer:
             total = merged(tally for stratum in used for tally in stratum.tallies)
             if not used or not (scores := family.scores(total)):
                 continue
-            bounds = intervals([stratum.tallies for stratum in used], family.scores)
+            drawn = replicates([stratum.tallies for stratum in used], family.scores)
             entry["resampled"][name] = " and ".join(stratum.description for stratum in used)
             for score, value in scores.items():
-                low, high = bounds.get(score, (None, None))
-                entry["scores"][_full_name(name, score)] = {"value": value, "low": low, "high": high}
+                low, high = (score in drawn and interval(drawn[score])) or (None, None)
+                entry["scores"][full := _full_name(name, score)] = {"value": value, "low": low, "high": high}
+                if score in drawn and compared(full):
+                    entry["scores"][full]["replicates"] = packed(drawn[score])
             if curves:
                 entry.setdefault("curves", {}).update({_full_name(name, k): v for k, v in family.curves(total).items()})
         return entry

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,7 +34,7 @@ def plan(suite: Suite, root: Path) -> list[Job]:
     plain: list[Job] = []
     seen, names = set(), set()
     for entry in suite.inputs:
-        contents = InputSettings.model_validate(entry.model_dump(exclude={"path"}))
+        contents = InputSettings.model_validate(entry.model_dump(exclude={"path"}, exclude_unset=True))
         for given in entry.path:
             path = Path(os.path.abspath(given))
             name = (path.relative_to(root) if path.is_relative_to(root) and path != root else path).as_posix()
@@ -56,10 +57,20 @@ def digest(*values: object) -> str:
 
 
 def file_states(paths: Iterable[Path]) -> str:
-    """Changes with any file's name, size or time, without contents it."""
-    states = []
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if os.path.isfile(file):
-                states.append((file, file.stat().st_size, file.stat().st_mtime_ns))
+    """This changes with the name, size or time of any file that the paths stand for, without reading them."""
+    states, visited = [], set()
+    # A bag's metadata stands for the files beside it, and so does a sqlite file for its journal.
+    waiting = [near for path in paths for near in _with_companions(path)]
+    while waiting:
+        if os.path.isfile(path := waiting.pop()):
+            states.append((path, os.path.realpath(path), path.stat().st_size, path.stat().st_mtime_ns))
+        elif os.path.isdir(path) and (real := os.path.realpath(path)) not in visited:  # Links are followed, once.
+            visited.add(real)
+            waiting += sorted(path.iterdir())
     return digest(states)
+
+
+def _with_companions(path: Path) -> list[Path]:
+    if path.suffix.lower() == ".yaml" and path.is_file():
+        return [path, *sorted(file for file in path.parent.iterdir() if re.search(r"\.(mcap|db3)", file.name.lower()))]
+    return [path, Path(f"{path}-wal")]

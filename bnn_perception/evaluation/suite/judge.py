@@ -6,28 +6,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bnn_perception.datasets.labels import VOID
 from bnn_perception.datasets.truth import Truth
 from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
 from bnn_perception.evaluation.metrics.risk import mistakes, tally_harm, tally_risk
-from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities, tally_pixels
+from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities
 from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
 from bnn_perception.inference.prediction import Map, Prediction, Risk
 from bnn_perception.ood.detector import IgnoreMask
-
-CONFIDENT = 0.9
+from bnn_perception.uncertainty.regression import Z_90
 
 
 @dataclass(frozen=True)
 class Judgement:
     tallies: dict[str, Tally]
     """By family."""
-    pixels: Judged | None
+    pixels: tuple[NDArray[np.bool_], NDArray[np.bool_]] | None
+    """Which are wrong, and which the model was sure of."""
     faults: dict[str, float]
     """By the gallery's section. Higher is worse."""
     error: float | None
     """The share of wrong pixels among those that are labelled and not ignored."""
+    angle: float | None
+    """The true one, in radians."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +76,18 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
         tallies["ood.pixel"] = tally_anomalies(softmax | maps, truth.anomalies)
     pixels = error = None
     if truth.labels is not None and segmentation and plain.probabilities is not None:
-        pixels = Judged.of(merged_probabilities(segmentation.probabilities, truth.merged), truth.labels)
-        tallies["segmentation"] = tally_pixels(pixels, maps)
-        plain_pixels = Judged.of(merged_probabilities(plain.probabilities, truth.merged), truth.labels)
-        tallies["segmentation.deterministic"] = tally_pixels(plain_pixels, softmax)
-        if known := np.count_nonzero(pixels.known):
-            faults["wrong_pixels"] = np.count_nonzero(pixels.wrong) / known
-            faults["confident_pixels"] = np.count_nonzero(pixels.wrong & (pixels.confidence >= CONFIDENT)) / known
-        counted = pixels.known & rules.ignore.counted_at(pixels.known.shape)
+        labels, known = truth.labels, truth.labels != VOID
+        one_pass = merged_probabilities(plain.probabilities, truth.merged)
+        tallies["segmentation.deterministic"] = JudgedFrame.of(one_pass, labels, softmax).tally
+        judged = JudgedFrame.of(merged_probabilities(segmentation.probabilities, truth.merged), labels, maps)
+        tallies["segmentation"], pixels = judged.tally, (known & (judged.chosen != labels), judged.is_sure)
+        if labelled := np.count_nonzero(known):
+            faults["wrong_pixels"] = np.count_nonzero(pixels[0]) / labelled
+            if sure := np.count_nonzero(pixels[0] & judged.is_sure):
+                faults["confident_pixels"] = sure / labelled
+        counted = known & rules.ignore.counted_at(known.shape)
         if risk and counted.any():
-            found = mistakes(pixels.chosen, pixels.truth, counted, rules.drivable, truth.merged)
+            found = mistakes(judged.chosen, labels, counted, rules.drivable, truth.merged)
             error, drivable_error = (each.share for each in found)
             tallies |= _risk_tallies(risk, error, drivable_error)
             if novelty:
@@ -96,8 +102,11 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
         tallies["steering"] = tally_angle(steering, truth.steering, measures, large_error=large_error)
         tallies["steering.deterministic"] = tally_angle(plain.steering, truth.steering, noise, large_error=large_error)
         faults["wrong_angle"] = abs(steering.mean - truth.steering)
-        faults["confident_angle"] = faults["wrong_angle"] / max(total, LEAST_VARIANCE) ** 0.5
-    return Judgement({family: tally for family, tally in tallies.items() if tally}, pixels, faults, error)
+        if (deviations := faults["wrong_angle"] / max(total, LEAST_VARIANCE) ** 0.5) > Z_90:
+            faults["confident_angle"] = deviations
+    return Judgement(
+        {family: tally for family, tally in tallies.items() if tally}, pixels, faults, error, truth.steering
+    )
 
 
 def _risk_tallies(risk: Risk, error: float, drivable_error: float) -> dict[str, Tally]:

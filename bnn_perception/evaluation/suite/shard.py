@@ -14,7 +14,9 @@ from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.suite.config import Distribution
 from bnn_perception.schema import Schema
 
-ROWS, TIMELINE, INDEX = "frames.csv", "timeline.svg", "index.json"
+ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"
+SHARD_FORMAT = 2
+"""It is part of a shard's key, so that a shard of another format is made again."""
 
 
 class Block(Schema):
@@ -33,6 +35,8 @@ class PicturedFrame(Schema):
     time: float
     file: str
     p_value: float | None
+    is_onset: bool = False
+    """Whether the alarm rose at it."""
 
 
 class Index(Schema):
@@ -77,8 +81,8 @@ class Shard:
     def pictures(self, pictured: int) -> dict[str, bytes]:
         return self.read(f"pictures/{pictured}/")
 
-    def timeline(self) -> bytes:
-        return self.read(TIMELINE)[""]
+    def timelines(self) -> dict[str, bytes]:
+        return self.read(TIMELINE)
 
     def read(self, prefix: str) -> dict[str, bytes]:
         """Entries that begin with `prefix`, by the rest of their names."""

@@ -17,8 +17,13 @@ def updated(settings: S, changes: Iterable[Parameter]) -> S:
     return validated(type(settings), settings.model_dump() | {change.name: change.value for change in changes})
 
 
-def declare_parameters(node: Node, schema: type[S], *, live: Collection[str] | None = None) -> S:
-    """Declare a node's parameters. `live` names those that can change while it runs; without it, all are read-only."""
+def declare_parameters(
+    node: Node, schema: type[S], *, live: Collection[str] | None = None, of_others: Collection[str] = ()
+) -> S:
+    """Declare a node's parameters. `live` names those that can change while it runs; without it, all are read-only.
+
+    `of_others` names those of the other nodes in its process, which it may be given too.
+    """
     properties = schema.model_json_schema()["properties"]
     declared = []
     for name, field in schema.model_fields.items():
@@ -33,6 +38,6 @@ def declare_parameters(node: Node, schema: type[S], *, live: Collection[str] | N
         )
         declared.append(node.declare_parameter(name, field.default, descriptor))
     for name in node._parameter_overrides:
-        if not node.has_parameter(name):
+        if not node.has_parameter(name) and name not in of_others:
             check_unknown(name, schema, node.get_logger().warning)
     return validated(schema, {parameter.name: parameter.value for parameter in declared})

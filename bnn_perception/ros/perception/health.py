@@ -34,6 +34,8 @@ class Health:
     change: str = ""
     """The most recent break in the camera's clock or mode."""
     change_time: float = -math.inf
+    mismatch: str = ""
+    """How the camera_info differs from the images, if it does."""
     quiet_frames: int = 0
     alarmed_frames: int = 0
 
@@ -60,6 +62,8 @@ class Health:
             found.append((level, f"Rejected a frame from {topic}: {self.fault}"))
         if time.monotonic() - self.change_time < _FAULT_SHOWN_FOR:
             found.append((DiagnosticStatus.WARN, f"{topic}: {self.change}"))
+        if self.mismatch:
+            found.append((DiagnosticStatus.WARN, f"{topic}: {self.mismatch}"))
         if self.result and self.result.state != State.OK:
             found.append(
                 (

@@ -1,7 +1,10 @@
 """`perception_node`: the lifecycle, the subscriptions and the diagnostics round one `FrameProcessor`."""
 
+import ctypes
+import gc
 import math
 import time
+from collections.abc import Collection
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -9,13 +12,16 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo
 
+from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import BnnError, ConfigError, RestartError, explaining_failed_imports, one_line
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.status import Counts, failure_status
+from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.convert import message_class
 from bnn_perception.ros.common.diagnostics import Diagnostics, every
 from bnn_perception.ros.common.parameters import declare_parameters, updated
 from bnn_perception.ros.common.publishers import Publishers
@@ -25,14 +31,16 @@ from bnn_perception.ros.perception.processor import FrameProcessor
 
 _CHECK_PERIOD = 0.2
 _DIAGNOSTIC_PERIOD = 1.0
+_VIDEO_DEPTH = 300
 _LAST_WORDS = 0.5
 """Seconds for the last status and diagnostic to arrive. DDS can lose what is sent just as its publisher goes."""
 
 
 class PerceptionNode(LifecycleNode):  # type: ignore[misc]
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, shared: SharedBackends | None = None, of_others: Collection[str] = (), **options: Any) -> None:
         super().__init__(NODE_NAME, **options)
-        self._settings = declare_parameters(self, Parameters, live=LIVE)
+        self._settings = declare_parameters(self, Parameters, live=LIVE, of_others=of_others)
+        self._shared = shared
         self._processor: FrameProcessor | None = None
         self._inputs: list[Any] = []
         self._configure_error: BnnError | None = None
@@ -57,7 +65,8 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         self._camera = camera_topics(self, self._settings.transport)
         try:
             with explaining_failed_imports():
-                self._processor = FrameProcessor(self, lambda: self._settings)
+                require_ros(self._camera.type.partition("/")[0])
+                self._processor = FrameProcessor(self, lambda: self._settings, self._shared)
         except Exception as error:  # rclpy would swallow it without a word.
             self._configure_error = (
                 error if isinstance(error, BnnError) else BnnError(f"Cannot start: {one_line(error)}.")
@@ -81,11 +90,16 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         processor.start()
         self._has_latched_subscription = False
         best_effort = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-        image_qos = best_effort if self._settings.reliability == "best_effort" else QoSProfile(depth=1)
-        image_type = CompressedImage if self._camera.compressed else Image
+        # Each packet of a video is needed for those after it, so none may be replaced while it waits.
+        is_video, is_reliable = self._camera.is_video, self._settings.reliability == "reliable"
+        image_qos = QoSProfile(
+            depth=_VIDEO_DEPTH if is_video else 1,
+            reliability=ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT,
+        )
+        receive = processor.receive_packet if is_video else processor.receive
         self._inputs = [
             self.create_subscription(CameraInfo, self._camera.camera_info, processor.note_camera_info, best_effort),
-            self.create_subscription(image_type, self._camera.image, processor.receive, image_qos),
+            self.create_subscription(message_class(self._camera.type), self._camera.image, receive, image_qos),
         ]
         perception = processor.perception
         self.get_logger().info(
@@ -107,6 +121,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         if self._processor:
             self._processor.outputs.destroy()
             self._processor = None
+            _release_memory()
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_error = on_cleanup
@@ -221,3 +236,9 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         if self.count_publishers(f"{self._camera.image}/compressed"):
             return "Only its compressed twin is published: set transport to compressed."
         return "Nothing publishes it."
+
+
+def _release_memory() -> None:
+    """A model's parts refer to each other, and glibc keeps what they held, so each configuration would add to it."""
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)

@@ -1,16 +1,19 @@
 """Everything that a configured node holds, and the path of one frame through it."""
 
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from rclpy.node import Node
 
 from bnn_perception.backends.cuda import is_lost
+from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import BnnError, FrameError, InferenceError, one_line
 from bnn_perception.inference.loop import FrameLoop, Result, State
 from bnn_perception.inference.parameters import Parameters
@@ -23,7 +26,10 @@ from bnn_perception.ros.perception.health import Health
 from bnn_perception.ros.perception.mailbox import Mailbox
 from bnn_perception.ros.perception.received import ReceivedImage
 from bnn_perception.ros.perception.timer import InferenceTimer
-from bnn_perception.sources.source import Frame, stamp_ns
+from bnn_perception.sources.calibration import calibration_mismatch
+from bnn_perception.sources.images import decode_message, parse_pixel_range
+from bnn_perception.sources.packets import PacketDecoder, header_of
+from bnn_perception.sources.source import Frame
 
 _GIVE_UP = 15
 """Times the limit on one frame. A thread cannot be ended, so only a new process clears a hang."""
@@ -32,15 +38,17 @@ _GIVE_UP = 15
 class FrameProcessor:
     """Decoding, inference, publishing and overlays have a thread each, so that none holds up another."""
 
-    def __init__(self, node: Node, parameters: Callable[[], Parameters]) -> None:
+    def __init__(self, node: Node, parameters: Callable[[], Parameters], shared: SharedBackends | None = None) -> None:
         settings = parameters()
         if settings.label_info:
             require_ros("vision_msgs")
         if settings.cpu_threads:
             torch.set_num_threads(settings.cpu_threads)
-        self._loop = FrameLoop.load(settings)
+        self._loop = FrameLoop.load(settings, shared=shared)
         self.perception = self._loop.perception
         self._timer = InferenceTimer()
+        for size in range(2, min(shared.cameras, self.perception.batch_size) + 1) if shared else ():
+            self.perception.batch([np.zeros((settings.warm_up_height, settings.warm_up_width, 3), np.uint8)] * size)
         with self._timer.timing():
             self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
         self.health = Health()
@@ -50,6 +58,7 @@ class FrameProcessor:
         self._camera_info: Any = None
         self._logger = node.get_logger()
         self._parameters = parameters
+        self._pixel_range = parse_pixel_range(settings.pixel_range)
         self._topics = Topics(self.perception.manifest, settings)
         self.outputs = Publishers(node, self._topics.types())
         if settings.label_info:
@@ -57,6 +66,7 @@ class FrameProcessor:
 
     def start(self) -> None:
         self._loop.restart()
+        self._packets = PacketDecoder[tuple[int, str]]()
         self.health = Health(self.health.counts)
         self._publisher = ThreadPoolExecutor(1, "publishing")
         self._published: Future[None] = self._publisher.submit(lambda: None)
@@ -76,7 +86,15 @@ class FrameProcessor:
         self._camera_info = message
 
     def receive(self, message: Any) -> None:
-        arrival, health = ReceivedImage(message), self.health
+        self._accept(ReceivedImage(header_of(message), functools.partial(decode_message, message, self._pixel_range)))
+
+    def receive_packet(self, message: Any) -> None:
+        """Every packet is decoded as it arrives. Only the pictures may then be dropped."""
+        for stamped, decode in self._packets.feed(message, header_of(message)):
+            self._accept(ReceivedImage(stamped, decode))
+
+    def _accept(self, arrival: ReceivedImage) -> None:
+        health = self.health
         period, health.last_arrival = arrival.time - health.last_arrival, arrival.time
         # A frame that a newer one will replace before its turn is not worth decoding.
         if self._timer.ends_within(2 * period):
@@ -98,7 +116,7 @@ class FrameProcessor:
         return self._timer.limit(self._parameters().inference_timeout)
 
     def _process(self, arrival: ReceivedImage) -> None:
-        stamp, frame_id = stamp_ns(arrival.message.header), arrival.message.header.frame_id
+        stamp, frame_id = arrival.stamp_ns, arrival.frame_id
         start, limit = time.monotonic(), self._limit()
         try:
             with self._timer.timing():
@@ -110,6 +128,8 @@ class FrameProcessor:
             self._reject(arrival, header(stamp, frame_id), error)
             return
         self.health.note_result(result)
+        if self._camera_info:
+            self.health.mismatch = calibration_mismatch(self._camera_info, len(result.rgb), result.rgb.shape[1])
         counts = self._counts()
 
         def status() -> Fields:

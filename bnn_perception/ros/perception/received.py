@@ -2,20 +2,18 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from bnn_perception.sources.images import decode_message
 
 
 class ReceivedImage:
     """It is decoded once, by whichever thread asks first."""
 
-    def __init__(self, message: Any) -> None:
-        self.message = message
+    def __init__(self, header: tuple[int, str], decode: Callable[[], NDArray[np.uint8]]) -> None:
+        (self.stamp_ns, self.frame_id), self._decode = header, decode
         self.time = time.monotonic()
         self._decoding = threading.Lock()
         self._rgb: NDArray[np.uint8] | None = None
@@ -23,7 +21,7 @@ class ReceivedImage:
     def decode(self) -> NDArray[np.uint8]:
         with self._decoding:
             if self._rgb is None:
-                self._rgb = decode_message(self.message)
+                self._rgb = self._decode()
             return self._rgb
 
     def decode_ahead(self) -> None:

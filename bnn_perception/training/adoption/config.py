@@ -81,7 +81,7 @@ class AdoptionConfig(Schema):
     """That of the distance term. By default it follows the size of the network's own outputs."""
 
     labels: Annotated[list[Labelled], BeforeValidator(_as_list)] = Field(default=[])
-    void: list[StrictInt | Colour] = Field(default=[255])
+    void: list[StrictInt | Colour] | None = None
     confidence: Confidence = 0.9
     correct: Annotated[CorrectionChoice | None, BeforeValidator(lambda on: {} if on is True else on or None)] = None
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0

@@ -59,9 +59,9 @@ def fit_labels(
 
     def passes(number: int, *, mirror: bool = False, sampled: bool = False) -> Tensor:
         rgb = frames[number].decode()
-        inputs = model.prepare(torch.from_numpy((rgb[:, ::-1] if mirror else rgb).copy())[None])
+        frame = torch.from_numpy((rgb[:, ::-1] if mirror else rgb).copy())[None]
         height, width = shown[views * number].labels.shape
-        found = model.answer(inputs.images[1], inputs.camera, (height, width), masks if sampled else ())[1]
+        found = model.answer(frame, (height, width), masks if sampled else ())[1]
         return found[1:] if len(found) > 1 else found
 
     if config.correct:

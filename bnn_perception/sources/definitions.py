@@ -10,16 +10,16 @@ from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_
 from rosbags.typesys.store import Typestore
 
 from bnn_perception.errors import InputError, one_line
-from bnn_perception.sources.bag import Bag, standard_types
+from bnn_perception.sources.serialization import standard_types
 from bnn_perception.sources.storage.record import Channel
 
 _IDL_HEADING = re.compile(r"^={80}\nIDL: .*\n", re.MULTILINE)
 
 
-def types_for(channel: Channel, bag: Bag, msg_path: Sequence[Path]) -> Typestore:
-    """Return the channel's type and all that it uses. The bag's own definitions come first, then files, then ROS's."""
+def types_for(channel: Channel, definition: str, bag: Path, msg_path: Sequence[Path] = ()) -> Typestore:
+    """Return the channel's type and all that it uses. The bag's `definition` comes first, then files, then ROS's."""
     standard = standard_types(channel.serialization).fielddefs
-    known = _parsed(bag.definition(channel.type), channel.type, f"The definition of {channel.type} in {bag.path}")
+    known = _parsed(definition, channel.type, f"The definition of {channel.type} in {bag}")
     needed: dict[str, Any] = {}
     wanted = [channel.type]
     while wanted:
@@ -29,7 +29,7 @@ def types_for(channel: Channel, bag: Bag, msg_path: Sequence[Path]) -> Typestore
             known |= _parsed(file.read_text(encoding="utf-8-sig", errors="replace"), name, str(file))
         if name not in known and name not in standard:
             raise InputError(
-                f"{bag.path} does not define {name}, which {channel.topic} needs. "
+                f"{bag} does not define {name}, which {channel.topic} needs. "
                 "Pass --msg-path with a folder that holds its .msg file."
             )
         needed[name] = known.get(name) or standard[name]

@@ -1,6 +1,10 @@
-"""Jobs spread over a Ray cluster, with a model in each worker. Shards come back through Ray, so only the inputs and
-the bundle need be at the same paths on every machine."""
+"""Passes over many inputs, in this process or spread over a Ray cluster with a model in each worker.
 
+Results come back through Ray, so only the inputs and the bundle need be at the same paths on every machine.
+"""
+
+import dataclasses
+import functools
 import importlib.util
 import logging
 import os
@@ -9,30 +13,78 @@ import secrets
 import site
 import tempfile
 from collections import Counter, deque
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
+from bnn_perception.datasets.description import Input
 from bnn_perception.errors import BnnError, BundleError, ConfigError, one_line
-from bnn_perception.evaluation.suite.config import Settings
-from bnn_perception.evaluation.suite.evaluator import Evaluator
-from bnn_perception.evaluation.suite.jobs import Job
+from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.progress import track
 
 _TRIES = 3
 
 
-def require_ray() -> None:
-    if importlib.util.find_spec("ray") is None:
-        raise ConfigError("--ray needs Ray. Install the extra: pip install 'bnn_perception[ray]'.")
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    cpus: int
+    """For each worker."""
+
+    def __post_init__(self) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise ConfigError("--ray needs Ray. Install the extra: pip install 'bnn_perception[ray]'.")
 
 
-def run_on_ray(
-    jobs: Sequence[Job], settings: Settings, bundle: str, *, address: str, cpus: int
-) -> Generator[tuple[int, bytes, str], None, None]:
-    """Each job's index, and its shard or why there is none, as they finish. `bundle` is the bundle's checksum."""
+class Worker(Protocol):
+    """This is one model, which serves one job after another, and writes the result of each to a file."""
+
+    loop: FrameLoop
+
+    def run(self, job: Any, target: Path, *, quiet: bool = False) -> None: ...
+
+
+@dataclass
+class Workers:
+    kind: Callable[[Any], Worker]
+    settings: LoopParameters
+    fingerprint: str
+    """That of the model, which must be the same on every machine."""
+    cluster: Cluster | None
+
+    @functools.cached_property
+    def local(self) -> Worker:
+        return self.kind(self.settings)
+
+    def run(self, jobs: Sequence[Input], scratch: Path) -> Generator[tuple[int, str], None, None]:
+        """Yield each job's index as it ends, with why it failed. If it did not, its result is at `scratch`."""
+        if self.cluster and jobs:
+            with closing(_on_ray(jobs, dataclasses.replace(self), self.cluster)) as outcomes:
+                for index, result, problem in track(outcomes, "jobs", len(jobs), unit="job"):
+                    scratch.write_bytes(result)
+                    yield index, problem
+            return
+        failed: dict[str, str] = {}
+        for index, job in enumerate(jobs):
+            failed[job.name] = failed.get(job.name) or _attempt(self.local, job, scratch, quiet=False)
+            yield index, failed[job.name]
+
+
+def _attempt(worker: Worker, job: Input, target: Path, *, quiet: bool) -> str:
+    try:
+        worker.run(job, target, quiet=quiet)
+    except Exception as error:  # Whatever one input does, the others get their turn.
+        return str(error) if isinstance(error, BnnError) else f"{type(error).__name__}: {one_line(error)}."
+    return ""
+
+
+def _on_ray(jobs: Sequence[Input], workers: Workers, cluster: Cluster) -> Generator[tuple[int, bytes, str], None, None]:
+    settings, address = workers.settings, cluster.address
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     numbered = re.fullmatch(r"cuda:([0-9]+)", settings.device)
     device, gpu = ("cuda", int(numbered[1])) if numbered else (settings.device, None)
@@ -46,7 +98,8 @@ def run_on_ray(
             raise ConfigError(f"Cannot reach Ray at {address}: {one_line(error)}.") from error
         stack.callback(ray.shutdown)
         # A worker sees only the GPU that Ray has given it, and sees that as the first.
-        yield from _deal(ray, jobs, settings.model_copy(update={"device": device}), bundle, cpus)
+        workers.settings = settings.model_copy(update={"device": device})
+        yield from _deal(ray, jobs, workers, cluster.cpus)
 
 
 @contextmanager
@@ -77,9 +130,8 @@ def chosen_gpu(index: int, visible: str | None) -> str:
     return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])
 
 
-def _deal(
-    ray: Any, jobs: Sequence[Job], settings: Settings, bundle: str, cpus: int
-) -> Iterator[tuple[int, bytes, str]]:
+def _deal(ray: Any, jobs: Sequence[Input], workers: Workers, cpus: int) -> Iterator[tuple[int, bytes, str]]:
+    settings = workers.settings
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = (
         not settings.device.startswith("cpu")
@@ -92,7 +144,7 @@ def _deal(
         raise ConfigError(f"No machine of the Ray cluster offers {cpus} CPUs{' and a GPU' if gpus else ''}.")
     new_worker = ray.remote(_RayWorker).options(num_cpus=cpus, num_gpus=int(gpus)).remote
     waiting, deaths = deque(range(len(jobs))), Counter[int]()
-    idle = [new_worker(settings, bundle, cpus) for _ in range(min(int(room), len(jobs)))]
+    idle = [new_worker(workers, cpus) for _ in range(min(int(room), len(jobs)))]
     busy: dict[Any, tuple[Any, int]] = {}
     while waiting or busy:
         while waiting and idle:
@@ -112,21 +164,19 @@ def _deal(
                     waiting.append(index)
                 else:
                     yield index, b"", f"Its Ray worker died {_TRIES} times: {one_line(error)}."
-                worker = new_worker(settings, bundle, cpus)
+                worker = new_worker(workers, cpus)
             idle.append(worker)
 
 
 class _RayWorker:
-    def __init__(self, settings: Settings, bundle: str, cpus: int) -> None:
-        self._settings, self._bundle, self._cpus = settings, bundle, cpus
-        self._evaluator: Evaluator | None = None
+    def __init__(self, workers: Workers, cpus: int) -> None:
+        self._workers = workers
+        torch.set_num_threads(cpus)
 
-    def run(self, job: Job) -> tuple[bytes, str]:
-        if self._evaluator is None:  # Here, not in the constructor, whose errors Ray reports as a death.
-            torch.set_num_threads(self._cpus)
-            self._evaluator = Evaluator(self._settings)
-        if self._evaluator.loop.perception.model.fingerprint != self._bundle:
-            raise BundleError(f"{self._settings.model} is not the same bundle as on this machine.")
+    def run(self, job: Input) -> tuple[bytes, str]:
+        worker = self._workers.local  # It is made here, because Ray reports a constructor's error as a death.
+        if worker.loop.perception.model.fingerprint != self._workers.fingerprint:
+            raise BundleError(f"{self._workers.settings.model} is not the same bundle as on this machine.")
         with tempfile.TemporaryDirectory(prefix="bnn-shard-") as folder:
-            problem = self._evaluator.run(job, target := Path(folder, "shard.zip"), quiet=True)
+            problem = _attempt(worker, job, target := Path(folder, "shard"), quiet=True)
             return b"" if problem else target.read_bytes(), problem

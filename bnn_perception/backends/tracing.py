@@ -1,0 +1,99 @@
+"""Torch code as an ONNX graph of fixed sizes, in operators that TensorRT supports."""
+
+import io
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime
+
+_TINY = 1e-30
+
+
+def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Tensor]) -> bytes:
+    """`function` must read the very tensors of `inputs`. Every other tensor that it reads becomes a constant."""
+    with torch.no_grad():
+        names, file = list(function()), io.BytesIO()
+
+    class Traced(nn.Module):
+        def forward(self, *_: Tensor) -> tuple[Tensor, ...]:
+            with _Exportable():
+                return tuple(function().values())
+
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        options: Any = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET, "dynamo": False}
+        torch.onnx.export(Traced().eval(), tuple(inputs.values()), file, **options)  # type: ignore[arg-type]
+    return file.getvalue()
+
+
+def simplified(graph: bytes) -> bytes:
+    """Work out all that does not depend on the inputs. This level of ONNX Runtime adds no operator of its own."""
+    runtime = onnx_runtime()
+    with tempfile.TemporaryDirectory(prefix="bnn-graph-") as scratch:
+        options = runtime.SessionOptions()
+        options.graph_optimization_level, options.log_severity_level = (
+            runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+            4,
+        )
+        options.optimized_model_filepath = str(path := Path(scratch, "graph.onnx"))
+        runtime.InferenceSession(graph, options, providers=[CPU])
+        return path.read_bytes()
+
+
+class _Exportable(TorchFunctionMode):
+    """This replaces each call that cannot be exported by one that gives the same. 8-bit values stay in float32."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        if func is functional.interpolate and (
+            kwargs["antialias"] or kwargs["mode"] in ("area", "bicubic", "nearest-exact")
+        ):
+            return _resampled(
+                args[0],
+                lambda images, size: func(images, **kwargs | {"size": size}),
+                kwargs["size"],
+                rounds=kwargs["antialias"],
+            )
+        if func is functional.adaptive_avg_pool2d and args[1] != 1:
+            return _resampled(args[0], func, args[1], rounds=False)
+        if func is torch.xlogy:
+            return args[0] * args[1].clamp_min(_TINY).log()
+        if name == "sum" and kwargs.get("dtype") is torch.int16:
+            return args[0].float().sum(dim=kwargs["dim"])
+        if name == "to" and args[1:] and args[1] is torch.uint8:
+            return args[0].float()
+        result = func(*args, **kwargs)
+        if isinstance(result, torch.Size):  # The tracer would follow sizes as tensors.
+            return torch.Size(map(int, result))
+        return int(result) if name == "size" else result
+
+
+def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: Any, *, rounds: bool) -> Tensor:
+    """Do what a separable `resize` does, along each axis as a weighted sum of a few gathered rows or columns."""
+    images = images.float()
+    for wanted in map(int, size):
+        if (length := int(images.shape[2])) != wanted:
+            first, *others = (images.index_select(2, rows) * weight for rows, weight in _taps(resize, length, wanted))
+            images = sum(others, first).round() if rounds else sum(others, first)
+        images = images.transpose(2, 3)  # Gathering whole rows is much faster than gathering columns.
+    return images
+
+
+def _taps(resize: Callable[[Tensor, Any], Tensor], length: int, wanted: int) -> list[tuple[Tensor, Tensor]]:
+    """Find which rows `resize` mixes, and their weights, by resizing an identity matrix outside the trace."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        matrix = resize(torch.eye(length)[None, None], (length, wanted))[0, 0]
+        rows = matrix.abs().topk(int((matrix != 0).sum(dim=0).max()), dim=0).indices
+        return [(each.clone(), matrix.gather(0, each[None]).T.clone()) for each in rows]
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""`bnn mine`: the frames of many recordings that are most worth labelling."""

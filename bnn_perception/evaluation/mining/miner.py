@@ -1,0 +1,59 @@
+"""One pass over one input, which leaves its candidates in a file."""
+
+import itertools
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+from bnn_perception.datasets.description import Input
+from bnn_perception.errors import BnnError, InputError
+from bnn_perception.evaluation.mining.pool import Candidate, Pool, read_candidates, write_candidates
+from bnn_perception.inference.loop import FrameLoop, State
+from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.progress import track
+
+CHECKPOINT_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class MiningJob(Input):
+    number: int
+    wanted: int
+    checkpoint: Path | None
+    """Where a pass in this process keeps its progress."""
+
+
+def stored(path: Path | None) -> tuple[list[Candidate], dict[str, Any]] | None:
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile):
+        return read_candidates(path) if path else None
+    return None
+
+
+class Miner:
+    def __init__(self, parameters: LoopParameters) -> None:
+        self.loop = FrameLoop.load(parameters)
+
+    def run(self, job: MiningJob, target: Path, *, quiet: bool = False) -> None:
+        pool, saved = Pool(job.wanted), time.monotonic()
+        candidates, facts = stored(job.checkpoint) or ([], {"frames": 0, "unusable": 0, "cause": ""})
+        for candidate in candidates:
+            pool.offer(candidate)
+        self.loop.restart()
+        with job.open() as source:
+            frames = itertools.islice(job.frames(source), facts["frames"], None)
+            for _, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
+                if isinstance(result, BnnError) or result.state == State.BLANK:
+                    facts["unusable"] += 1
+                    facts["cause"] = str(result) if isinstance(result, BnnError) else "The picture is one flat colour."
+                else:
+                    pool.offer(Candidate.of(result, job.number, facts["frames"]))
+                facts["frames"] += 1
+                if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    write_candidates(job.checkpoint, pool.candidates, facts)
+                    saved = time.monotonic()
+        if not pool.candidates:
+            raise InputError(f"It has no usable frame. {facts['cause']}")
+        write_candidates(target, pool.candidates, facts | {"warnings": source.warnings})

@@ -1,0 +1,148 @@
+"""Comparing a run with an earlier one, by a paired bootstrap over blocks of time.
+
+Both runs resample the same blocks with the same random weights, and a summary keeps each score's replicates. So the
+differences of those replicates are a bootstrap of the change, without the noise that both models share.
+"""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from bnn_perception.errors import ConfigError, one_line
+from bnn_perception.evaluation.metrics.bootstrap import REPLICATES
+from bnn_perception.evaluation.suite.wording import worsening
+from bnn_perception.schema import explain
+
+_TOLERANCES = {
+    "segmentation.miou": 0.01,
+    "segmentation.ece": 0.01,
+    "segmentation.log_probability": 0.02,
+    "segmentation.errors.entropy.ause": 0.01,
+    "risk.mae": 0.01,
+    "steering.rmse": 0.0005,
+    "steering.log_probability": 0.1,
+    "steering.auce": 0.02,
+    "ood.frame.novelty.auroc": 0.01,
+    "ood.frame.mutual_information.auroc": 0.02,
+    "ood.frame.steering_epistemic.auroc": 0.02,
+    "ood.pixel.novelty.ap": 0.02,
+    "ood.pixel.novelty.fpr95": 0.02,
+    "alarm.in.flagged": 0.02,
+    "alarm.out.flagged": 0.02,
+}
+_CLASS_TOLERANCE = 0.05
+_BY_CHANCE = 0.025
+"""A worsening may be noise if at least this share of the replicates shows an improvement."""
+_LEAST_PAIRS = 20
+
+
+class _Score(pydantic.BaseModel):
+    value: pydantic.FiniteFloat
+    replicates: pydantic.Base64Bytes | None = None
+
+
+class _Group(pydantic.BaseModel):
+    scores: dict[str, _Score]
+    resampled: dict[str, str] = {}
+
+
+class _Named(pydantic.BaseModel):
+    name: str
+    sha256: str | None = None
+
+
+class Baseline(pydantic.BaseModel):
+    """This holds as much of an earlier `summary.json` as the comparison reads."""
+
+    format_version: Literal[1]
+    suite: _Named
+    bundle: _Named
+    settings: dict[str, Any] = {}
+    groups: dict[str, _Group]
+
+    @classmethod
+    def read(cls, path: Path) -> "Baseline":
+        path = path / "summary.json" if path.is_dir() else path
+        try:
+            return cls.model_validate(json.loads(path.read_bytes()))
+        except pydantic.ValidationError as error:
+            raise ConfigError(f"{path} is not a summary that `bnn evaluate` wrote: {explain(error)}.") from error
+        except (OSError, ValueError, RecursionError) as error:
+            raise ConfigError(f"The baseline {path} cannot be read: {one_line(error)}.") from error
+
+    @property
+    def name(self) -> str:
+        return f"{self.bundle.name} ({(self.bundle.sha256 or '')[:8]})"
+
+    def obstacle(self, suite_sha256: str | None) -> str:
+        """Say why it cannot be compared with a run of this suite, if it cannot."""
+        if suite_sha256 is None or self.suite.sha256 is None:
+            return "The baseline cannot be compared: its run or this one left an input out."
+        if self.suite.sha256 != suite_sha256:
+            return (
+                f"The baseline is from another suite ({self.suite.name}): its inputs, their truth or the way they are "
+                "read differ. Evaluate the earlier bundle on this suite."
+            )
+        return ""
+
+
+def tolerance_of(score: str, typed: Mapping[str, float]) -> float | None:
+    """Return how much worse the score may be, or `None` if it is not compared."""
+    return typed.get(score, _CLASS_TOLERANCE if score.startswith("segmentation.iou.") else _TOLERANCES.get(score))
+
+
+def packed(replicates: NDArray[np.float64]) -> str:
+    return base64.b64encode(replicates.astype("<f4").tobytes()).decode()
+
+
+def changes(
+    baseline: Baseline, summary: Mapping[str, Any], tolerances: Mapping[str, float]
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows of `comparison` in `summary.json`. A score that repeats another group's is left out."""
+    seen, same_blocks = set(), baseline.settings.get("block_seconds") == summary["settings"]["block_seconds"]
+    for name, old_group in baseline.groups.items():
+        group = summary["groups"].get(name, {"scores": {}, "resampled": {}})
+        units = group["resampled"]
+        is_paired = same_blocks and all(units.get(family, text) == text for family, text in old_group.resampled.items())
+        for score, old in old_group.scores.items():
+            new, tolerance = group["scores"].get(score, {}), tolerance_of(score, tolerances)
+            # A class with no true pixels has an IoU only while it is wrongly predicted.
+            is_absent_class = ".iou." in score and not new and old.value == 0
+            if tolerance is None or name.startswith("input:") or is_absent_class:
+                continue
+            if (key := (score, old.value, new.get("value"))) not in seen:
+                seen.add(key)
+                differences = _differences(old.replicates, new.get("replicates")) if is_paired else None
+                row = {"score": score, "group": name, "old": old.value, "new": new.get("value"), "tolerance": tolerance}
+                yield row | _judged(score, old.value, new.get("value"), tolerance, differences)
+
+
+def _differences(old: bytes | None, new: str | None) -> NDArray[np.float32] | None:
+    if not old or not new or len(old) != 4 * REPLICATES:
+        return None
+    differences = np.frombuffer(base64.b64decode(new), "<f4") - np.frombuffer(old, "<f4")
+    differences = differences[np.isfinite(differences)]
+    return differences if len(differences) >= _LEAST_PAIRS else None
+
+
+def _judged(
+    score: str, old: float, new: float | None, tolerance: float, differences: NDArray[np.float32] | None
+) -> dict[str, Any]:
+    if new is None:
+        return {"low": None, "high": None, "outcome": "missing"}
+    low, high, may_be_noise = None, None, False
+    if differences is not None:
+        low, high = np.quantile(differences, [_BY_CHANCE, 1 - _BY_CHANCE]).tolist()
+        may_be_noise = bool(np.mean(differences * (new - old) < 0) >= _BY_CHANCE)
+    worse_by = worsening(score, new - old)
+    if worse_by > tolerance:
+        outcome = "unclear" if may_be_noise else "worse"
+    else:
+        outcome = "better" if -worse_by > tolerance and not may_be_noise else "same"
+    return {"low": low, "high": high, "outcome": outcome}

@@ -1,0 +1,108 @@
+"""Scores in plain words, with their units. Steering is in degrees wherever people read it."""
+
+import math
+import re
+
+WORDS = {
+    "softmax": "softmax of one pass",
+    "deterministic": "noise of one pass",
+    "total": "total variance",
+    "aleatoric": "aleatoric variance",
+    "epistemic": "epistemic variance",
+    "steering_epistemic": "steering's epistemic variance",
+    "all": "everything",
+    "in": "in distribution",
+    "out": "out of distribution",
+}
+_ACRONYMS = {name: name.upper() for name in ("auroc", "ap", "fpr95", "ause", "auce", "ece", "rmse")}
+_ENDINGS = _ACRONYMS | {
+    "miou": "mIoU",
+    "pavpu": "PAvPU",
+    "pavpu_threshold": "threshold of PAvPU",
+    "brier": "Brier score",
+    "log_probability": "log predictive probability",
+    "rmse_straight": "RMSE of going straight",
+    "coverage_90": "coverage of the 90% interval",
+    "coverage": "share of frames under their error bound",
+    "mae": "miss of the expected error",
+    "pearson": "correlation of expected and true error",
+    "flagged": "share of frames flagged",
+    "risk_flagged": "share of frames flagged by expected error",
+    "up": "share of frames with the alarm up",
+    "false_per_hour": "false alarms an hour",
+    "delay": "delay of the alarm",
+    "missed": "share of onsets missed",
+}
+_SENTENCES = {
+    r"(segmentation|steering)\.errors\.(\w+)\.(\w+)": "{2} of {1} at finding the errors of {0}",
+    r"ood\.(frame|pixel)\.(\w+)\.(\w+)": "{2} of {1} at finding strange {0}s",
+    r"(segmentation|steering)\.deterministic\.(\w+)": "{1} of {0} in one pass",
+    r"(segmentation|steering)\.(\w+)": "{1} of {0}",
+    r"alarm\.(in|out)\.(\w+)": "{1} {0}",
+    r"mean\.((?:risk_)?flagged)": "{0}",
+    r"mean\.(\w+)": "mean {0}",
+    r"risk\.drivable\.(\w+)": "{0} in the drivable area",
+    r"risk\.(\w+)": "{0}",
+    r"harm\.(\w+)\.share": "share of frames that are {0}",
+    r"harm\.(\w+)\.flagged": "share flagged of frames that are {0}",
+    r"doubled\.(\w+)": "share of frames with doubled error that {0} flags",
+    r"unnoticed\.(\w+)": "costly steps of severity at which {0} did not rise",
+}
+_SHARES = re.compile(
+    r"(.*\.iou\..*|.*\.(miou|accuracy|ece|ap|fpr95|precision|recall|pavpu|coverage(_90)?|large_errors|mae|share|up|missed"
+    r"|(risk_)?flagged|(expected|true)_error|error_bound)|mean\.(softmax|variation_ratio)|shifts\.doubled\..*)"
+)
+_LOWER_IS_BETTER = re.compile(
+    r"alarm\.in\..*|shifts\.unnoticed\..*|.*\.(ece|brier|ause|rmse|auce|large_errors|fpr95|delay|missed|mae|true_error"
+    r"|error_bound)|.*(wrong\.share|right\.flagged)"
+)
+_NEITHER_IS_BETTER = re.compile(
+    r"mean\..*|.*(coverage_90|rmse_straight|pavpu_threshold|(risk|drivable)\.expected_error)"
+)
+
+
+def words(name: str) -> str:
+    """Return the plain words for a measure or a group."""
+    if ":" in name:
+        return name.removeprefix("input:") if name.startswith("input:") else f"tag {name.removeprefix('tag:')}"
+    return WORDS.get(name, name.replace("_", " "))
+
+
+def score_words(score: str, group: str = "all") -> str:
+    """Return, for example, "AUROC of novelty at finding strange frames (tag night)"."""
+    name, where = score.removeprefix("shifts."), "" if group == "all" else f" ({words(group)})"
+    if ".iou." in score:
+        return f"IoU of {score.partition('.iou.')[2]}{' in one pass' * score.startswith('segmentation.det')}{where}"
+    match, sentence = next((match, text) for key, text in _SENTENCES.items() if (match := re.fullmatch(key, name)))
+    text = sentence.format(*(_ENDINGS.get(part, words(part)) for part in match.groups()))
+    text = text if text.startswith("mIoU") else text[0].upper() + text[1:]
+    return f"{text}{', with all shifts' * score.startswith(('shifts.risk', 'shifts.harm'))}{where}"
+
+
+def unit_of(score: str) -> tuple[float, str]:
+    """Return the factor and the unit with which people are shown the score."""
+    if _SHARES.fullmatch(score):
+        return 100, "%"
+    if score.endswith(("rmse", "rmse_straight")):
+        return math.degrees(1), "°"
+    if score == "mean.steering_epistemic":
+        return math.degrees(1) ** 2, " deg²"
+    is_nats = re.fullmatch(r"(mean|segmentation\.errors)\.(entropy|mutual_information)(\.pavpu_threshold)?", score)
+    return 1, " s" if score.endswith(".delay") else " nat" if is_nats or score.endswith("log_probability") else ""
+
+
+def shown(score: str, value: float, *, change: bool = False) -> str:
+    """Return the value with its unit. A `change` has a sign, and that of a share is in points."""
+    factor, unit = unit_of(score)
+    value, unit = factor * value, " points" if change and unit == "%" else unit
+    digits = ".0f" if abs(value) >= 1000 else ".1f" if abs(value) >= 10 else ".3g"
+    return f"{value:{'+' if change else ''}{digits}}{unit}"
+
+
+def worsening(score: str, change: float) -> float:
+    """Return how much worse a change makes the score. It is negative for an improvement."""
+    if ".iou." in score:
+        return -change
+    return (
+        abs(change) if _NEITHER_IS_BETTER.fullmatch(score) else change if _LOWER_IS_BETTER.fullmatch(score) else -change
+    )

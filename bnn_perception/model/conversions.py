@@ -1,0 +1,39 @@
+"""Conversions of a model that take seconds or minutes, kept on disk under a checksum of all that they depend on."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from bnn_perception.model.runtime import onnx_runtime
+from bnn_perception.version import VERSION
+
+_DIGEST_BYTES = 32
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception"
+
+
+def conversion_key(*inputs: object) -> str:
+    versions = VERSION, torch.__version__, onnx_runtime().__version__
+    return hashlib.sha256(json.dumps([versions, inputs], default=str).encode()).hexdigest()
+
+
+def converted(key: str, convert: Callable[[], bytes]) -> bytes:
+    """A file that is damaged is made again. On a read-only disk, the conversion is made at each start."""
+    path = cache_folder() / "conversions" / key
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(result := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return result
+    result = convert()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_suffix(f".{os.getpid()}")).write_bytes(hashlib.sha256(result).digest() + result)
+        partial.replace(path)
+    return result

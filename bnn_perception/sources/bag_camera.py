@@ -1,0 +1,98 @@
+"""The frames of one camera of a bag, whether its messages are images or video packets."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from rosbags.typesys.store import Typestore
+
+from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources.calibration import calibration_mismatch
+from bnn_perception.sources.definitions import types_for
+from bnn_perception.sources.images import Rgb, decode_message
+from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET, PacketDecoder, codec_of, header_of
+from bnn_perception.sources.serialization import deserialize
+from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic
+from bnn_perception.sources.storage.record import Channel, Record
+
+_PACKET = "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\nuint64 pts\nuint8 flags\n{}uint8[] data"
+_LAYOUTS = {
+    FFMPEG_PACKET: [_PACKET.format("bool is_bigendian\n"), _PACKET.format("")],
+    COMPRESSED_VIDEO: ["builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format"],
+}
+"""Each known version of these types' fields, for a bag that carries no definitions."""
+
+
+class BagCamera:
+    def __init__(self, bag: Source, topic: Topic, definition: str) -> None:
+        self._bag, self._topic, self._definition = bag, topic, definition
+        self._types: list[Typestore | None] = []
+        self._camera_info: Any = None
+        self._decoder = PacketDecoder[tuple[int, str]]()
+        self._times: list[int] = []
+        """When the packets that the decoder still holds were recorded."""
+        self._skipped = 0
+
+    def message(self, record: Record) -> Any:
+        self._types = self._types or self._versions(record.channel)
+        for types in self._types[:-1]:
+            with suppress(FrameError):
+                return deserialize(record, types)
+        return deserialize(record, self._types[-1])
+
+    def frames(self, records: Iterable[Record]) -> Iterator[Frame]:
+        """`records` are those of the topic and of its camera_info."""
+        for record in records:
+            if record.channel.type == CAMERA_INFO:
+                with suppress(FrameError):
+                    self._camera_info = deserialize(record)
+            elif (record.channel.topic, record.channel.type) == (self._topic.name, self._topic.type):
+                try:
+                    message = self.message(record)
+                except FrameError as error:
+                    yield Frame(record.time_ns, record.time_ns, partial(_fail, error))
+                    continue
+                if self._topic.type in _LAYOUTS or codec_of(message):
+                    heapq.heappush(self._times, record.time_ns)
+                    yield from self._of_video(self._decoder.feed(message, header_of(message)))
+                else:
+                    decode = partial(decode_message, message, self._bag.pixel_range)
+                    yield self._frame(header_of(message), record.time_ns, decode, message)
+        yield from self._of_video(self._decoder.flush())
+        if self._skipped and not self._decoder.has_started:
+            raise InputError(f"{self._topic.name} in {self._bag.path} has no key frame that can be decoded.")
+
+    def _of_video(self, pictures: Iterable[tuple[tuple[int, str], Callable[[], Rgb]]]) -> Iterator[Frame]:
+        """Pictures come in the order of their stamps, so each takes the earliest time of recording that is left."""
+        for header, decode in pictures:
+            time_ns = heapq.heappop(self._times)
+            if not self._decoder.has_started:
+                self._skipped += 1
+                continue
+            if self._skipped:
+                start = f"{self._skipped} packets of {self._topic.name} in {self._bag.path}"
+                self._bag.warn(f"{start} come before its first key frame, and were skipped.")
+            yield self._frame(header, time_ns, decode, None)
+
+    def _frame(self, header: tuple[int, str], time_ns: int, decode: Callable[[], Rgb], message: Any) -> Frame:
+        (stamp, frame_id), info = header, self._camera_info
+
+        def checked() -> Rgb:
+            rgb = decode()
+            if info and (mismatch := calibration_mismatch(info, len(rgb), rgb.shape[1])):
+                self._bag.warn(f"{self._topic.name} in {self._bag.path}: {mismatch}")
+            return rgb
+
+        return Frame(stamp, time_ns, checked, frame_id=frame_id, message=message, camera_info=info, key=str(stamp))
+
+    def _versions(self, channel: Channel) -> list[Typestore | None]:
+        if channel.type not in _LAYOUTS:
+            return [None]
+        texts = [self._definition] if self._definition.strip() else _LAYOUTS[channel.type]
+        return [types_for(channel, text, self._bag.path) for text in texts]
+
+
+def _fail(error: FrameError) -> NoReturn:
+    raise error
