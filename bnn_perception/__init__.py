@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bnn_perception.errors import BnnError
-from bnn_perception.version import VERSION
 
 if TYPE_CHECKING:
     from bnn_perception.inference.perception import Perception
@@ -12,7 +11,7 @@ if TYPE_CHECKING:
     from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
 
-__version__ = VERSION
+__version__ = "0.2.0"
 __all__ = ["BnnError", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]
 
 _LAZY = {

@@ -1,11 +1,12 @@
 # Every parameter of perception_node, at its default. Copy this file and pass it as params_file:=FILE.
 /**:
   ros__parameters:
-    # These five are also launch arguments. Set here, they win over the argument.
+    # These six are also launch arguments. Set here, they win over the argument.
     # model: road             # a bundle's name or folder, or package.module:factory
     # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
+    # backend: auto           # ONNX Runtime for a mobile trunk on a CPU, and otherwise torch; or torch, onnx, tensorrt
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
-    # transport: raw          # raw, or compressed for image/compressed
+    # transport: raw          # raw, compressed, or for video h264, h265, ffmpeg or foxglove
     # steering: true          # false for a camera that does not face ahead
 
     autostart: true           # false leaves the node to a lifecycle manager
@@ -20,6 +21,7 @@
     inference_timeout: 2.0    # seconds after which a frame has hung, if also ten times the usual; can change likewise
     warm_up_width: 640        # the camera's size, so that the first frame is on time
     warm_up_height: 480
+    pixel_range: ""           # for 16-bit images, the values for black and white, such as "0:4095"
     ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet
 
     alarm_on: novelty         # what raises the alarm: novelty, expected_error or either

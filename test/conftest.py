@@ -70,6 +70,16 @@ def perception(tiny):
 
 
 @pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """Conversions go here. Downloaded trunks stay where they are."""
+    from huggingface_hub import constants
+
+    monkeypatch.setenv("HF_HOME", constants.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    return tmp_path / "empty"
+
+
+@pytest.fixture
 def probe(tmp_path):
     from support.probe import Probe
 

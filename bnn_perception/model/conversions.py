@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
+from bnn_perception.checksum import checksum
 from bnn_perception.model.runtime import onnx_runtime
-from bnn_perception.version import VERSION
 
 _DIGEST_BYTES = 32
 
@@ -20,7 +20,8 @@ def cache_folder() -> Path:
 
 
 def conversion_key(*inputs: object) -> str:
-    versions = VERSION, torch.__version__, onnx_runtime().__version__
+    """The key covers this package's code too, since a graph is a trace of it."""
+    versions = checksum(sorted(Path(__file__).parents[1].glob("*/*.py"))), torch.__version__, onnx_runtime().__version__
     return hashlib.sha256(json.dumps([versions, inputs], default=str).encode()).hexdigest()
 
 

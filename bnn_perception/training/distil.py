@@ -60,6 +60,7 @@ def distil(
     stage: Stage,
 ) -> MobileBackbone:
     """Give the folded trunk. `head` has the teacher's classes, and is trained with it."""
+    read_pretrained(pretrained)  # A wrong one is refused before the teacher runs.
     views = _write_views(teacher, entries, config.views, pixels, stage)
     stage = stage.within("distillation", views, config.model_dump(include={"steps", "batch", "learning_rate"}), head)
     stage.seed()

@@ -25,6 +25,7 @@ from bnn_perception.training.teacher import Teacher
 
 _HEAD = {"width": 96, "dropout": 0.2, "steps": 1000, "learning_rate": 1e-3}
 """A student's segmentation head is smaller, and has already been trained with the trunk."""
+_STEERING = {"layers": 2}
 _CENTRES = 1024
 _MOST_TAUGHT = 600
 
@@ -43,7 +44,7 @@ def as_student(config: TrainingConfig, teacher: Teacher) -> TrainingConfig:
         update={
             "trunk": trunk,
             "segmentation": segmentation and segmentation.unless_given(_HEAD),
-            "steering": steering and steering.unless_given({"layers": 2}),
+            "steering": steering and steering.unless_given(_STEERING),
             "novelty": config.novelty.unless_given({"centres": _CENTRES}),
             "licence": f"{config.licence} It was distilled from {old.name}: {old.licence}",
             "trained_on": f"{config.trained_on} It was distilled from {old.name}: {old.trained_on}",

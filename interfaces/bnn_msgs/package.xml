@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>bnn_msgs</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Messages that carry steering and segmentation with their uncertainty.</description>
   <maintainer email="maintainers@users.noreply.bnnperception.example">bnn_perception maintainers</maintainer>
   <license>Apache-2.0</license>

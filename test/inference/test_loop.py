@@ -1,7 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
-from bnn_perception.errors import ConfigError
+from bnn_perception.backends.plain import TorchBackend
+from bnn_perception.errors import ConfigError, FrameError
 from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.inference.parameters import LoopParameters
 from support.commands import ROOT
@@ -49,3 +52,21 @@ def test_the_alarm_follows_what_it_is_told_to(perception, alarm_on, alarms):
 def test_an_alarm_on_expected_error_that_could_never_rise_is_refused(model, message):
     with pytest.raises(ConfigError, match=message):
         FrameLoop.load(LoopParameters(model=model, device="cpu", alarm_on="either"))
+
+
+def test_batches_give_what_single_frames_do_and_a_bad_frame_spoils_no_other(perception, monkeypatch):
+    def broken():
+        raise FrameError("broken")
+
+    frames = [frame_of(strange(n) if n > 1 else road(n), n * 10**8) for n in range(9)]
+    frames[4] = dataclasses.replace(frames[4], decode=broken)
+    single = [result for _, result in FrameLoop(perception).process_all(frames)]
+    monkeypatch.setattr(TorchBackend, "batch_size", 4)
+    sizes, batch = [], perception.batch
+    monkeypatch.setattr(perception, "batch", lambda pictures: sizes.append(len(pictures)) or batch(pictures))
+    batched = [result for _, result in FrameLoop(perception).process_all(frames)]
+    assert (sizes, str(batched.pop(4)), str(single.pop(4))) == ([4, 1, 1, 1, 1], "broken", "broken")
+    assert [result.alarm for result in batched] == [result.alarm for result in single]
+    assert [r.prediction.ood.score for r in batched] == pytest.approx(
+        [r.prediction.ood.score for r in single], abs=1e-5
+    )

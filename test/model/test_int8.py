@@ -1,5 +1,4 @@
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -42,12 +41,14 @@ def test_a_trunk_that_it_would_spoil_is_refused(tiny, monkeypatch):
         Perception.load(tiny, device="cpu-int8")
 
 
-def test_it_names_what_it_needs(tiny, monkeypatch):
+def test_it_needs_a_bundle():
     with pytest.raises(ConfigError, match="runs a bundle's trunk"):
         Perception.load("bnn_perception.examples.segnet:network", device="cpu-int8")
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(DeviceError, match="pip install onnxruntime onnx"):
-        Perception.load(tiny, device="cpu-int8")
+
+
+def test_the_conversion_is_not_made_again(tiny, quantised, monkeypatch):
+    monkeypatch.delattr(int8, "_export")
+    assert Perception.load(tiny, device="cpu-int8")(road()).ood == quantised(road()).ood
 
 
 def test_the_device_cpu_int8_is_the_precision_int8(tiny, quantised):

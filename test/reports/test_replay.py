@@ -44,5 +44,26 @@ def test_it_works_in_a_browser(perception, tmp_path):
         assert page.locator("figure:visible img").count() == 4
 
 
-def test_a_long_drive_has_a_bounded_number_of_pictures(perception, tmp_path):
-    assert 40 <= report(perception, tmp_path, 330).read_text().count("<figure") <= 81
+def test_a_long_drive_has_a_bounded_number_of_pictures_and_among_them_the_alarms_first(perception, tmp_path):
+    with opened(report(perception, tmp_path, 332)) as page:
+        assert 40 <= page.locator("figure").count() <= 82
+        page.click(".verdict button")
+        assert page.inner_text("figure:visible figcaption").startswith("16.9 s · the alarm rises")
+        page.locator("input").fill("0")
+        timeline = page.locator(".timeline")
+        timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 169 / 331), "y": 40})
+        assert "the alarm rises" in page.inner_text("figure:visible")
+
+
+def test_it_plays_and_keeps_its_slider_in_step_after_back(perception, tmp_path):
+    shown = "[...document.querySelectorAll('figure')].findIndex(figure => !figure.hidden)"
+    with opened(report(perception, tmp_path, 20)) as page:
+        page.locator("input").fill("2")
+        page.click(".controls button")
+        page.wait_for_function(f"{shown} >= 4")
+        page.click("text=Pause")
+        page.goto("about:blank")
+        page.go_back()
+        page.wait_for_timeout(200)
+        assert int(page.input_value("input")) == page.evaluate(shown)
+        assert {"flagged:", "alarm:", "nat:"} <= set(page.locator("dt").all_inner_texts())

@@ -29,7 +29,7 @@ def launch_commands(path, share=ROOT, **arguments):
                 BIN / node.get("exec"),
                 "--ros-args",
                 "-r",
-                f"__ns:=/{expand(node.get('namespace')).lstrip('/')}",
+                f"__ns:=/{expand(node.get('namespace', '')).lstrip('/')}",
             ]
             for child in node:
                 if child.tag == "remap":

@@ -11,7 +11,8 @@ from bnn_perception import Perception
 from bnn_perception.checksum import checksum
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.training import optimise, segmentation
+from bnn_perception.training import crops as cropping
+from bnn_perception.training import optimise
 from support.commands import BIN, here
 from support.scenes import CLASSES, scene
 
@@ -22,7 +23,7 @@ def test_an_interrupted_run_carries_on_to_the_same_bundle(train, tmp_path, monke
         config["segmentation"]["steps"] = 20
 
     straight = train(change, "straight", cache=tmp_path / "one")
-    crops, crop = [], segmentation._crop
+    crops, crop = [], cropping._crop
 
     def counted(*arguments):
         crops.append(None)
@@ -30,7 +31,7 @@ def test_an_interrupted_run_carries_on_to_the_same_bundle(train, tmp_path, monke
             raise KeyboardInterrupt
         return crop(*arguments)
 
-    monkeypatch.setattr(segmentation, "_crop", counted)
+    monkeypatch.setattr(cropping, "_crop", counted)
     monkeypatch.setattr(optimise, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(change, "resumed", cache=tmp_path / "other")

@@ -29,10 +29,10 @@ def test_an_alarm_left_over_from_a_real_cause_is_not_false():
     assert scores_of("xx" + "." * 20, out=False, was_up=True)["false_per_hour"] == 0
 
 
-@pytest.mark.parametrize("was_up", [False, True])
-def test_the_delay_includes_the_debounce(was_up):
+@pytest.mark.parametrize(("was_up", "delay"), [(False, 0.5), (True, 0.2)])
+def test_the_delay_lasts_until_the_alarm_is_up_on_a_flagged_frame(was_up, delay):
     scores = scores_of("..xxxxxx", out=True, was_up=was_up)
-    assert (scores["delay"], scores["missed"]) == pytest.approx((0.5, 0))
+    assert (scores["delay"], scores["missed"]) == pytest.approx((delay, 0))
 
 
 def test_an_onset_that_never_raises_it_is_missed_and_has_no_delay():

@@ -12,10 +12,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from bnn_perception.evaluation.suite import fleet
-from bnn_perception.evaluation.suite.config import Settings
+from bnn_perception.evaluation import fleet
+from bnn_perception.inference.parameters import LoopParameters
 from support.commands import BIN
+from support.scenes import save, scene
 from support.suites import TRUTH, evaluated, read_summary, values, write_drive, write_suite
+
+FILES = ["frames.csv", "junit.xml", "report.html", "summary.json", "summary.md"]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,7 @@ def test_a_killed_run_resumes(straight, tiny, tmp_path, capsys):
     damaged.write_bytes(damaged.read_bytes()[:5000])
     assert evaluated(suite, tiny, out=tmp_path)["groups"] == expected["groups"]
     assert f"Resumed: {len(whole)} of 5" in capsys.readouterr().out
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["frames.csv", "report.html", "shards", "summary.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*FILES, "shards"])
 
 
 def test_nothing_stale_is_resumed(tiny, tmp_path, capsys):
@@ -64,6 +67,21 @@ def test_nothing_stale_is_resumed(tiny, tmp_path, capsys):
     assert evaluated(suite, tiny, "--seed", 1)["frames"] == 3
     assert values(first)["mean.entropy"] != values(reseeded)["mean.entropy"]
     assert "Resumed" not in capsys.readouterr().out
+
+
+def test_a_change_behind_metadata_or_a_link_is_not_resumed_over(tiny, tmp_path):
+    write_drive(tmp_path / "drive", 2)
+    save(tmp_path / "frames/1.png", scene(0.0)[0])
+    save(tmp_path / "store/1/mask.png", scene(0.0)[1])
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/1").symlink_to(tmp_path / "store/1")
+    stills = {"path": "frames", "distribution": "in", "labels": {"folder": "labels", "file": "{frame}/mask.png"}}
+    suite = write_suite(tmp_path, {"path": "drive/metadata.yaml", "distribution": "in"}, stills)
+    assert values(evaluated(suite, tiny))["segmentation.miou"] > 0.9
+    shutil.copy(write_drive(tmp_path / "other", 3) / "other.mcap", tmp_path / "drive/drive.mcap")
+    save(tmp_path / "store/1/mask.png", scene(0.0)[1][::-1])
+    summary = evaluated(suite, tiny)
+    assert (summary["frames"], values(summary)["segmentation.miou"] < 0.5) == (4, True)
 
 
 @pytest.fixture
@@ -135,14 +153,6 @@ def test_a_numbered_gpu_becomes_the_only_one_of_a_local_cluster(monkeypatch):
     seen = []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr("ray.init", lambda *_, **__: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]))
-    monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, settings, *_: [seen.append(settings.device)])
-    list(
-        fleet.run_on_ray(
-            [],
-            Settings(device="cuda:1", block_seconds=1, large_error=1, harmful_error=0.15, msg_path=[]),
-            "",
-            address="local",
-            cpus=1,
-        )
-    )
+    monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, workers, cpus: seen.append(workers.settings.device) or [])
+    list(fleet.Workers(None, LoopParameters(device="cuda:1"), "", fleet.Cluster("local", 1)).run([None], None))
     assert (seen, os.environ["CUDA_VISIBLE_DEVICES"]) == (["6", "cuda"], "4,6")

@@ -4,6 +4,8 @@ import pytest
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import load_bundle, write_bundle
+from support.commands import here
+from support.scenes import save, scene
 from support.suites import TRUTH, evaluated, write_drive, write_suite
 
 INPUTS = [{"path": "familiar*", "distribution": "in", **TRUTH}, {"path": "strange", "distribution": "out"}]
@@ -37,7 +39,7 @@ def test_a_limit_fails_if_it_is_broken_or_cannot_be_computed(folder, tiny):
         {"score": "mean.novelty", "max": 9, "tag": "night"},
     ]
     broken, no_truth, no_group = failures(evaluated(write_suite(folder, *INPUTS, limits=limits), tiny, status=1))
-    assert broken.startswith("steering.rmse of input:familiar is")
+    assert broken.startswith("RMSE of steering (familiar) is")
     assert "cannot be computed" in no_truth
     assert "it has no frames" in no_group
 
@@ -57,6 +59,7 @@ def test_an_unreadable_bag_fails_the_gate_but_loses_nothing_else(folder, tiny):
 
 def test_the_same_bundle_passes_against_its_baseline_from_elsewhere(folder, earlier, tiny):
     assert evaluated(folder / "suite.yaml", tiny, "--baseline", earlier / "out/summary.json")["verdict"] == "passed"
+    assert here("evaluate", folder / "suite.yaml", "--model", tiny, "--check", "--baseline", earlier / "out") == 0
 
 
 def test_an_overconfident_bundle_fails_against_the_baseline(folder, earlier, tiny):
@@ -66,8 +69,8 @@ def test_an_overconfident_bundle_fails_against_the_baseline(folder, earlier, tin
     (folder / "bold").mkdir()
     write_bundle(bundle, folder / "bold")
     found = failures(evaluated(folder / "suite.yaml", folder / "bold", "--baseline", earlier / "out", status=1))
-    assert any(text.startswith("steering.log_probability of all went from") for text in found)
-    assert not any(text.startswith("segmentation") for text in found)
+    assert any(text.startswith("Log predictive probability of steering was") for text in found)
+    assert not any("segmentation" in text for text in found)
 
 
 @pytest.mark.parametrize("change", ["frames", "ranges"])
@@ -79,9 +82,40 @@ def test_a_baseline_from_another_suite_fails(folder, earlier, tiny, change):
         write_suite(folder, INPUTS[0], INPUTS[1] | {"ranges": [{"end": 0.2, "distribution": "in"}]})
     (failure,) = failures(evaluated(folder / "suite.yaml", tiny, "--baseline", earlier / "out", status=1))
     assert "from another suite" in failure
+    assert here("evaluate", folder / "suite.yaml", "--model", tiny, "--check", "--baseline", earlier / "out") == 2
 
 
 def test_a_file_that_is_no_summary_is_refused_before_any_work(folder, tiny):
     with pytest.raises(ConfigError, match="is not a summary"):
         evaluated(folder / "suite.yaml", tiny, "--baseline", tiny / "bundle.json")
     assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize(("spoilt", "words"), [("frames", "could be decoded"), ("labels", "have labels")])
+def test_the_gate_does_not_pass_on_one_frame_of_forty(tmp_path, tiny, spoilt, words):
+    for index in range(40):
+        for name, pixels in zip(("frames", "labels"), scene(0.0, index), strict=True):
+            save(tmp_path / name / f"{index}.png", pixels)
+        if index and spoilt == "frames":
+            (tmp_path / f"frames/{index}.png").write_bytes(b"broken")
+        elif index:
+            (tmp_path / f"labels/{index}.png").unlink()
+    entry = {"path": "frames", "distribution": "in", "labels": {"folder": "labels"}}
+    limits = [{"score": "segmentation.miou", "min": 0.5}]
+    (failure,) = failures(evaluated(write_suite(tmp_path, entry, limits=limits), tiny, status=1))
+    assert f"1 of the 40 frames of frames (2.5%) {words}" in failure
+    assert evaluated(write_suite(tmp_path, entry | {"min_usable": 0.025}, limits=limits), tiny)["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("flags", [["--check"], []])
+@pytest.mark.parametrize(
+    ("labels", "keys", "message"),
+    [
+        ({}, {"tolerances": {"segmentation.iou.raod": 0.1}}, r"the nearest is segmentation\.iou\.road"),
+        ({"classes": {"sky": [0], "grass": [0]}}, {}, "0 is listed under both"),
+    ],
+)
+def test_a_suite_that_would_check_less_than_it_seems_to_is_refused(folder, tiny, labels, keys, message, flags):
+    suite = write_suite(folder, INPUTS[0] | {"labels": TRUTH["labels"] | labels}, **keys)
+    with pytest.raises(ConfigError, match=message):
+        evaluated(suite, tiny, *flags)

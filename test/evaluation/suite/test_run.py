@@ -119,8 +119,8 @@ def test_the_report_works_in_a_browser(run):
         assert page.title() == "bnn_perception evaluation"
         assert page.inner_text("h1").endswith(HOSTILE)
         assert page.inner_text("h1 + .verdict").startswith("The gate passed.")
-        assert page.locator(".plot").count() == 6
-        assert f"{values(summary)['segmentation.miou']:.3f}" in page.inner_text("#segmentation-scores")
+        assert page.locator(".plots:has(.plot)").count() == 6
+        assert f"{values(summary)['segmentation.miou']:.1%}" in page.inner_text("#segmentation-scores")
         page.click("#frames-scores summary")
         assert "tag <b>blotches" in page.inner_text("#frames-scores")
         assert page.locator(".gallery").count() == 6
@@ -147,7 +147,7 @@ def test_strange_but_right_and_familiar_but_wrong_frames_are_shown_apart(tmp_pat
     gaps = [abs(float(row["expected_error"]) - float(row["true_error"])) for row in rows]
     assert scores["risk.mae"] == pytest.approx(np.mean(gaps), rel=1e-4)
     with opened(tmp_path / "out/report.html") as page:
-        assert "0.750" in page.locator("#harm-scores tr", has_text="strange but right").inner_text()
+        assert "75.0%" in page.locator("#harm-scores tr", has_text="strange but right").inner_text()
         assert page.locator(".gallery", has_text="Strange, but right").locator("figure").count() == 3
         assert "3.png" in page.locator(".gallery", has_text="Familiar, but wrong").inner_text()
 
@@ -156,7 +156,7 @@ def test_classes_that_share_a_label_are_scored_as_one(tmp_path, tiny):
     rgb, labels = scene(0.0)
     save(tmp_path / "frames/1.png", rgb)
     save(tmp_path / "labels/1.png", (labels == 2).astype(np.uint8))
-    truth = {"folder": "labels", "classes": {"sky": [0], "grass": [0], "road": [1]}}
+    truth = {"folder": "labels", "classes": {"sky + grass": [0], "road": [1]}}
     scores = values(evaluated(write_suite(tmp_path, {"path": "frames", "distribution": "in", "labels": truth}), tiny))
     assert (scores["segmentation.miou"] > 0.95, scores["risk.true_error"] < 0.02) == (True, True)
 

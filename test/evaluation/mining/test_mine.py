@@ -1,0 +1,121 @@
+import csv
+import json
+import shutil
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from bnn_perception import Perception
+from bnn_perception.datasets.brush import decode_brush
+from bnn_perception.errors import BnnError
+from bnn_perception.evaluation.mining import miner
+from bnn_perception.evaluation.mining.pool import Candidate, Pool
+from support.bags import PERIOD, START, raw, write_bag
+from support.commands import here, succeed
+from support.scenes import CLASSES, road, save, strange
+
+
+def standing(index):
+    noise = np.random.default_rng(index).integers(-6, 7, strange().shape)
+    return np.clip(strange(77) + noise, 0, 255).astype(np.uint8)
+
+
+def read_picked(out):
+    return list(csv.DictReader((out / "picked.csv").read_text().splitlines()))
+
+
+@pytest.fixture(scope="module")
+def mined(tmp_path_factory, tiny):
+    """A bag with a long standstill before something strange, and a folder with five strange frames among roads."""
+    folder = tmp_path_factory.mktemp("fleet")
+    pictures = [*map(road, range(10)), *map(standing, range(30))]
+    write_bag(folder / "bag", [("/cam", raw(rgb, START + index * PERIOD)) for index, rgb in enumerate(pictures)])
+    for index in range(20):
+        save(folder / "stills" / f"={index}.png", road(index) if index % 4 else strange(index))
+    (folder / "stills/=20.png").write_bytes(b"broken")
+    arguments = ["mine", folder / "bag", folder / "stills", "--model", tiny, "--count", 6]
+    assert here(*arguments, "--out", folder / "out") == 0
+    return folder / "out", arguments
+
+
+def test_it_picks_each_strange_scene_once(mined, perception):
+    out, rows = mined[0], read_picked(mined[0])
+    assert sorted(row["file"] for row in rows) == ["", *sorted(f"'={index}.png" for index in range(0, 20, 4))]
+    (row,) = [row for row in rows if not row["file"]]
+    rgb = np.asarray(PIL.Image.open(out / row["image"]))
+    np.testing.assert_array_equal(rgb, standing((int(row["stamp_ns"]) - START) // PERIOD - 10))
+    mask = PIL.Image.open(out / row["image"].replace("images", "model_labelled"))
+    np.testing.assert_array_equal(mask, perception(rgb).segmentation.labels)
+    assert (mask.text["Comment"], row["reason"][:6]) == ("model-labelled by tiny", "Unlike")
+    assert np.asarray(PIL.Image.open(out / "contact_sheet.jpg"))[:170, -200:].std() > 20
+
+
+def test_the_pool_is_bounded_and_prefers_a_different_frame_to_a_second_of_one_kind():
+    pool, random = Pool(2), np.random.default_rng(0)
+    for number in range(1500):
+        embedding = np.eye(2, dtype=np.float32)[int(number == 700)]
+        pool.offer(
+            Candidate(0, number, {3: 2, 700: 0.5}.get(number, 1), random.integers(0, 256, 768, np.int16), embedding)
+        )
+        assert len(pool.candidates) < 400
+    assert [each.number for each in pool.picked()] == [3, 700]
+
+
+def test_an_interrupted_run_resumes_inside_an_input(mined, tmp_path, monkeypatch, capsys):
+    offered, offer = [], Pool.offer
+
+    def interrupting(pool, candidate):
+        offered.append(None)
+        if len(offered) == 47:
+            raise KeyboardInterrupt
+        offer(pool, candidate)
+
+    monkeypatch.setattr(miner, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Pool, "offer", interrupting)
+    assert here(*mined[1], "--out", tmp_path) != 0
+    assert here(*mined[1], "--out", tmp_path) == 0
+    assert "Resumed: 46 frames" in capsys.readouterr().out
+    assert read_picked(tmp_path) == read_picked(mined[0])
+
+
+def test_ray_picks_the_same(mined, tmp_path):
+    succeed(*mined[1], "--out", tmp_path, "--ray", "local", "--ray-cpus", 1)
+    assert [row["image"] for row in read_picked(tmp_path)] == [row["image"] for row in read_picked(mined[0])]
+
+
+def test_the_pre_labels_are_laid_out_as_the_tools_document_them(mined):
+    out, names = mined[0], [row["image"][7:-4] for row in read_picked(mined[0])]
+    mask = np.asarray(PIL.Image.open(out / f"model_labelled/{names[0]}.png"))
+    with ZipFile(out / "cvat/model_labelled.zip") as archive:
+        assert archive.read("ImageSets/Segmentation/default.txt").decode().split() == names
+        assert archive.read("labelmap.txt").decode().splitlines()[1:3] == ["background:0,0,0::", "sky:70,130,180::"]
+        colours = np.asarray(PIL.Image.open(archive.open(f"SegmentationClass/{names[0]}.png")))
+    np.testing.assert_array_equal(colours, np.array([entry["colour"] for entry in CLASSES])[mask])
+    (task,) = [t for t in json.loads((out / "label_studio/tasks.json").read_text()) if names[0] in t["data"]["image"]]
+    brush = ElementTree.parse(out / "label_studio/labeling_config.xml").find("BrushLabels")
+    for region in task["predictions"][0]["result"]:
+        assert (region["from_name"], region["to_name"]) == (brush.get("name"), brush.get("toName"))
+        index = [label.get("value") for label in brush].index(region["value"]["brushlabels"][0])
+        np.testing.assert_array_equal(decode_brush(region["value"]["rle"], *mask.shape), mask == index)
+
+
+@pytest.mark.parametrize("tool", ["cvat", "label_studio"])
+def test_what_a_tool_exports_goes_into_training_unchanged(mined, tmp_path, tool):
+    out = shutil.copytree(mined[0], tmp_path / "out")
+    shutil.copy(out / "cvat/model_labelled.zip", out / "export.zip")
+    config = (out / "train.yaml").read_text() + "  steps: 10\n"
+    if tool == "label_studio":
+        config = config.replace("labels: export.zip", "labels: export.json")
+        (out / "train.yaml").write_text(config)
+        tasks = json.loads(shutil.copy(out / "label_studio/tasks.json", out / "export.json").read_text())
+        with pytest.raises(BnnError, match="no annotated task"):
+            here("train", out / "train.yaml", "--out", tmp_path / "new")
+        (out / "export.json").write_text(
+            json.dumps([task | {"annotations": task["predictions"]} for task in tasks[1:]])
+        )
+    (out / "train.yaml").write_text(config)
+    assert here("train", out / "train.yaml", "--out", tmp_path / "new", "--cache", tmp_path / "cache") == 0
+    assert Perception.load(tmp_path / "new").manifest.training["before_new_footage_miou"] > 0.99

@@ -1,0 +1,64 @@
+"""The comparison with a baseline, on made-up tallies of twelve blocks of time."""
+
+import json
+
+import numpy as np
+
+from bnn_perception.evaluation.metrics.bootstrap import replicates
+from bnn_perception.evaluation.metrics.histogram import Histogram, merged
+from bnn_perception.evaluation.suite.baseline import Baseline, changes, packed
+from bnn_perception.evaluation.suite.names import SCORES
+from bnn_perception.evaluation.suite.wording import score_words
+
+BLOCKS = np.linspace(0.3, 0.9, 12)
+"""The blocks differ much more than the models do, as real footage does."""
+
+
+def summary(blocks, score):
+    def scores(tally):
+        return {"mean": tally["sum"].totals()[1] / tally["sum"].totals()[0]}
+
+    units = [{"sum": Histogram.single(1, value)} for value in blocks]
+    entry = {"value": scores(merged(units))["mean"], "replicates": packed(replicates([units], scores)["mean"])}
+    group = {"scores": {score: entry}, "resampled": {"segmentation": "12 blocks"}}
+    named = {"name": "old", "sha256": "0"}
+    fields = {"format_version": 1, "suite": named, "bundle": named, "settings": {"block_seconds": 10}}
+    return json.loads(json.dumps(fields | {"groups": {"all": group, "in": group}}))
+
+
+def outcome(change, score="segmentation.miou", spoil=lambda old: None):
+    spoil(old := summary(BLOCKS, score))
+    (row,) = changes(Baseline.model_validate(old), summary(BLOCKS + change, score), {})
+    return row["outcome"]
+
+
+def test_a_small_steady_change_is_clear_because_the_blocks_are_paired():
+    wobble = np.resize([0.005, -0.005], 12)
+    assert [outcome(change + wobble) for change in (-0.02, 0, 0.02)] == ["worse", "same", "better"]
+
+
+def test_a_change_that_comes_from_which_blocks_were_recorded_does_not_fail():
+    assert outcome(np.resize([0.1, -0.14], 12)) == "unclear"
+
+
+def test_a_collapse_in_one_block_fails_although_many_resamplings_miss_it():
+    assert outcome(-0.5 * np.eye(12)[11]) == "worse"
+
+
+def test_each_class_is_compared():
+    assert outcome(-0.25, "segmentation.iou.bicyclist") == "worse"
+
+
+def test_a_baseline_that_cannot_be_paired_is_held_to_the_tolerance_alone():
+    noisy = np.resize([0.1, -0.14], 12)
+    assert outcome(noisy, spoil=lambda old: old["settings"].update(block_seconds=5)) == "worse"
+    assert (
+        outcome(noisy, spoil=lambda old: old["groups"]["all"]["scores"]["segmentation.miou"].pop("replicates"))
+        == "worse"
+    )
+
+
+def test_every_score_has_words_of_its_own():
+    texts = {score_words(score) for score in SCORES}
+    assert len(texts) == len(SCORES)
+    assert not [text for text in texts if "_" in text or "." in text]

@@ -1,0 +1,1 @@
+from stand_in_msgs.msg import CompressedVideo as CompressedVideo
