@@ -84,7 +84,7 @@ def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: An
             first, *others = (images.index_select(2, rows) * weight for rows, weight in _taps(resize, length, wanted))
             images = sum(others, first).round() if rounds else sum(others, first)
         images = images.transpose(2, 3)  # Gathering whole rows is much faster than gathering columns.
-    return images
+    return images.contiguous()
 
 
 def _taps(resize: Callable[[Tensor, Any], Tensor], length: int, wanted: int) -> list[tuple[Tensor, Tensor]]:

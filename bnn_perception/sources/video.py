@@ -16,7 +16,7 @@ from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "concat", "hls"}
 """FFmpeg would draw these as pictures of text, or follow them to other files."""
-_MISSING_SECONDS = 0.5
+_MISSING_FRAMES = 2.5
 
 
 class Video(Source):
@@ -61,7 +61,8 @@ class Video(Source):
         except (av.FFmpegError, IndexError):  # PyAV cannot index a stream that damage makes appear midway.
             is_damaged = True
         # Matroska's reader stops at a cut without a word.
-        is_short = "matroska" in container.format.name and (container.duration or 0) / 1e6 > end + _MISSING_SECONDS
+        missing = ((container.duration or 0) / 1e6 - end) * (container.streams.best("video").guessed_rate or 25)
+        is_short = "matroska" in container.format.name and missing > _MISSING_FRAMES
         if is_damaged or is_short:
             self._note_damage()
 

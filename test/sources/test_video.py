@@ -47,7 +47,7 @@ def test_each_frame_has_its_own_stamp_from_the_first_key_frame_on(tmp_path, kind
 def test_the_older_ffmpeg_packet_is_read_whether_or_not_the_bag_defines_it(tmp_path, monkeypatch, is_defined):
     store = get_typestore(Stores.ROS2_HUMBLE)
     fields = "std_msgs/Header header\nint32 img_width\nint32 img_height\nstring encoding\n"
-    "uint64 pts\nuint8 flags\nuint8[] data"
+    fields += "uint64 pts\nuint8 flags\nuint8[] data"
     store.register(get_types_from_msg(fields, FFMPEG))
     monkeypatch.setattr(bags, "ROS2", store)
     messages = [

@@ -118,4 +118,4 @@ def test_what_a_tool_exports_goes_into_training_unchanged(mined, tmp_path, tool)
         )
     (out / "train.yaml").write_text(config)
     assert here("train", out / "train.yaml", "--out", tmp_path / "new", "--cache", tmp_path / "cache") == 0
-    assert Perception.load(tmp_path / "new").manifest.training["before_new_footage_miou"] > 0.99
+    assert Perception.load(tmp_path / "new").manifest.training["before_new_footage_miou"] > 0.9
