@@ -17,6 +17,8 @@ from torch_uncertainty.methods.mc_dropout import mc_dropout
 from bnn_perception.backends.cuda import GraphBackend
 from bnn_perception.backends.interface import Measures
 from bnn_perception.backends.plain import TorchBackend
+from bnn_perception.backends.tracing import simplified, trace
+from bnn_perception.model.runtime import new_session
 from bnn_perception.model.trained import DrawnHeads, TrainedModel
 from bnn_perception.tasks.images import resize
 from bnn_perception.tasks.reduction import labels_of
@@ -48,8 +50,33 @@ def one_pass(trunk, bundle, device):
     model = model.to(device, "float16" if device.type == "cuda" else "float32")
     heads = model.bundle
     point = DrawnHeads([heads.segmentation.classifier.point()], [part.point() for part in heads.steering.posteriors()])
+    if model.is_light and device.type == "cpu" and not isinstance(trunk, Recalled):
+        return _one_pass_on_onnx(model, point)
     backend = OnePass(model)
     return lambda rgb: backend(torch.from_numpy(rgb)[None])
+
+
+def _one_pass_on_onnx(model, point):
+    """Ours runs a light model on ONNX Runtime, so its ordinary pass must have that runtime too."""
+    sessions = {}
+
+    def scores(inputs):
+        outputs = model.run(inputs, point, lambda stage: None)
+        return {
+            "logits": to_map(outputs.segmentation.learned[:, 0]) + outputs.segmentation.detail,
+            "angle": outputs.steering,
+        }
+
+    @torch.no_grad()
+    def run(rgb):
+        inputs = model.prepare(torch.from_numpy(rgb)[None], point, lambda stage: None)
+        (images,) = inputs.tensors
+        if images.shape not in sessions:
+            sessions[images.shape] = new_session(simplified(trace(lambda: scores(inputs), {"images": images})))
+        logits, angle = sessions[images.shape].run(None, {"images": images.contiguous().numpy()})
+        return labels_of(torch.from_numpy(logits), *rgb.shape[:2]), angle
+
+    return run
 
 
 class Recalled(nn.Module):

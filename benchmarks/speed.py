@@ -6,7 +6,6 @@ import dataclasses
 import json
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,8 @@ from bnn_perception import Perception
 from bnn_perception.backends.kinds import choose_device
 from bnn_perception.evaluation.bench import hardware, picture, with_random_trunk
 from bnn_perception.model.bundle import Bundle, load_bundle
+from bnn_perception.model.trained import TrainedModel
+from race import race
 
 HEADLINE = (32, 1920, 1080)
 SWEEP = [(samples, 1920, 1080) for samples in (1, 8, 32, 128)]
@@ -31,7 +32,8 @@ def ours(trunk, bundle, device, samples):
             return trunk
 
     given = Given(*(getattr(bundle, field.name) for field in dataclasses.fields(bundle)))
-    return Perception(given, device=str(device), samples=samples)
+    backend = "torch" if isinstance(trunk, contenders.Recalled) else "auto"
+    return Perception(given, device=str(device), samples=samples, backend=backend)
 
 
 def on_the_heads(trunk, bundle, device, samples):
@@ -41,19 +43,6 @@ def on_the_heads(trunk, bundle, device, samples):
         f"{name}, heads": contenders.peer(wrap, trunk, bundle, device, samples, whole=False)
         for name, wrap in peers.items()
     }
-
-
-def race(runs, frames, rounds, budget):
-    """Milliseconds. All take turns, so that they meet the same load, until the rounds or their budget end."""
-    times = {name: [] for name in runs}
-    for turn in range(rounds + 1):
-        for name, run in runs.items():
-            if sum(times[name]) < 1000 * budget:
-                start = time.perf_counter()
-                run(frames[turn % len(frames)])
-                times[name].append(1000 * (time.perf_counter() - start))
-    # The first run warms up. It counts only if it spent the whole budget.
-    return {name: taken[1:] or taken for name, taken in times.items()}
 
 
 def check_same_network(runs, reference, rgb):
@@ -68,7 +57,7 @@ def check_same_network(runs, reference, rgb):
 
 def measure(bundle, device, arguments):
     trunk = bundle.load_trunk().to(device)
-    int8 = Perception(bundle, device="cpu-int8") if device.type == "cpu" else None
+    int8 = Perception(bundle, device="cpu-int8") if device.type == "cpu" and not TrainedModel(bundle).is_light else None
     for cell in [HEADLINE] if arguments.headline else SWEEP + CAMERAS:
         samples, width, height = cell
         frames = [picture(height, width, seed) for seed in range(2)]

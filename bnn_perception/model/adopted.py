@@ -119,7 +119,7 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
 
     def _steering(self, features: Tensor, ordinary: Tensor, passes: Tensor, networks: _Drawn) -> ModelOutputs:
         """The samples are centred on the network's own angle, so that their mean is exactly that."""
-        angles, (floor, gain) = self._spec.angles, self._spec.noise
+        angles = self._spec.angles
         assert angles
         own, (means, noise) = angles.in_radians(ordinary)[:, 0], angles.in_radians(passes).unbind(1)
         means = means + self.bundle.surround.distance_term(features, networks.surround[0]).mean(dim=(2, 3, 4))
@@ -127,6 +127,6 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         means = sampled - sampled.mean(dim=1, keepdim=True) + own
         if networks.deterministic:
             means = torch.cat([means, own], dim=1)
-        steering = torch.stack([means, (floor + gain * noise).expand_as(means)], dim=1)
+        steering = torch.stack([means, noise.expand_as(means)], dim=1)
         bins = passes if angles.bins and networks.masks else None
         return ModelOutputs(features, steering=steering, bin_logits=bins)

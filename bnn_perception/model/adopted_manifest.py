@@ -56,8 +56,6 @@ class NetworkSpec(Schema):
     output: OutputSpec
     dropout: list[DropoutSite] = Field(default=[])
     angles: AngleOutput | None = None
-    noise: tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0)]] = (0.0, 1.0)
-    """Steering's noise is the first, in radians squared, plus the second times the network's own."""
 
 
 class AdoptedManifest(BundleManifest):

@@ -173,7 +173,7 @@ class TrainingConfig(Schema):
     trained_on: str = "Not stated."
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
     start_from: BundleName | None = None
-    keep: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    keep: Annotated[float, Field(ge=0, lt=1)] = 0.65
     """With `start_from`, the share of the old weights in the new. With 0, the old bundle is only a starting point."""
     distil: DistilConfig | None = None
     split: Literal["time", "drive"] = "time"
