@@ -1,4 +1,4 @@
-"""The figures in docs/methods.md: the four methods on a toy regression, or with --data on the public sets."""
+"""The figures in docs/training.md: the four methods on a toy regression, or with --data on the public sets."""
 
 import argparse
 from pathlib import Path

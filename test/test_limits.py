@@ -1,4 +1,4 @@
-"""The limits of docs/inputs.md. Each input would need more memory than its process is allowed, if it were believed."""
+"""The limits of docs/replay.md. Each input would need more memory than its process is allowed, if it were believed."""
 
 import os
 import resource

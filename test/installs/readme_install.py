@@ -14,8 +14,10 @@ from bnn_perception.inference.loop import State
 from installs.systems import SYSTEMS, build_system, conda_environment, run
 from support.bags import drive, write_bag
 from support.commands import ROOT, read_rows
+from support.foreign import ByColour, save_onnx
 from support.probe import image
 from support.scenes import road
+from support.video import write_video
 
 VERSIONS = """
 import importlib.metadata as metadata, json
@@ -89,7 +91,14 @@ def test_the_lower_bounds_are_enough(home, tiny_data, tmp_path):
 
     (folder, config), bag = tiny_data, write_bag(tmp_path / "bag", drive(3))
     (folder / "oldest.yaml").write_text(yaml.safe_dump(config))
+    network = save_onnx(tmp_path / "network.onnx", ByColour())
+    adoption = {"name": "theirs", "network": network, "familiar": [str(folder / "train")], "trunk": "road-fast"}
+    (tmp_path / "adopt.yaml").write_text(yaml.safe_dump(adoption))
+    video = write_video(tmp_path / "video.mkv")
     for command in (
+        ["adopt", "adopt.yaml", "--out", "adopted", "--cache", "cache"],
+        ["export", "adopted", "--out", "exported"],
+        ["mine", video, "--model", "road-fast", "--count", "2", "--out", "mined"],
         ["replay", bag, "--out", "replay", "--record"],
         ["train", folder / "oldest.yaml", "--out", "trained", "--cache", "cache"],
         ["evaluate", "--in", bag, "--shifts", "--model", "trained", "--out", "evaluation"],

@@ -16,7 +16,7 @@ NAME = "a|b <i> @team\x07"
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory, tiny):
-    """The new bundle has lost the class road, and is too sure of its steering."""
+    """The new bundle has lost the class road, and steers too far to the left."""
     folder, bundle = tmp_path_factory.mktemp("comparison"), load_bundle(tiny)
     write_drive(folder / "drive", 24)
     write_drive(folder / "stills", 0, 12)
@@ -24,7 +24,7 @@ def out(tmp_path_factory, tiny):
     suite = write_suite(folder, {"path": "drive", "distribution": "in", **TRUTH}, strange, name=NAME)
     evaluated(suite, tiny, out="old")
     bundle.segmentation.classifier.layers[-1].bias[2] -= 50
-    bundle.steering.noise *= 0.1
+    bundle.steering.regressor.layers[-1].bias[0] += 1
     (folder / "worse").mkdir()
     write_bundle(bundle, folder / "worse")
     return folder / "out", evaluated(suite, folder / "worse", "--baseline", folder / "old", status=1)

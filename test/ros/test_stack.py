@@ -244,7 +244,7 @@ def test_the_parameter_file_shows_every_default():
 
 
 def test_the_consumer_in_the_docs_runs(probe):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/other-stacks.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/decision.md").read_text(), re.DOTALL)
     assert len([line for line in code.splitlines() if line]) <= 20
     probe.spawn([sys.executable, "-c", code])
     probe.listen("/speed_limit", "std_msgs/Float32")

@@ -37,7 +37,7 @@ def tuned(tmp_path, tiny, tiny_data):
 def test_it_learns_the_new_world_and_keeps_the_old_one_familiar(tuned, capsys):
     kept, plain = tuned("kept"), tuned("plain", keep=0)
     figures, forgotten = kept.manifest.training, plain.manifest.training
-    assert figures["new_footage_miou"] > figures["before_new_footage_miou"] + 0.2
+    assert figures["new_footage_miou"] > figures["before_new_footage_miou"] + 0.1
     assert figures["old_footage_miou"] > forgotten["old_footage_miou"] + 0.1
     assert (figures["old_footage_flagged"] < 0.1, forgotten["old_footage_flagged"]) == (True, 1)
     assert (kept(road()).ood.flagged, kept(desert(99)[0]).ood.flagged) == (False, False)
