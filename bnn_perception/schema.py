@@ -17,6 +17,7 @@ from ruamel.yaml.reader import ReaderError
 
 from bnn_perception.errors import ConfigError, one_line
 
+_NO_BREAK = "\N{NO-BREAK SPACE}".encode()
 MAX_CONFIG_BYTES = 1 << 18
 _REASONS = {"extra_forbidden": "unknown key", "model_type": "expected keys with values, but it is empty or has none"}
 
@@ -86,7 +87,7 @@ def read_yaml(path: Path, schema: type[S], context: dict[str, Any] | None = None
 
 def load_yaml(path: Path, max_bytes: int) -> Any:
     """Read a YAML 1.2 file, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
-    yaml = YAML(typ="safe", pure=True)
+    yaml, data = YAML(typ="safe", pure=True), b""
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", YAMLWarning)  # An anchor may be defined again.
@@ -98,7 +99,8 @@ def load_yaml(path: Path, max_bytes: int) -> Any:
                 if _has_at_most(root, max_bytes):
                     return yaml.constructor.construct_document(root)
     except Exception as error:  # ruamel lets through whatever int(), float() and date() raise.
-        raise ConfigError(f"{path} cannot be read as YAML: {_cause(error)}.") from error
+        hint = " It has a no-break space, as text from a web page can: retype it." if _NO_BREAK in data else ""
+        raise ConfigError(f"{path} cannot be read as YAML: {_cause(error)}.{hint}") from error
     once = " once its aliases are expanded" if len(data) <= max_bytes else ""
     raise ConfigError(f"{path} is larger than the limit of {max_bytes // 1024} KiB{once}. Shorten or split it.")
 

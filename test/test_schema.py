@@ -40,6 +40,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text, encodin
         (CLEAN.replace("rates", "rtes"), "rtes: unknown key"),
         (CLEAN.replace("0.5", "yes"), r"rates\.front: .*number"),
         (CLEAN.replace("  ", "\t"), "line 3: .*spaces, not tabs"),
+        (CLEAN.replace(": ", ":\xa0", 1), "no-break space"),
         (CLEAN.replace("rear", "front"), 'line 4: .*duplicate key "front"'),
         (CLEAN + 'mask: "C:\\masks\\bonnet.png"', "line 5: .*single quotes"),
         (CLEAN.replace("día", '"día'), "quoted scalar from line 1"),

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -28,7 +29,7 @@ Labels = NDArray[np.uint8]
 
 def cvat_name(name: str) -> str:
     """A line of `labelmap.txt` is cut at its colons, and is a comment if it begins with #."""
-    return re.sub(r"^#|[:\r\n]", "_", name).strip()
+    return re.sub(r"^#|[:\r\n]", "_", unicodedata.normalize("NFC", name)).strip()
 
 
 @contextmanager
@@ -77,10 +78,10 @@ def read_export(path: Path, classes: Mapping[str, int]) -> dict[str, Callable[[]
         if line.strip() and not line.lstrip().startswith("#"):
             if not (match := _LINE.fullmatch(line.strip())):
                 raise InputError(f"{LABEL_MAP} in {path} has {line[:60]!r}, which is not name:red,green,blue::.")
-            if match[1].strip() not in known:
+            if (name := cvat_name(match[1])) not in known:
                 raise InputError(f"{path} has the label {match[1]!r}, but the classes are {', '.join(classes)}.")
             colour = int(match[2]), int(match[3]), int(match[4])
-            if meaning.setdefault(colour, known[match[1].strip()]) != known[match[1].strip()]:
+            if meaning.setdefault(colour, known[name]) != known[name]:
                 raise InputError(
                     f"Two labels of {path} have the colour {colour}. Change one in CVAT, and export again."
                 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -78,9 +79,10 @@ def read_export(path: Path, classes: Mapping[str, int]) -> dict[str, Callable[[]
 
 def _label(value: dict[str, Any], classes: Mapping[str, int], path: Path) -> int:
     name = next(value[key] for key in _NAMES if key in value)[0]
-    if name not in classes:
+    known = {unicodedata.normalize("NFC", each): index for each, index in classes.items()}
+    if (index := known.get(unicodedata.normalize("NFC", name))) is None:
         raise InputError(f"{path} has the label {name!r}, but the classes are {', '.join(classes)}.")
-    return classes[name]
+    return index
 
 
 def _drawn(regions: list[dict[str, Any]], labels: list[int], path: Path) -> Labels:

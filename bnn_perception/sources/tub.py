@@ -63,9 +63,9 @@ class Tub(Source):
             return
         self.files = [manifest, *(catalogs := list_files(self.path, (".catalog",)))]
         listed = (entry.get("deleted_indexes") for entry in self._objects(manifest.read_bytes().splitlines()))
-        deleted = {str(index) for indices in listed if isinstance(indices, list) for index in indices}
+        deleted = {_index(index) for indices in listed if isinstance(indices, list) for index in indices}
         for entry in (entry for file in catalogs for entry in self._objects(file.read_bytes().splitlines())):
-            if str(entry.get("_index")) not in deleted:
+            if _index(entry.get("_index")) not in deleted:
                 yield self.path / "images", entry
 
     def _objects(self, lines: list[bytes]) -> Iterator[dict[str, Any]]:
@@ -76,3 +76,8 @@ class Tub(Source):
                 self.warn(f"Some records of the tub {self.path} are cut short or damaged, and were left out.")
             else:
                 yield from [entry] if isinstance(entry, dict) else []
+
+
+def _index(value: object) -> str:
+    """A tool that has rewritten the records may have made 7 into 7.0."""
+    return str(value).removesuffix(".0")

@@ -75,7 +75,7 @@ def test_a_donkeycar_tub_gives_frames_and_steering(tmp_path, layout):
             (tmp_path / f"record_{number}.json").write_text(json.dumps(record))
     if layout == "catalogs":
         (tmp_path / "manifest.json").write_text(
-            '["cam/image_array"]\n["image_array"]\n{}\n{}\n{"deleted_indexes": [1]}\n'
+            '["cam/image_array"]\n["image_array"]\n{}\n{}\n{"deleted_indexes": [1.0]}\n'
         )
         (tmp_path / "catalog_0.catalog").write_text("\n".join(map(json.dumps, records)) + '\n{"_index": 11, "_ti')
     else:

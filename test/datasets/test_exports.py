@@ -88,3 +88,14 @@ def test_cvats_colours_are_its_own_and_its_background_is_void(tmp_path, prefix):
 def test_a_label_map_that_cannot_be_used_is_named(tmp_path, label_map, message):
     with pytest.raises(InputError, match=message):
         cvat.read_export(cvat_zip(tmp_path / "export.zip", label_map), CLASSES)
+
+
+def test_an_accent_is_the_same_however_it_is_encoded(tmp_path):
+    classes, decomposed = {"sky": 0, "chauss\xe9e": 1}, "chausse\u0301e"
+    archive = cvat_zip(tmp_path / "export.zip", f"background:0,0,0::\n{decomposed}:9,8,7::\nsky:50,50,50::")
+    assert cvat.read_export(archive, classes)["one"]().tolist() == [[255, 1, 0]]
+    region = HALF | {"value": HALF["value"] | {"polygonlabels": [decomposed]}}
+    (tmp_path / "a.json").write_text(
+        json.dumps([{"data": {"image": "one.png"}, "annotations": [{"result": [region]}]}])
+    )
+    assert (label_studio.read_export(tmp_path / "a.json", classes)["one"]()[5:] == 1).all()
