@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from bnn_perception.checksum import checksum
 from bnn_perception.errors import BundleError, InstallError, explaining_failed_imports, one_line
-from bnn_perception.model.mobile import is_mobile, read_mobile
+from bnn_perception.model.mobile import PRETRAINED, is_mobile, read_mobile
 
 _PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -66,7 +66,12 @@ def locate_trunk(name: str) -> Path:
 
 def download(name: str) -> Path:
     """Give the folder of a model's settings and safetensors weights, which are downloaded unless they are here."""
-    return find_trunk(name) or Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
+    if folder := find_trunk(name):
+        return folder
+    if name == PRETRAINED:  # Its files are known, and not every mirror of the hub can list them.
+        huggingface_hub.hf_hub_download(name, "config.json")
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors")).parent
+    return Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
 
 
 @contextmanager

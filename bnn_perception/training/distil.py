@@ -29,6 +29,8 @@ from bnn_perception.training.views import altered
 _FEATURE_WEIGHT = 4.0
 _BODY_PACE = 0.25
 """The pretrained body learns at this share of the learning rate, so that it keeps what it knows of other objects."""
+_FROZEN_BLOCKS = 3
+"""The first blocks work on the largest maps. Leaving them as they are saves a quarter of the time."""
 _BASIS_VIEWS = 200
 _MOST_FRAMES = 2000
 """Of each entry, held in memory at the trunk's size."""
@@ -80,6 +82,8 @@ def distil(
             total = total + _mean_loss(head(torch.cat([general, imitated], dim=1), images).contiguous(), shares / 255)
         return total
 
+    for block in itertools.islice(student.backbone.body[0].children(), _FROZEN_BLOCKS):
+        block.requires_grad_(False)
     pace = dict.fromkeys(student.backbone.body.parameters(), _BODY_PACE)
     optimise(student, loss, None, steps=config.steps, learning_rate=config.learning_rate, stage=stage, pace=pace)
     student.to(memory_format=torch.contiguous_format)

@@ -10,7 +10,7 @@ distil:
     - camvid/train
     - camvid/train
     - {path: udacity/train/center, every: 2}
-  views: 4200
+  views: 3400
   steps: 6000
 
 trunk:

@@ -1,4 +1,4 @@
-"""What a release promised. The files under v1/ were written by version 0.1.0: never change or remake them."""
+"""What a release promised. Releases wrote the files in the folders beside this: never change or remake them."""
 
 import json
 import shutil
@@ -17,12 +17,15 @@ from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
 from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
+from bnn_perception.training.adoption.config import read_adoption
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows
 from support.scenes import road, strange
+from support.suites import evaluated, write_drive
 from support.surface import surface
 
 V1 = Path(__file__).parent / "v1"
+V020 = V1.parent / "0.2.0"
 RUN = ["--model", V1 / "bundle", "--samples", 8, "--device", "cpu"]
 
 
@@ -95,3 +98,33 @@ def test_a_bundle_of_format_2_keeps_its_distance_term_and_its_risk(tmp_path):
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     p = Perception.load(tmp_path, device="cpu", samples=8)(strange())
     assert vars(p.means) | vars(p.risk) == pytest.approx(json.loads((stored / "expected.json").read_text()), rel=2e-3)
+
+
+@pytest.fixture
+def adopted(tmp_path):
+    shutil.copytree(V1 / "bundle/trunk", tmp_path / "adopted/trunk")
+    return shutil.copytree(V020 / "adopted", tmp_path / "adopted", dirs_exist_ok=True)
+
+
+def test_an_adopted_bundle_gives_what_it_gave(adopted):
+    p = Perception.load(adopted, device="cpu", samples=8)(strange())
+    found = vars(p.means) | vars(p.risk) | {"score": p.ood.score}
+    assert found == pytest.approx(json.loads((V020 / "expected.json").read_text()), rel=2e-3)
+
+
+def test_a_summary_with_replicates_still_gives_a_paired_comparison(adopted, tmp_path):
+    write_drive(tmp_path / "ordinary", 40)
+    suite = Path(shutil.copy(V020 / "config/suite.yaml", tmp_path))
+    rows = evaluated(suite, adopted, "--samples", 8, "--baseline", V020 / "evaluation.json")["comparison"]["scores"]
+    (row,) = (row for row in rows if row["score"] == "segmentation.miou")
+    assert (row["low"], row["high"]) == pytest.approx((0, 0), abs=1e-3)
+
+
+def test_the_configs_of_adoption_distillation_and_the_node_are_still_taken(tmp_path, data):
+    shutil.copytree(V1 / "bundle", tmp_path / "watcher")
+    shutil.copytree(V1 / "drive", tmp_path / "ordinary")
+    shutil.copy(V020 / "adopted/network.onnx", tmp_path)
+    assert read_adoption(V020 / "config/adopt.yaml", tmp_path).correct.width == 8
+    assert read_yaml(V020 / "config/road-fast.yaml", TrainingConfig, {"data": data}).distil.views == 4200
+    values = yaml.safe_load((V020 / "config/perception.yaml").read_text())["/**"]["ros__parameters"]
+    assert Parameters(**values).model_dump(include=set(values)) == values
