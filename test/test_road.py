@@ -1,4 +1,4 @@
-"""The shipped `road` bundle on a thin sample of real data. config/suites/road.yaml measures the whole sets."""
+"""The shipped `road` and `road-fast` bundles on a thin sample of real data. config/suites/road.yaml measures the whole sets."""
 
 import numpy as np
 import PIL.Image
@@ -9,9 +9,9 @@ from bnn_perception.datasets.steering_log import read_steering_log
 from bnn_perception.sources.folder import read_image
 
 
-@pytest.fixture(scope="module")
-def predict(data):
-    perception = Perception.load("road")
+@pytest.fixture(scope="module", params=["road", "road-fast"])
+def predict(data, request):
+    perception = Perception.load(request.param)
     return lambda pattern, every: {path: perception(read_image(path)) for path in sorted(data.glob(pattern))[::every]}
 
 

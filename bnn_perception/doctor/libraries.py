@@ -26,15 +26,18 @@ NODE_IMPORTS = {
 }
 """A statement that loads each library. Several load their parts only when those are used."""
 TOOL_IMPORTS = {
+    "av": "import av",
     "jinja2": "import jinja2",
     "lz4": "import lz4.frame",
     "matplotlib": "import matplotlib.figure",
     "mcap": "import mcap.reader",
+    "onnx": "import onnx",
+    "onnxruntime": "import onnxruntime",
     "rosbags": "import rosbags.rosbag2",
     "typer": "import typer",
     "zstandard": "import zstandard",
 }
-"""These are used only by the `bnn` command."""
+"""These are used by the `bnn` command. The node needs `av` only for video, and the ONNX ones only for some models."""
 
 
 def check_imports() -> list[Finding]:
