@@ -19,6 +19,12 @@ from bnn_perception.errors import BundleError, InstallError, explaining_failed_i
 from bnn_perception.model.mobile import PRETRAINED, is_mobile, read_mobile
 
 _PATTERNS = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
+_KNOWN_FILES = {
+    "facebook/dinov2-small": ["config.json", "preprocessor_config.json", "model.safetensors"],
+    PRETRAINED: ["config.json", "model.safetensors"],
+}
+"""Our own trunks are fetched by name, since not every mirror of the hub can list files. The weights come last, so a
+download that broke off is not taken for a whole trunk."""
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _USUAL_STRIDE = 16
 _PROBE_SIZE = 448
@@ -68,9 +74,9 @@ def download(name: str) -> Path:
     """Give the folder of a model's settings and safetensors weights, which are downloaded unless they are here."""
     if folder := find_trunk(name):
         return folder
-    if name == PRETRAINED:  # Its files are known, and not every mirror of the hub can list them.
-        huggingface_hub.hf_hub_download(name, "config.json")
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors")).parent
+    if name in _KNOWN_FILES:
+        paths = [huggingface_hub.hf_hub_download(name, file) for file in _KNOWN_FILES[name]]
+        return Path(paths[-1]).parent
     return Path(huggingface_hub.snapshot_download(name, allow_patterns=_PATTERNS))
 
 

@@ -20,6 +20,8 @@ _KEPT_PIXELS = 20_000
 """The most of one frame."""
 _PRIOR_PRECISION = 100.0
 """It holds the slope near 1, and the offset of a class with few pixels near 0."""
+_SHARED_OFFSET_PRECISION = 1.0
+"""One offset for all classes is left nearly free, so that the mean expected error is the mean true error."""
 _NEWTON_STEPS = 100
 
 
@@ -131,11 +133,12 @@ def _fit_chances(areas: Sequence[Area], offsets: int) -> ErrorModel:
     inputs = np.column_stack([distinct // offsets / 20, np.eye(offsets)[distinct % offsets]])
     counts, errors = (np.bincount(cell, shares, len(distinct)) for shares in (labelled, wrong))
     prior = np.eye(1 + offsets)[0]
+    precision = np.diag([_PRIOR_PRECISION] + [_PRIOR_PRECISION if offsets > 1 else _SHARED_OFFSET_PRECISION] * offsets)
     weights = prior.copy()
     for _ in range(_NEWTON_STEPS):
         chances = 0.5 + 0.5 * np.tanh(0.5 * inputs @ weights)
-        gradient = inputs.T @ (counts * chances - errors) + _PRIOR_PRECISION * (weights - prior)
-        curvature = (inputs.T * counts * chances * (1 - chances)) @ inputs + _PRIOR_PRECISION * np.eye(len(weights))
+        gradient = inputs.T @ (counts * chances - errors) + precision @ (weights - prior)
+        curvature = (inputs.T * counts * chances * (1 - chances)) @ inputs + precision
         step = np.linalg.solve(curvature, gradient)
         weights -= step / max(1.0, np.abs(inputs @ step).max(initial=0))  # A full step can overshoot without end.
     return ErrorModel(slope=float(weights[0]), offsets=weights[1:].tolist())

@@ -1,4 +1,4 @@
-"""Fine-tuning on another world, where the grass is the colour of the old sky, without the old footage."""
+"""Fine-tuning on another world, with an orange sky and sand for grass, without the old footage."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from support.scenes import road, save, scene
 
 def desert(seed):
     rgb, labels = scene(0.08 * np.sin(seed), seed)
-    paint = np.array([[250, 150, 40], [150, 170, 200], [40, 20, 10]])[labels]
+    paint = np.array([[250, 150, 40], [200, 190, 120], [40, 20, 10]])[labels]
     return np.clip(paint + rgb % 8, 0, 255).astype(np.uint8), labels
 
 

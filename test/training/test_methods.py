@@ -23,7 +23,9 @@ VAL = [{"images": "val", "log": "steering.csv", "ratio": 10}]
 @pytest.mark.parametrize(("method", "networks"), [("ensemble", 3), ("variational", 64), ("hmc", 40)])
 def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, networks):
     def change(config):
-        config["segmentation"] |= {"method": method, "posterior": QUICK | {"last_layer": True}}
+        # The fewer the pixels, the more often a Gaussian posterior gives a network that misses a whole class.
+        pixels = {"pixels": 20_000} if method == "variational" else {}
+        config["segmentation"] |= {"method": method, "posterior": QUICK | {"last_layer": True} | pixels}
         config["steering"] |= {"method": method, "posterior": QUICK, "val": VAL, "linear_spread": method != "hmc"}
 
     folder = train(change)

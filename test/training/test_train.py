@@ -25,12 +25,15 @@ def test_the_error_bound_holds_on_new_scenes_at_the_cameras_own_size(perception)
     assert max(risk.error_bound for risk, _ in found) < 0.03
 
 
-def test_the_distance_term_widens_the_posterior_only_away_from_the_training_data(train, perception):
-    def change(config):
-        del config["steering"]
-        config["segmentation"]["distance_term"] = False
+def test_the_distance_term_widens_the_posterior_only_away_from_the_training_data(train):
+    def trained(name, **keys):
+        def change(config):
+            del config["steering"]
+            config["segmentation"] |= {"dropout": 0.1} | keys  # More would drown all else in a head of 16 units.
 
-    without = Perception.load(train(change), device="cpu", deterministic=True)
+        return Perception.load(train(change, name), device="cpu", deterministic=True)
+
+    perception, without = trained("with"), trained("without", distance_term=False)
     assert without.manifest.segmentation.distance_term is None
     assert (perception(road()).segmentation.labels == without(road()).segmentation.labels).mean() > 0.998
     on, off = perception(strange()), without(strange())
