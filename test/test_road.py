@@ -1,4 +1,4 @@
-"""The shipped `road` and `road-fast` bundles on a thin sample of real data. config/suites/road.yaml measures the whole sets."""
+"""The shipped road bundles on a thin sample of real data. config/suites/road.yaml measures the whole sets."""
 
 import numpy as np
 import PIL.Image
