@@ -38,7 +38,10 @@ def types_for(channel: Channel, definition: str, bag: Path, msg_path: Sequence[P
             if kind == Nodetype.NAME:
                 wanted.append(detail)
     types = get_typestore(Stores.EMPTY)
-    types.register(needed)
+    try:
+        types.register(needed)
+    except Exception as error:  # rosbags turns the definitions into Python, which can fail in any way.
+        raise InputError(f"The definition of {channel.type} for {bag} cannot be used: {one_line(error)}.") from error
     return types
 
 
@@ -55,7 +58,7 @@ def _parsed(text: str, name: str, origin: str) -> dict[str, Any]:
 
 def _msg_file(name: str, folders: Sequence[Path]) -> Path | None:
     """`package/msg/Name.msg` anywhere below a folder, or else a loose `Name.msg` that no other package owns."""
-    package, *_, short = name.split("/")
-    found = [file for folder in folders for file in sorted(folder.resolve().rglob(f"{short}.msg"))]
+    package, short = name.split("/")[0], name.split("/")[-1]
+    found = [file for folder in folders for file in sorted(folder.resolve().rglob("*.msg")) if file.stem == short]
     owned = [file for file in found if package in (file.parent.name, file.parent.parent.name)]
     return next(iter(owned or [file for file in found if file.parent.name != "msg"]), None)

@@ -73,6 +73,26 @@ def test_a_bag_without_definitions_needs_msg_files(tmp_path, truths):
 
 
 @pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ("UPDATE topics SET type = 'Report' WHERE name = '/report'", "does not define Report"),
+        ("UPDATE topics SET type = 'car/msg/Re**t' WHERE name = '/report'", r"does not define car/msg/Re\*\*t"),
+        (
+            "UPDATE message_definitions SET encoded_message_definition = "
+            "replace(encoded_message_definition, 'nanosec', 'nanosek')",
+            "definition of car/msg/Report .* cannot be used",
+        ),
+    ],
+)
+def test_a_damaged_type_is_named(tmp_path, truths, damage, message):
+    write_custom_bag(tmp_path / "drive", "SQLITE3")
+    with closing(sqlite3.connect(tmp_path / "drive/drive.db3")) as database:
+        database.executescript(damage)
+    with pytest.raises(InputError, match=message):
+        truths([tmp_path], steering=STEERING)
+
+
+@pytest.mark.parametrize(
     ("changes", "message"), [({"field": "front.deg"}, "no number at 'front.deg'"), ({"scale": 1}, "Correct `scale`")]
 )
 def test_a_mistake_in_steering_is_named(tmp_path, truths, changes, message):

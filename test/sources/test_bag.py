@@ -152,6 +152,20 @@ def test_a_chunk_that_fails_its_checksum_is_not_used(tmp_path):
         assert "damaged" in source.warnings[0]
 
 
+@pytest.mark.parametrize("index", [IndexType.ALL, IndexType.NONE])
+def test_an_impossible_time_counts_as_damage(tmp_path, index):
+    with (tmp_path / "x.mcap").open("wb") as file:
+        writer = Writer(file, index_types=index)
+        writer.start()
+        channel = writer.register_channel("a", "cdr", 0)
+        for time in (START, 2**64 - 1):
+            writer.add_message(channel, time, b"", 0)
+        writer.finish()
+    with open_source(tmp_path / "x.mcap") as source:
+        assert [record.time_ns for record in source.records({"a"})] == [START]
+        assert "damaged" in source.warnings[0]
+
+
 def test_several_cameras_are_listed_and_chosen_by_name(tmp_path):
     messages = drive(2, topic="/front/image") + drive(3, png, topic="/rear/image/compressed")
     with open_source(write_bag(tmp_path / "bag", messages)) as source:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from bnn_perception.errors import InputError
 
+_LATEST_NS = 2**62
+"""This is in the year 2116. The difference of two earlier times still fits in 64 bits."""
+
 
 class Channel(NamedTuple):
     topic: str
@@ -60,7 +63,10 @@ class Storage(ABC):
 
     def _until_damage(self, records: Iterator[Record]) -> Iterator[Record]:
         try:
-            yield from records
+            for record in records:
+                if abs(record.time_ns) >= _LATEST_NS:
+                    raise ValueError("a damaged time")
+                yield record
         except InputError as error:
             raise InputError(f"{self.path} has too large a chunk. {error} Rewrite it with smaller chunks.") from error
         except Exception:
