@@ -64,8 +64,10 @@ def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
     if confidence is None:
         yield Check(False, f"The model has no error bound.{remedy}")
     else:
-        holds = covered >= confidence - 0.05
-        text = f"Its {confidence:.0%} error bound held on {covered:.1%} of frames."
+        drivable = value_of(everything, "risk.drivable.coverage")
+        holds = min(covered, 1 if drivable is None else drivable) >= confidence - 0.05
+        text = f"Its {confidence:.0%} error bound held on {covered:.1%} of frames"
+        text += "." if drivable is None else f", and that of the drivable area on {drivable:.1%}."
         yield Check(holds, text if holds else text + remedy)
     if (missed := value_of(everything, "harm.familiar_but_wrong.share")) is not None:
         needless = value_of(everything, "harm.strange_but_right.share")
@@ -73,7 +75,12 @@ def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
         yield Check(missed <= 0.05, text)
     if (caught := value_of(everything, "shifts.doubled.expected_error")) is not None:
         text = f"Where a shift doubled the error, expected error flagged {caught:.1%} of frames, and novelty "
-        yield Check(caught >= 0.9, text + f"{value_of(everything, 'shifts.doubled.novelty'):.1%}.")
+        text += f"{value_of(everything, 'shifts.doubled.novelty'):.1%}."
+        # A limit that flags everything catches every shift too.
+        needless = value_of(everything, "harm.familiar_and_right.flagged") or 0
+        if is_hasty := needless > 0.2:
+            text += f" But expected error also flags {needless:.1%} of the frames that are familiar and right.{remedy}"
+        yield Check(caught >= 0.9 and not is_hasty, text)
 
 
 def _shifts(summary: Mapping[str, Any]) -> Iterator[Check]:
