@@ -22,6 +22,8 @@ _PRIOR_PRECISION = 100.0
 """It holds the slope near 1, and the offset of a class with few pixels near 0."""
 _SHARED_OFFSET_PRECISION = 1.0
 """One offset for all classes is left nearly free, so that the mean expected error is the mean true error."""
+_LEAST_SLOPE = 0.3
+"""Easy footage, whose few errors have little to do with doubt, must not teach the estimate to ignore doubt."""
 _NEWTON_STEPS = 100
 
 
@@ -135,10 +137,18 @@ def _fit_chances(areas: Sequence[Area], offsets: int) -> ErrorModel:
     prior = np.eye(1 + offsets)[0]
     precision = np.diag([_PRIOR_PRECISION] + [_PRIOR_PRECISION if offsets > 1 else _SHARED_OFFSET_PRECISION] * offsets)
     weights = prior.copy()
-    for _ in range(_NEWTON_STEPS):
-        chances = 0.5 + 0.5 * np.tanh(0.5 * inputs @ weights)
-        gradient = inputs.T @ (counts * chances - errors) + precision @ (weights - prior)
-        curvature = (inputs.T * counts * chances * (1 - chances)) @ inputs + precision
-        step = np.linalg.solve(curvature, gradient)
-        weights -= step / max(1.0, np.abs(inputs @ step).max(initial=0))  # A full step can overshoot without end.
+
+    def descend(free: slice) -> None:
+        for _ in range(_NEWTON_STEPS):
+            chances = 0.5 + 0.5 * np.tanh(0.5 * inputs @ weights)
+            gradient = inputs.T @ (counts * chances - errors) + precision @ (weights - prior)
+            curvature = (inputs.T * counts * chances * (1 - chances)) @ inputs + precision
+            step = np.linalg.solve(curvature[free, free], gradient[free])
+            # A full step can overshoot without end.
+            weights[free] -= step / max(1.0, np.abs(inputs[:, free] @ step).max(initial=0))
+
+    descend(slice(None))
+    if weights[0] < _LEAST_SLOPE:
+        weights[0] = _LEAST_SLOPE
+        descend(slice(1, None))
     return ErrorModel(slope=float(weights[0]), offsets=weights[1:].tolist())

@@ -26,8 +26,10 @@ def edit(folder, change):
 @pytest.mark.parametrize("folder", sorted(SHIPPED.iterdir()), ids=lambda folder: folder.name)
 def test_shipped_bundles_load_and_are_small(folder):
     assert load_bundle(folder.name).manifest.name == folder.name
-    assert sum(file.stat().st_size for file in folder.iterdir()) < 8_000_000
-    assert {file.suffix for file in folder.iterdir()} == {".json", ".safetensors"}
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    for part in (folder, folder / "trunk"):
+        assert sum(file.stat().st_size for file in files if file.parent == part) < 8_000_000
+    assert {file.suffix for file in files} == {".json", ".safetensors"}
 
 
 def test_a_packed_bundle_predicts_the_same(tiny, perception, tmp_path):

@@ -34,6 +34,22 @@ def test_it_recovers_known_odds_and_its_bound_holds_on_new_frames():
     assert np.mean([risk.flagged for risk, _ in risks]) == pytest.approx(0.1, abs=0.04)
 
 
+def test_errors_that_doubt_does_not_explain_leave_the_estimate_alert_to_doubt():
+    generator, drivable = np.random.default_rng(0), [False, True]
+
+    def frame(doubt):
+        return np.stack([1 - doubt, doubt]).astype(np.float32)
+
+    easy = [frame(10 ** generator.uniform(-4, -2, (40, 50))) for _ in range(40)]
+    observations = [
+        Observation.of(each, (generator.random((40, 50)) < 0.01).astype(np.uint8), drivable) for each in easy
+    ]
+    split = Split.of([range(0, 400, 10)], block_seconds=10, confidence=0.9)
+    spec = fit_risk(observations, split, false_alarm_rate=0.1)
+    assert spec.assess(easy[0].reshape(2, -1), drivable).expected_error == pytest.approx(0.01, abs=0.002)
+    assert spec.assess(frame(np.full(100, 0.4)), drivable).expected_error > 0.05
+
+
 def test_training_can_calibrate_by_folds(train):
     def change(config):
         del config["steering"]
