@@ -62,7 +62,9 @@ def test_the_readme_installs_a_node_and_a_replay(name, home, probe, tmp_path):
     run(*shell(readme_commands()), env=variables)
     after = versions(home / "bnn-venv/bin/python")
     assert versions(home / "system/usr/bin/python") == before
-    assert after["numpy"] == before["numpy"]
+    assert after["numpy"] == {"1.21.5": "1.21.6"}.get(
+        before["numpy"], before["numpy"]
+    )  # ONNX Runtime needs this patch.
     assert after["torch"] == before.get("torch", after["torch"])
 
     # A later shell sources the workspace and does not activate the environment.

@@ -17,7 +17,8 @@ if "--constraint" not in sys.argv:
     sys.exit()
 constraints = open(sys.argv[sys.argv.index("--constraint") + 1]).read().split()
 print("pip", json.dumps(constraints))
-sys.exit("needs-new-numpy" in sys.argv and "numpy==1.21.5" in constraints or "impossible" in sys.argv)
+refused = {"needs-a-patch": ["numpy==1.21.5"], "needs-new-numpy": ["numpy==1.21.5", "numpy==1.21.*"]}
+sys.exit(any(pin in constraints for pin in refused.get(sys.argv[-1], [])) or "impossible" in sys.argv)
 """
 
 
@@ -50,9 +51,12 @@ def test_torch_and_the_systems_numpy_are_held(tmp_path, system, inside, constrai
     assert (run.returncode, calls) == (0, [constraints])
 
 
-def test_numpy_moves_only_if_it_must_and_never_to_another_major_version(tmp_path):
-    run, calls = install(tmp_path, {"numpy": "1.21.5"}, "needs-new-numpy")
-    assert (run.returncode, calls) == (0, [["numpy==1.21.5"], ["numpy==1.*"]])
+@pytest.mark.parametrize(
+    ("package", "tried"), [("needs-a-patch", ["1.21.5", "1.21.*"]), ("needs-new-numpy", ["1.21.5", "1.21.*", "1.*"])]
+)
+def test_numpy_moves_only_if_it_must_and_never_to_another_major_version(tmp_path, package, tried):
+    run, calls = install(tmp_path, {"numpy": "1.21.5"}, package)
+    assert (run.returncode, calls) == (0, [[f"numpy=={version}"] for version in tried])
 
 
 def test_pips_failure_is_the_scripts(tmp_path):
