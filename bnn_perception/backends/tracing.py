@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime
+from bnn_perception.model.runtime import BY_TRACING, CPU, OPSET, onnx_runtime
 
 _TINY = 1e-30
 
@@ -29,7 +29,7 @@ def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Ten
 
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        options: Any = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET, "dynamo": False}
+        options: Any = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET, **BY_TRACING}
         torch.onnx.export(Traced().eval(), tuple(inputs.values()), file, **options)  # type: ignore[arg-type]
     return file.getvalue()
 

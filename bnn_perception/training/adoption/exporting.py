@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from bnn_perception.errors import ConfigError, one_line
 from bnn_perception.model.adopted_manifest import DropoutSite
 from bnn_perception.model.onnx_network import OnnxNetwork
-from bnn_perception.model.runtime import OPSET
+from bnn_perception.model.runtime import BY_TRACING, OPSET
 from bnn_perception.posterior.outputs import chosen_output
 from bnn_perception.posterior.switching import STOCHASTIC_DEPTH, ordinary_pass, sampling, unsampled_layers
 from bnn_perception.training.adoption.graph import random_operators, split_at_dropout
@@ -107,7 +107,7 @@ def export_module(
                 input_names=["image", *(site.name for site in sites)],
                 output_names=[OUTPUT],
                 opset_version=OPSET,
-                dynamo=False,
+                **BY_TRACING,
             )
         model = onnx.load_from_string(file.getvalue())
         if operators := random_operators(model, OUTPUT):
