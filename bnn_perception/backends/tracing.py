@@ -82,7 +82,9 @@ def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: An
     for wanted in map(int, size):
         if (length := int(images.shape[2])) != wanted:
             first, *others = (images.index_select(2, rows) * weight for rows, weight in _taps(resize, length, wanted))
-            images = sum(others, first).round() if rounds else sum(others, first)
+            images = sum(others, first)
+            if rounds:  # Torch's 8-bit kernel rounds a half up after each axis, and `round` would go to the even value.
+                images = (images + 0.5).floor()
         images = images.transpose(2, 3)  # Gathering whole rows is much faster than gathering columns.
     return images.contiguous()
 

@@ -10,18 +10,18 @@ import pytest
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.tensorrt import unsupported_operators
+from bnn_perception.tasks.images import blotches
 from support.commands import here
 from support.foreign import ByColour, adopted, save_onnx
 from support.scenes import road, save, strange
 
-SIZE = "--width", 200, "--height", 150
 FRAME = np.vstack([road(height=75, width=200), np.tile(strange(), (1, 2, 1))[:75, :200]])
 
 
-def exported(model, out, *flags):
-    assert here("export", model, "--out", out, *SIZE, *flags) == 0
+def exported(model, out, *flags, frame=FRAME):
+    assert here("export", model, "--out", out, "--width", frame.shape[1], "--height", frame.shape[0], *flags) == 0
     session = onnxruntime.InferenceSession(out / "model.onnx")
-    values = session.run(None, {"image": FRAME[None]})
+    values = session.run(None, {"image": frame[None]})
     return {output.name: value[0] for output, value in zip(session.get_outputs(), values, strict=True)}
 
 
@@ -50,6 +50,14 @@ def test_every_measure_and_the_variance_equal_torchs(tiny, tmp_path):
     for name in ("mean", "aleatoric_variance", "epistemic_variance"):
         assert float(found[f"steering_{name}"]) == pytest.approx(getattr(p.steering, name), rel=0.02)
     assert json.loads((tmp_path / "out/model.json").read_text())["outputs"].keys() == found.keys()
+
+
+def test_the_graph_rounds_a_resized_frame_as_torch_does(tmp_path):
+    # Resizing a smooth frame of this size lands on many halves, and road-fast notices which way they go.
+    frame = blotches(480, 640, seed=2)[0].permute(1, 2, 0).contiguous().numpy()
+    found = exported("road-fast", tmp_path / "out", frame=frame)
+    assert_segments_as(found, Perception.load("road-fast", device="cpu")(frame))
+    assert unsupported_operators(onnx.load(tmp_path / "out/model.onnx")) == []
 
 
 def test_the_graph_has_only_what_tensorrt_can_build(tiny, tmp_path):
