@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import blended_transform_factory
 
 from bnn_perception.evaluation.suite.wording import unit_of, words
 
@@ -119,6 +120,9 @@ def _svg(figure: Figure, axis: Axes) -> bytes:
     axis.spines[["top", "right"]].set_visible(False)
     axis.tick_params(labelsize=9)
     axis.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=2, fontsize=8.5, frameon=False, columnspacing=0.8, handlelength=1.4)
+    # Ubuntu 22.04's Matplotlib makes room only for an axis's legend, so that one is hung below the axis's label.
+    middle = blended_transform_factory(figure.transFigure, axis.transAxes)
+    place: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": middle, "borderaxespad": 4.5}
+    axis.legend(loc="upper center", ncol=2, fontsize=8.5, frameon=False, columnspacing=0.8, handlelength=1.4, **place)
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()
