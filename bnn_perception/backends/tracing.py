@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from bnn_perception.model.runtime import BY_TRACING, CPU, OPSET, onnx_runtime
+from bnn_perception.model.onnx_export import write_onnx
+from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime
 
 _TINY = 1e-30
 
@@ -29,8 +30,8 @@ def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Ten
 
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        options: Any = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET, **BY_TRACING}
-        torch.onnx.export(Traced().eval(), tuple(inputs.values()), file, **options)  # type: ignore[arg-type]
+        options = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET}
+        write_onnx(Traced().eval(), tuple(inputs.values()), file, **options)
     return file.getvalue()
 
 

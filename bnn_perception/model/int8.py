@@ -14,7 +14,8 @@ from bnn_perception.errors import DeviceError, one_line
 from bnn_perception.model.conversions import conversion_key, converted
 from bnn_perception.model.manifest import TrunkSpec
 from bnn_perception.model.mobile import FeatureMaps
-from bnn_perception.model.runtime import BY_TRACING, new_session, onnx_runtime
+from bnn_perception.model.onnx_export import write_onnx
+from bnn_perception.model.runtime import new_session, onnx_runtime
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.tasks.images import blotches
 
@@ -72,9 +73,7 @@ def _export(backbone: nn.Module, example: Tensor) -> bytes:
         warnings.simplefilter("ignore")
         plain, small = Path(scratch, "plain.onnx"), Path(scratch, "int8.onnx")
         axes = {"pixels": {2: "height", 3: "width"}}
-        torch.onnx.export(
-            _Traced(backbone).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes, **BY_TRACING
-        )
+        write_onnx(_Traced(backbone).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes)
         graph = onnx.load(plain).graph
         weights = {tensor.name for tensor in graph.initializer}
         products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]

@@ -9,8 +9,6 @@ import torch
 from bnn_perception.errors import DeviceError
 
 OPSET = 17
-BY_TRACING: dict[str, Any] = {"dynamo": False} if torch.__version__ >= "2.5" else {}
-"""These options make `torch.onnx.export` trace. An older torch always does, and does not know the option."""
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 Providers = list[tuple[str, dict[str, Any]]]
 """In order of preference, each with its options."""

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from bnn_perception import Network
+from bnn_perception.model.onnx_export import write_onnx
 from support.commands import here
 from support.scenes import _PAINT, CLASSES, HEIGHT, WIDTH
 
@@ -35,7 +36,7 @@ def save_onnx(path, module, example=None, outputs=("logits",), **options):
     example = torch.zeros(1, 3, HEIGHT, WIDTH) if example is None else example
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, (example,), path, output_names=list(outputs), dynamo=False, **options)
+        write_onnx(module, (example,), path, output_names=list(outputs), **options)
     return {"onnx": str(path)}
 
 

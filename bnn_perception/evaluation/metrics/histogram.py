@@ -24,7 +24,7 @@ class Histogram:
     def of(cls, bins: NDArray[np.int64], *columns: NDArray[Any]) -> "Histogram":
         """Add up each column by bin. All are flat and equally long."""
         occupied = np.flatnonzero(np.bincount(bins))
-        return cls(occupied, np.stack([np.bincount(bins, column)[occupied] for column in columns], 1, dtype=float))
+        return cls(occupied, np.stack([np.bincount(bins, column)[occupied] for column in columns], 1).astype(float))
 
     @classmethod
     def single(cls, *values: float, at: int = 0) -> "Histogram":

@@ -14,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 from bnn_perception.errors import ConfigError, one_line
 from bnn_perception.model.adopted_manifest import DropoutSite
+from bnn_perception.model.onnx_export import write_onnx
 from bnn_perception.model.onnx_network import OnnxNetwork
-from bnn_perception.model.runtime import BY_TRACING, OPSET
+from bnn_perception.model.runtime import OPSET
 from bnn_perception.posterior.outputs import chosen_output
 from bnn_perception.posterior.switching import STOCHASTIC_DEPTH, ordinary_pass, sampling, unsampled_layers
 from bnn_perception.training.adoption.graph import random_operators, split_at_dropout
@@ -100,14 +101,13 @@ def export_module(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.onnx.export(
+            write_onnx(
                 wrapped,
                 (examples[0].clone(), *(torch.ones(site.shape) for site in sites)),
-                file,  # type: ignore[arg-type]
+                file,
                 input_names=["image", *(site.name for site in sites)],
                 output_names=[OUTPUT],
                 opset_version=OPSET,
-                **BY_TRACING,
             )
         model = onnx.load_from_string(file.getvalue())
         if operators := random_operators(model, OUTPUT):
