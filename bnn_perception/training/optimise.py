@@ -95,7 +95,9 @@ def _descend(
                 with torch.no_grad():
                     curves["held out"].append((step, held_out().item()))
         if step == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
-            parts = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "schedule": schedule.state_dict()}
+            # Torch 2.3 keeps a method in the schedule's state, and a checkpoint that holds code is not loaded.
+            progress = {name: value for name, value in schedule.state_dict().items() if not callable(value)}
+            parts = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "schedule": progress}
             stage.save(parts | {"random": torch.get_rng_state(), "losses": losses, "curves": curves})
             saved = time.monotonic()
     return curves

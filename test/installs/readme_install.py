@@ -96,6 +96,8 @@ def test_the_lower_bounds_are_enough(home, tiny_data, tmp_path):
     network = save_onnx(tmp_path / "network.onnx", ByColour())
     adoption = {"name": "theirs", "network": network, "familiar": [str(folder / "train")], "trunk": "road-fast"}
     (tmp_path / "adopt.yaml").write_text(yaml.safe_dump(adoption))
+    labelled = {"path": str(folder / "val"), "distribution": "in", "labels": {"folder": str(folder / "val_labels")}}
+    (tmp_path / "suite.yaml").write_text(yaml.safe_dump({"name": "labelled", "inputs": [labelled]}))
     video = write_video(tmp_path / "video.mkv")
     for command in (
         ["adopt", "adopt.yaml", "--out", "adopted", "--cache", "cache"],
@@ -104,6 +106,9 @@ def test_the_lower_bounds_are_enough(home, tiny_data, tmp_path):
         ["replay", bag, "--out", "replay", "--record"],
         ["train", folder / "oldest.yaml", "--out", "trained", "--cache", "cache"],
         ["evaluate", "--in", bag, "--shifts", "--model", "trained", "--out", "evaluation"],
+        ["evaluate", "suite.yaml", "--model", "trained", "--out", "scored"],
+        ["export", "trained", "--out", "transformer"],
     ):
         run(python.with_name("bnn"), *command, env=variables, cwd=tmp_path)
     assert len(read_rows(tmp_path / "replay")) == len(read_rows(tmp_path / "evaluation")) == 3
+    assert len(read_rows(tmp_path / "scored")) == 20
