@@ -2,7 +2,6 @@
 
 import io
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,8 +27,7 @@ def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Ten
             with _Exportable():
                 return tuple(function().values())
 
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with torch.no_grad():
         options = {"input_names": list(inputs), "output_names": names, "opset_version": OPSET}
         write_onnx(Traced().eval(), tuple(inputs.values()), file, **options)
     return file.getvalue()

@@ -1,5 +1,6 @@
 """Writing a torch module as ONNX, in the same way with every torch that the package supports."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,12 +10,14 @@ from torch.overrides import TorchFunctionMode
 
 
 def write_onnx(module: nn.Module, inputs: tuple[Tensor, ...], file: Any, **options: Any) -> None:
-    """Export by tracing. `options` go to `torch.onnx.export`."""
-    if torch.__version__ >= "2.5":
-        torch.onnx.export(module, inputs, file, dynamo=False, **options)
-        return
-    with _DefaultAttentionScale():  # An older torch always traces.
-        torch.onnx.export(module, inputs, file, **options)
+    """Export by tracing, without the tracer's warnings. `options` go to `torch.onnx.export`."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if torch.__version__ >= "2.5":
+            torch.onnx.export(module, inputs, file, dynamo=False, **options)
+        else:
+            with _DefaultAttentionScale():  # An older torch always traces.
+                torch.onnx.export(module, inputs, file, **options)
 
 
 class _DefaultAttentionScale(TorchFunctionMode):

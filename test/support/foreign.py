@@ -1,7 +1,5 @@
 """Networks as teams have them: one that tells the drawn scenes' classes by colour, in the forms that they come in."""
 
-import warnings
-
 import cv2
 import numpy as np
 import torch
@@ -34,9 +32,7 @@ class ByColour(nn.Module):
 
 def save_onnx(path, module, example=None, outputs=("logits",), **options):
     example = torch.zeros(1, 3, HEIGHT, WIDTH) if example is None else example
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        write_onnx(module, (example,), path, output_names=list(outputs), **options)
+    write_onnx(module, (example,), path, output_names=list(outputs), **options)
     return {"onnx": str(path)}
 
 

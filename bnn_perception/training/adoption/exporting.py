@@ -1,7 +1,6 @@
 """A torch module as an ONNX graph, in which the mask of each dropout layer is an input."""
 
 import io
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -99,16 +98,14 @@ def export_module(
         raise ConfigError(f"The network fails on an input of {shape}: {one_line(error)}. Check `input`.") from error
     sites, file = list(wrapped.sites), io.BytesIO()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            write_onnx(
-                wrapped,
-                (examples[0].clone(), *(torch.ones(site.shape) for site in sites)),
-                file,
-                input_names=["image", *(site.name for site in sites)],
-                output_names=[OUTPUT],
-                opset_version=OPSET,
-            )
+        write_onnx(
+            wrapped,
+            (examples[0].clone(), *(torch.ones(site.shape) for site in sites)),
+            file,
+            input_names=["image", *(site.name for site in sites)],
+            output_names=[OUTPUT],
+            opset_version=OPSET,
+        )
         model = onnx.load_from_string(file.getvalue())
         if operators := random_operators(model, OUTPUT):
             raise ValueError(f"it draws random numbers in evaluation mode ({', '.join(operators)})")
