@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -113,6 +114,28 @@ def test_the_summary_says_what_was_run(run, perception):
     assert (summary["verdict"], summary["settings"]["seed"], summary["backends"]) == ("passed", 0, ["CPU, float32"])
 
 
+def galleries_called_for(rows):
+    """Their titles, in order. Three depend on borderline frames, and the toy model trains differently on each CPU."""
+    labelled = [row for row in rows if row["true_error"]]
+    cases = {(row["ood_flagged"] == "1", float(row["true_error"]) > 0.15) for row in labelled}
+    deviations = [
+        abs(float(row["steering_mean"]) - float(row["steering_truth"]))
+        / np.sqrt(float(row["steering_aleatoric_variance"]) + float(row["steering_epistemic_variance"]))
+        for row in labelled
+    ]
+    has_frames = {
+        "Worst segmentation": True,
+        "Confident mistakes in segmentation": True,
+        "Familiar, but wrong": (False, True) in cases,
+        "Strange, but right": (True, False) in cases,
+        "Worst steering": True,
+        "Confident mistakes in steering": max(deviations) > NormalDist().inv_cdf(0.95),
+        "Out of distribution, but least strange": True,
+        "In distribution, but strangest": True,
+    }
+    return [title for title, shown in has_frames.items() if shown]
+
+
 def test_the_report_works_in_a_browser(run):
     folder, summary = run
     with opened(folder / "out/report.html") as page:
@@ -123,7 +146,7 @@ def test_the_report_works_in_a_browser(run):
         assert f"{values(summary)['segmentation.miou']:.1%}" in page.inner_text("#segmentation-scores")
         page.click("#frames-scores summary")
         assert "tag <b>blotches" in page.inner_text("#frames-scores")
-        assert page.locator(".gallery").count() == 6
+        assert page.locator(".gallery h3").all_inner_texts() == galleries_called_for(read_rows(folder / "out"))
 
         player = page.locator("section", has_text=HOSTILE)
         timeline = player.locator(".timeline")
