@@ -1,13 +1,14 @@
 # Every parameter of perception_node, at its default. Copy this file and pass it as params_file:=FILE.
 /**:
   ros__parameters:
-    # These six are also launch arguments. Set here, they win over the argument.
+    # These seven are also launch arguments. Set here, they win over the argument.
     # model: road             # a bundle's name or folder, or package.module:factory
     # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
     # backend: auto           # ONNX Runtime for a mobile trunk on a CPU, and otherwise torch; or torch, onnx, tensorrt
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
     # transport: raw          # raw, compressed, or for video h264, h265, ffmpeg or foxglove
     # steering: true          # false for a camera that does not face ahead
+    # require_alarm: true     # false lets the node start with a model that can raise no alarm
 
     autostart: true           # false leaves the node to a lifecycle manager
     precision: auto           # float16 on CUDA and float32 on a CPU; or say float32, float16, or int8 for a CPU
@@ -24,9 +25,9 @@
     pixel_range: ""           # for 16-bit images, the values for black and white, such as "0:4095"
     ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet
 
-    alarm_on: novelty         # what raises the alarm: novelty, expected_error or either
+    alarm_on: either          # what raises the alarm: novelty, expected_error, or either of those that the model has
     expected_error_limit: 0.0 # the share of expected error above which a frame is flagged; 0 takes the model's
-    alarm_raise_after: 0.3    # seconds of flagged frames before the alarm rises
+    alarm_raise_after: 0.3    # seconds by which flagged frames must outlast unflagged ones before the alarm rises
     alarm_clear_after: 1.0    # seconds of unflagged frames before it clears
 
     base_frame: base_link     # of steering and markers: on the ground, under the rear axle

@@ -8,6 +8,7 @@
   <arg name="backend" default="auto" description="auto, torch, onnx or tensorrt"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
   <arg name="steering" default="true" description="Predict steering; false for a camera that does not face ahead"/>
+  <arg name="require_alarm" default="true" description="false lets it start with a model that can raise no alarm"/>
   <arg name="namespace" default="/" description="The node's namespace"/>
   <arg name="params_file" default="$(find-pkg-share bnn_perception)/config/perception.yaml"
        description="Parameter file; a key set in it wins over the argument of the same name"/>
@@ -24,6 +25,7 @@
     <param name="backend" value="$(var backend)"/>
     <param name="samples" value="$(var samples)"/>
     <param name="steering" value="$(var steering)"/>
+    <param name="require_alarm" value="$(var require_alarm)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>
     <param from="$(var params_file)"/>
   </node>

@@ -55,6 +55,9 @@ class State(enum.IntEnum):
         return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
 
 
+_DETAILS = {State.BLANK: "The picture is one flat colour.", State.FROZEN: "The picture has stopped changing."}
+
+
 @dataclass(frozen=True)
 class Result:
     stamp_ns: int
@@ -68,17 +71,35 @@ class Result:
     """Seconds."""
     change: str = ""
     """How the camera's clock or mode broke with the frame before, if it did."""
-    alarm_on: AlarmOn = "novelty"
+    alarm_on: AlarmOn = "either"
+    detail: str = ""
+    """Why the state is not OK."""
+
+    @property
+    def flagged_by(self) -> tuple[str, ...]:
+        """Name what counts this frame towards the alarm: `novelty`, `expected_error`, both or neither."""
+        return flagged_by(self.prediction, self.alarm_on)
 
     @property
     def flagged(self) -> bool:
         """Tell whether this frame counts towards the alarm."""
-        return is_flagged(self.prediction, self.alarm_on)
+        return bool(self.flagged_by)
 
 
-def is_flagged(prediction: Prediction, alarm_on: AlarmOn) -> bool:
-    is_strange, is_risky = prediction.ood.flagged, bool(prediction.risk and prediction.risk.flagged)
-    return {"novelty": is_strange, "expected_error": is_risky, "either": is_strange or is_risky}[alarm_on]
+def flagged_by(prediction: Prediction, alarm_on: AlarmOn) -> tuple[str, ...]:
+    is_risky = bool(prediction.risk and prediction.risk.flagged)
+    return _heard(alarm_on, novelty=prediction.ood.flagged, expected_error=is_risky)
+
+
+def alarm_sources(parameters: LoopParameters, model: Description) -> tuple[str, ...]:
+    """Name what can raise this model's alarm: `novelty`, `expected_error`, both or neither."""
+    limit = parameters.expected_error_limit or (model.risk.limit if model.risk else None)
+    has_limit = bool(model.segmentation) and limit is not None and limit < 1
+    return _heard(parameters.alarm_on, novelty=bool(model.novelty), expected_error=has_limit)
+
+
+def _heard(alarm_on: AlarmOn, **sources: bool) -> tuple[str, ...]:
+    return tuple(name for name, speaks in sources.items() if speaks and alarm_on in (name, "either"))
 
 
 class FrameLoop:
@@ -145,10 +166,12 @@ class FrameLoop:
         stamp_ns, alarm_on = frame.stamp_ns, self._parameters.alarm_on
         if prediction.risk and (limit := self._parameters.expected_error_limit):
             prediction = dataclasses.replace(prediction, risk=prediction.risk.with_limit(limit))
-        alarm = self._alarm.update(stamp_ns, is_flagged(prediction, alarm_on))
+        alarm = self._alarm.update(stamp_ns, bool(flagged_by(prediction, alarm_on)))
         state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
-        samples = self.perception.samples
-        return Result(stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on)
+        samples, detail = self.perception.samples, _DETAILS.get(state, "")
+        return Result(
+            stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on, detail
+        )
 
     def features(self, frame: Frame) -> Tensor:
         """Give the frame's `channels x rows x columns` features, to calibrate on."""
@@ -187,14 +210,14 @@ def load_model(parameters: LoopParameters) -> Model:
 
 def check_alarm(parameters: LoopParameters, model: Description) -> None:
     """Refuse an alarm on expected error that could never rise."""
-    if parameters.alarm_on == "novelty":
+    if parameters.alarm_on != "expected_error":
         return
-    start = f"alarm_on is {parameters.alarm_on}, but {model.name}"
+    start = f"alarm_on is expected_error, but {model.name}"
     if not model.segmentation:
         raise ConfigError(f"{start} does not segment, so it has no expected error. Choose novelty.")
     if not model.novelty:
         raise ConfigError(f"{start} has no alarm until it is calibrated. Run `bnn calibrate --labels`.")
-    if not parameters.expected_error_limit and not (model.risk and model.risk.limit is not None):
+    if not alarm_sources(parameters, model):
         raise ConfigError(
             f"{start} has no limit for its expected error. Set expected_error_limit, or run `bnn calibrate --labels`."
         )

@@ -1,6 +1,5 @@
 """The way back: one frame's published messages to the `Result` that they came from."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +10,11 @@ from numpy.typing import NDArray
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.parameters import AlarmOn
 from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Risk, Segmentation, Steering
+from bnn_perception.messages.topics import RISK_FIELDS
 from bnn_perception.sources.source import stamp_ns
 
 
-def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_on: AlarmOn = "novelty") -> Result:
+def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_on: AlarmOn = "either") -> Result:
     """`messages` holds one message for each of the node's result topics, by its name below the node's."""
     status = messages["status"]
     segmentation = steering = means = risk = None
@@ -37,7 +37,7 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_
             np.array(message.sample_variances, np.float32),
         )
     if message := messages.get("risk"):
-        risk = Risk(*(getattr(message, field.name) for field in dataclasses.fields(Risk)))
+        risk = Risk(**{name: getattr(message, name) for name in RISK_FIELDS})
     novelty = _pixels(messages["uncertainty/novelty"], "<f4") if "uncertainty/novelty" in messages else None
     ood = OutOfDistribution(status.ood_score, status.ood_p_value, status.ood_flagged)
     return Result(
@@ -50,6 +50,7 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_
         status.samples,
         status.inference_time,
         alarm_on=alarm_on,
+        detail=status.detail if status.state != State.OK else "",
     )
 
 

@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.messages.standard import Fields, header
 
-STATE_DETAILS = {
-    State.BLANK: "The picture is one flat colour.",
-    State.FROZEN: "The picture has stopped changing.",
-}
 _NO_MEANS = dict.fromkeys(("entropy", "mutual_information", "variation_ratio"), math.nan)
 
 
@@ -27,7 +23,7 @@ def result_status(result: Result, counts: Counts, *, latency: float) -> Fields:
     return {
         "header": header(result.stamp_ns, result.frame_id),
         "state": int(result.state),
-        "detail": " ".join(filter(None, [STATE_DETAILS.get(result.state), result.change])),
+        "detail": " ".join(filter(None, [result.detail, result.change])),
         **(dataclasses.asdict(prediction.means) if prediction.means else _NO_MEANS),
         "ood_score": prediction.ood.score,
         "ood_p_value": prediction.ood.p_value,

@@ -20,6 +20,16 @@ from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 
+RISK_FIELDS = (
+    "expected_error",
+    "error_bound",
+    "drivable_expected_error",
+    "drivable_error_bound",
+    "confidence",
+    "limit",
+    "flagged",
+)
+"""What `bnn_msgs/Risk` carries of a `Risk`."""
 _MEASURES = ("entropy", "mutual_information", "variation_ratio")
 
 
@@ -55,7 +65,7 @@ class Topics:
             yield "steering", functools.partial(_steering, on_vehicle, steering)
         yield "status", status
         if risk := result.prediction.risk:
-            yield "risk", lambda: {"header": header, **vars(risk)}
+            yield "risk", lambda: {"header": header, **{name: getattr(risk, name) for name in RISK_FIELDS}}
         if camera_info is not None and (a_map := segmentation.entropy if segmentation else novelty) is not None:
             scaled = functools.partial(standard.scaled_camera_info, header, camera_info)
             yield "uncertainty/camera_info", functools.partial(scaled, *a_map.shape)

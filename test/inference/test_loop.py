@@ -5,7 +5,7 @@ import pytest
 
 from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError, FrameError
-from bnn_perception.inference.loop import FrameLoop, State
+from bnn_perception.inference.loop import FrameLoop, State, alarm_sources
 from bnn_perception.inference.parameters import LoopParameters
 from support.commands import ROOT
 from support.scenes import frame_of, road, strange
@@ -51,7 +51,20 @@ def test_the_alarm_follows_what_it_is_told_to(perception, alarm_on, alarms):
 )
 def test_an_alarm_on_expected_error_that_could_never_rise_is_refused(model, message):
     with pytest.raises(ConfigError, match=message):
-        FrameLoop.load(LoopParameters(model=model, device="cpu", alarm_on="either"))
+        FrameLoop.load(LoopParameters(model=model, device="cpu", alarm_on="expected_error"))
+
+
+def test_by_default_the_alarm_rises_on_expected_error_alone_and_says_so(perception):
+    result = FrameLoop(perception, LoopParameters(expected_error_limit=1e-9)).process(frame_of(road()))
+    assert result.alarm
+    assert result.flagged_by == ("expected_error",)
+
+
+def test_by_default_a_bundle_without_a_limit_alarms_on_novelty():
+    parameters = LoopParameters(model=str(ROOT / "test/released/v1/bundle"), device="cpu", samples=4)
+    loop = FrameLoop.load(parameters)
+    assert alarm_sources(parameters, loop.perception.manifest) == ("novelty",)
+    assert loop.process(frame_of(strange())).flagged_by == ("novelty",)
 
 
 def test_batches_give_what_single_frames_do_and_a_bad_frame_spoils_no_other(perception, monkeypatch):

@@ -24,7 +24,37 @@ def follow(flags, period=0.1):
 
 
 def test_blips_are_ignored_both_ways():
-    assert follow("0111011110010000000") == "0000000011111111100"
+    assert follow("0111000011110010000000") == "0000000000011111111100"
+
+
+@pytest.mark.parametrize("rate", [1, 2, 5, 10, 30, 60])
+@pytest.mark.parametrize("pattern", ["110", "1110", "111111110", "1101011"])
+def test_it_rises_and_stays_up_on_mostly_flagged_frames(rate, pattern):
+    alarm = Alarm()
+    flags = "0" + pattern * 10 * rate
+    up = [alarm.update(round(i * 1e9 / rate), flag == "1") for i, flag in enumerate(flags)]
+    assert up.index(True) <= 2 * rate
+    assert all(up[up.index(True) :])
+
+
+@pytest.mark.parametrize("rate", [1, 2, 5, 10, 30, 60])
+@pytest.mark.parametrize("pattern", ["10", "100", "1000000000"])
+def test_it_stays_down_on_sparse_flags(rate, pattern):
+    assert "1" not in follow("0" + pattern * 200, period=1 / rate)
+
+
+@pytest.mark.parametrize("rate", [10, 30])
+def test_it_hardly_ever_rises_on_chance_flags_at_the_false_alarm_rate(rate):
+    flags = np.random.default_rng(0).random(20_000) < 0.05
+    assert follow("0" + "".join(str(int(flag)) for flag in flags), period=1 / rate).count("01") <= 1
+
+
+def test_once_it_has_cleared_an_earlier_run_counts_for_nothing():
+    assert follow("0" + "1" * 50 + "0" * 6 + "110").endswith("10000")
+
+
+def test_a_long_run_of_flags_does_not_make_it_slower_to_clear():
+    assert follow("0" + "1110" * 50 + "1" + "0" * 8).endswith("111111000")
 
 
 def test_the_delay_is_in_time_not_frames():

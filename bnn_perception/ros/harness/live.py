@@ -54,6 +54,7 @@ class LiveEngine:
         transport = "compressed" if is_compressed(first.message) else "raw"
         parameters = self._parameters.model_dump(exclude={"autostart", "diagnostic_name", "label_info"})
         parameters |= {"transport": transport, "reliability": "reliable", "overlay_rate": 1000.0}
+        parameters |= {"require_alarm": False}  # Nothing is steered by a replay, which says so if there is no alarm.
         if not self._speed:  # The camera waits for the node, so neither is ever late.
             parameters |= {"input_timeout": _FRAME_TIMEOUT, "inference_timeout": _FRAME_TIMEOUT}
         with ExitStack() as stack:

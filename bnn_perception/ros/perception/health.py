@@ -9,20 +9,23 @@ from diagnostic_msgs.msg import DiagnosticStatus
 
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.perception import Perception
-from bnn_perception.messages.status import STATE_DETAILS, Counts
+from bnn_perception.messages.status import Counts
 
 Finding = tuple[bytes, str]
 """A `DiagnosticStatus` level and its reason."""
 
 _FAULT_SHOWN_FOR = 3.0
 _FIRST_FRAMES = 15
-_STRANGE = "the scene or the camera is unlike the training data"
-_RISKY = "the segmentation's expected error is above its limit"
-_ALARM_CAUSES = {"novelty": _STRANGE, "expected_error": _RISKY, "either": f"{_STRANGE}, or {_RISKY}"}
+_ALARM_CAUSES = {
+    "novelty": "the scene or the camera is unlike the training data (novelty)",
+    "expected_error": "the segmentation's expected error is above its limit",
+}
 
 
 @dataclass
 class Health:
+    alarm_sources: tuple[str, ...]
+    """What can raise the alarm."""
     counts: Counts = field(default_factory=Counts)
     last_arrival: float = field(default_factory=time.monotonic)
     result: Result | None = None
@@ -36,11 +39,14 @@ class Health:
     change_time: float = -math.inf
     mismatch: str = ""
     """How the camera_info differs from the images, if it does."""
+    causes: tuple[str, ...] = ()
+    """What flagged the most recent flagged frame."""
     quiet_frames: int = 0
     alarmed_frames: int = 0
 
     def note_result(self, result: Result) -> None:
         self.counts.frames_processed += 1
+        self.causes = result.flagged_by or self.causes
         self.result, self.faulty = result, False
         if result.change:
             self.change, self.change_time = result.change, time.monotonic()
@@ -65,15 +71,10 @@ class Health:
         if self.mismatch:
             found.append((DiagnosticStatus.WARN, f"{topic}: {self.mismatch}"))
         if self.result and self.result.state != State.OK:
-            found.append(
-                (
-                    DiagnosticStatus.WARN,
-                    f"{topic} is {self.result.state.name.lower()}. {STATE_DETAILS[self.result.state]}",
-                )
-            )
+            found.append((DiagnosticStatus.WARN, f"{topic} is {self.result.state.name.lower()}. {self.result.detail}"))
         if self.result and self.result.alarm:
-            found.append((DiagnosticStatus.WARN, f"Alarm: {_ALARM_CAUSES[self.result.alarm_on]}."))
-            if self.result.alarm_on != "expected_error" and self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
+            found.append((DiagnosticStatus.WARN, f"Alarm: {', and '.join(_ALARM_CAUSES[c] for c in self.causes)}."))
+            if "novelty" in self.causes and self.quiet_frames < min(self.alarmed_frames, _FIRST_FRAMES):
                 remedy = "If this road is ordinary, the camera is new to the bundle: run `bnn calibrate` on its drives."
                 found.append((DiagnosticStatus.WARN, f"It has been up since the first frames. {remedy}"))
         if perception.fallbacks:
@@ -84,12 +85,13 @@ class Health:
 
     def values(self, perception: Perception) -> dict[str, object]:
         values = {"model": perception.manifest.name, "backend": perception.backend, "samples": perception.samples}
-        values |= dataclasses.asdict(self.counts)
+        values |= dataclasses.asdict(self.counts) | {"alarm_on": " ".join(self.alarm_sources)}
         if result := self.result:
             values |= {"alarm": result.alarm, "ood_p_value": f"{result.prediction.ood.p_value:.4f}"}
+            values |= {"alarm_cause": " ".join(self.causes) if result.alarm else ""}
             values |= {"inference_time": f"{result.inference_time:.4f}"}
             if risk := result.prediction.risk:
                 values["expected_error"] = f"{risk.expected_error:.4f}"
-        if not perception.manifest.novelty:
+        if not self.alarm_sources:
             values["alarm"] = "none: the network names no feature layer"
         return values

@@ -14,8 +14,8 @@ from rclpy.node import Node
 
 from bnn_perception.backends.cuda import is_lost
 from bnn_perception.backends.shared import SharedBackends
-from bnn_perception.errors import BnnError, FrameError, InferenceError, one_line
-from bnn_perception.inference.loop import FrameLoop, Result, State
+from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
+from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_sources
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
@@ -46,12 +46,18 @@ class FrameProcessor:
             torch.set_num_threads(settings.cpu_threads)
         self._loop = FrameLoop.load(settings, shared=shared)
         self.perception = self._loop.perception
+        sources = alarm_sources(settings, self.perception.manifest)
+        if settings.require_alarm and not sources:
+            raise ConfigError(
+                f"{self.perception.manifest.name} can raise no alarm, so even pure noise would pass as trustworthy. "
+                "Run `bnn calibrate` and set calibration, or set require_alarm to false to run without an alarm."
+            )
         self._timer = InferenceTimer()
         for size in range(2, min(shared.cameras, self.perception.batch_size) + 1) if shared else ():
             self.perception.batch([np.zeros((settings.warm_up_height, settings.warm_up_width, 3), np.uint8)] * size)
         with self._timer.timing():
             self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
-        self.health = Health()
+        self.health = Health(sources)
         self.fatal = ""
         """Why this process can run no more frames."""
         self._counting = threading.Lock()
@@ -67,7 +73,7 @@ class FrameProcessor:
     def start(self) -> None:
         self._loop.restart()
         self._packets = PacketDecoder[tuple[int, str]]()
-        self.health = Health(self.health.counts)
+        self.health = Health(self.health.alarm_sources, self.health.counts)
         self._publisher = ThreadPoolExecutor(1, "publishing")
         self._published: Future[None] = self._publisher.submit(lambda: None)
         self._decoder = Mailbox("decoding", ReceivedImage.decode_ahead)

@@ -73,11 +73,21 @@ def test_an_alarm_from_the_first_frames_names_the_remedy(probe, tiny):
     for index in range(3):
         probe.ask(camera, image(strange(index), (1 + index) * 10**9))
     assert "Alarm" in probe.diagnosed("bnn calibrate").message
+    assert "novelty" in probe.values()["alarm_cause"].split()
     for index in range(3, 25):
         status = probe.ask(camera, image(road(index) if index < 22 else strange(index), (1 + index) * 10**9))
     probe.until(lambda: probe.values()["frames_processed"] == "25")
     assert status.alarm
     assert "calibrate" not in probe.diagnostic().message
+
+
+def test_a_model_that_can_raise_no_alarm_starts_only_if_told_to(probe):
+    probe.start(model="bnn_perception.examples.segnet:network", autostart=False, device="cpu", samples=2)
+    assert not probe.transition("configure")
+    probe.diagnosed("can raise no alarm")
+    assert probe.set_parameter("require_alarm", False).successful
+    assert probe.transition("configure")
+    probe.until(lambda: probe.values().get("alarm", "").startswith("none"))
 
 
 def test_a_packed_bundle_starts_with_an_empty_cache_and_no_network(probe, tmp_path):
