@@ -30,7 +30,7 @@ from bnn_perception.inference.prediction import (
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.ood.risk import PixelDoubts, RiskSpec
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import blotches
 from bnn_perception.uncertainty.regression import regression_measures
@@ -183,11 +183,12 @@ class Perception:
         ood = OutOfDistribution(math.nan, math.nan, False)
         if measures.maps is not None and measures.labels is not None:
             maps = measures.maps.numpy()
-            segmentation = Segmentation(measures.labels.numpy(), maps[:-3], *maps[-3:])
+            spec, doubts = self.manifest.risk or RiskSpec(), PixelDoubts.of(maps[:-3], self.manifest.drivable)
+            entropy, information, variation = maps[-3:]
+            wrong = spec.error_probability(doubts)
+            segmentation = Segmentation(measures.labels.numpy(), maps[:-3], entropy, information, variation, wrong)
             means = FrameMeans(*map(self._mean, maps[-3:]))
-            counted = self.ignore.counted(maps.shape[1:])
-            pixels = maps[:-3].reshape(len(maps) - 3, -1) if counted.all() else maps[:-3, counted]
-            risk = (self.manifest.risk or RiskSpec()).assess(pixels, self.manifest.drivable)
+            risk = spec.assess(doubts, self.manifest.drivable, self.ignore.counted(maps.shape[1:]))
         elif measures.bin_measures is not None:
             means = FrameMeans(*measures.bin_measures.tolist())
         if measures.novelty is not None and self.model.detector:

@@ -25,6 +25,8 @@ class Segmentation:
     """The epistemic part of the entropy, in nats."""
     variation_ratio: Map
     """The share of samples that do not vote for the commonest class."""
+    error_probability: Map
+    """The chance that the published label is wrong."""
 
 
 @dataclass(frozen=True)

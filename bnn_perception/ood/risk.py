@@ -1,7 +1,7 @@
 """Expected error: the share of a frame's pixels that the segmentation is likely to have wrong, and a bound on it.
 
-A pixel is wrong with the chance sigmoid(slope * logit(doubt) + offset of its class), where its doubt is 1 less its top
-probability (Platt, 1999). The frame's expected error is the mean of those chances.
+A pixel is wrong with the chance sigmoid(slope * logit(doubt) + offset of its class), where its doubt is the model's own
+probability that its label is wrong (Platt, 1999). The frame's expected error is the mean of those chances.
 """
 
 import dataclasses
@@ -17,6 +17,9 @@ from pydantic import Field
 from bnn_perception.schema import Schema
 
 Confidence = Annotated[float, Field(ge=0.5, le=0.999, strict=True)]
+HarmfulError = Annotated[float, Field(gt=0, lt=1, strict=True)]
+HARMFUL_ERROR = 0.15
+"""The share of wrong pixels from which a frame counts as badly segmented, unless the user states another."""
 HARM_CASES = {
     (False, False): "familiar_and_right",
     (False, True): "familiar_but_wrong",
@@ -27,15 +30,17 @@ HARM_CASES = {
 ERROR_FLOOR = 0.005
 """It is added to both errors before they are compared, so that a few pixels cannot make a large ratio."""
 LEAST_DOUBT = 1e-4
+NOT_FITTED = "No error bound was fitted to labels from this footage. `bnn calibrate --labels` fits one."
+NOT_FAMILIAR = "The frame is unlike the labelled footage that the error bound was fitted on."
 
 
 @dataclass(frozen=True)
 class Risk:
-    """All errors are shares of pixels, without the ignore mask. These are the fields of `bnn_msgs/Risk`."""
+    """All errors are shares of pixels, without the ignore mask."""
 
     expected_error: float
     error_bound: float
-    """The true error is at most this, with `confidence`. It is 1 if the model has no calibrated bound."""
+    """The true error is at most this, with `confidence`. It is 1 where no bound can be claimed."""
     drivable_expected_error: float
     """Of the pixels that are called drivable, the share that are not. It is NaN if no class is drivable."""
     drivable_error_bound: float
@@ -43,21 +48,49 @@ class Risk:
     limit: float
     """The expected error above which a frame is flagged, or NaN if there is none."""
     flagged: bool
+    why_no_bound: str = ""
+    """It is empty where the bounds are claimed."""
 
     def with_limit(self, limit: float) -> "Risk":
         return dataclasses.replace(self, limit=limit, flagged=self.expected_error > limit)
 
 
 class Doubts(NamedTuple):
-    """These are flat arrays, with a value for each pixel of an area."""
+    """These arrays have one shape, with a value for each pixel of an area."""
 
-    log_odds: NDArray[np.float32]
-    """That the pixel is wrong, by the network's own probabilities."""
+    wrong: NDArray[np.float32]
+    """The model's own probability that the pixel's label is wrong."""
     classes: NDArray[np.uint8]
+
+    @property
+    def log_odds(self) -> NDArray[np.float32]:
+        doubt = self.wrong.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
+        return np.log(doubt / (1 - doubt), dtype=np.float32)
+
+
+class PixelDoubts(NamedTuple):
+    """These arrays have one shape, with a value for each pixel of a frame."""
+
+    classes: NDArray[np.uint8]
+    wrong: NDArray[np.float32]
+    undrivable: NDArray[np.float32]
+    """The model's own probability that the pixel cannot be driven on."""
+
+    @classmethod
+    def of(cls, probabilities: NDArray[np.float32], drivable: Sequence[bool]) -> "PixelDoubts":
+        """Give the doubts of a model that publishes the likeliest class of its `classes x ...` probabilities."""
+        on_road = probabilities[np.array(drivable, bool)].sum(axis=0)
+        return cls(probabilities.argmax(axis=0).astype(np.uint8), 1 - probabilities.max(axis=0), 1 - on_road)
+
+    def areas(self, counted: NDArray[np.bool_], drivable: Sequence[bool]) -> tuple[NDArray[np.bool_], Doubts, Doubts]:
+        """Say which `counted` pixels are called drivable, and give the doubts of all of them, and then of those."""
+        called = counted & np.array(drivable, bool)[self.classes]
+        whole = Doubts(self.wrong[counted], self.classes[counted])
+        return called, whole, Doubts(self.undrivable[called], self.classes[called])
 
 
 class ErrorModel(Schema):
-    """With its defaults, this takes the network's probabilities as they are."""
+    """With its defaults, this takes the model's doubts as they are."""
 
     slope: float = 1.0
     offsets: Annotated[list[float], Field(min_length=1, max_length=128)] = Field(default=[0.0])
@@ -65,10 +98,12 @@ class ErrorModel(Schema):
     bound: Annotated[float, Field(gt=0)] | None = None
     """The ratio of true to expected error that is seldom passed."""
 
-    def expected_error(self, doubts: Doubts) -> float:
+    def chances(self, doubts: Doubts) -> NDArray[np.float32]:
         offsets = np.take(np.array(self.offsets, np.float32), doubts.classes, mode="clip")
-        chances = 0.5 + 0.5 * np.tanh(0.5 * (self.slope * doubts.log_odds + offsets))
-        return float(chances.mean(dtype=np.float64)) if len(chances) else 0.0
+        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * (self.slope * doubts.log_odds + offsets)), np.float32)
+
+    def expected_error(self, doubts: Doubts) -> float:
+        return float(self.chances(doubts).mean(dtype=np.float64)) if doubts.wrong.size else 0.0
 
     def error_bound(self, expected: float) -> float:
         if self.bound is None:
@@ -81,6 +116,8 @@ class RiskSpec(Schema):
     frame: ErrorModel = ErrorModel()
     drivable: ErrorModel = ErrorModel()
     limit: Annotated[float, Field(ge=0, le=1)] | None = None
+    harmful_error: HarmfulError = HARMFUL_ERROR
+    """No limit is fitted above this."""
     temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     """It divides the learned logits, after any temperature that training folded into the weights."""
     calibrated_on: str = ""
@@ -89,25 +126,21 @@ class RiskSpec(Schema):
     def fits(self, classes: int) -> bool:
         return all(len(model.offsets) in (1, classes) for model in (self.frame, self.drivable))
 
-    def assess(self, probabilities: NDArray[np.float32], drivable: Sequence[bool]) -> Risk:
-        """`probabilities` is `classes x pixels`, and `drivable` has a flag for each class."""
-        of_frame, of_drivable, _ = pixel_doubts(probabilities, drivable)
-        expected, on_road = self.frame.expected_error(of_frame), self.drivable.expected_error(of_drivable)
-        road = (on_road, self.drivable.error_bound(on_road)) if any(drivable) else (math.nan, math.nan)
-        limit = math.nan if self.limit is None else self.limit
-        return Risk(expected, self.frame.error_bound(expected), *road, self.confidence, limit, expected > limit)
+    def without_bounds(self) -> "RiskSpec":
+        models = {"frame": self.frame, "drivable": self.drivable}
+        return self.model_copy(update={name: each.model_copy(update={"bound": None}) for name, each in models.items()})
 
+    def error_probability(self, doubts: PixelDoubts) -> NDArray[np.float32]:
+        return self.frame.chances(Doubts(doubts.wrong, doubts.classes))
 
-def pixel_doubts(
-    probabilities: NDArray[np.float32], drivable: Sequence[bool]
-) -> tuple[Doubts, Doubts, NDArray[np.bool_]]:
-    """Give the doubts of all of `classes x pixels`, then of those that are called drivable, and which those are."""
-    is_drivable, classes = np.array(drivable, bool), probabilities.argmax(axis=0).astype(np.uint8)
-    called = is_drivable[classes]
-    top, share = probabilities.max(axis=0), probabilities[is_drivable].sum(axis=0)[called]
-    return Doubts(_log_odds_against(top), classes), Doubts(_log_odds_against(share), classes[called]), called
-
-
-def _log_odds_against(probability: NDArray[np.float32]) -> NDArray[np.float32]:
-    doubt = (1 - probability).clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
-    return np.log(doubt / (1 - doubt), dtype=np.float32)
+    def assess(
+        self, doubts: PixelDoubts, drivable: Sequence[bool], counted: NDArray[np.bool_], *, why_no_bound: str = ""
+    ) -> Risk:
+        """`drivable` has a flag for each class. `why_no_bound` withholds the bounds from this frame."""
+        why_no_bound = NOT_FITTED if self.frame.bound is None else why_no_bound
+        spec = self.without_bounds() if why_no_bound else self
+        _, of_frame, of_drivable = doubts.areas(counted, drivable)
+        expected, on_road = spec.frame.expected_error(of_frame), spec.drivable.expected_error(of_drivable)
+        road = (on_road, spec.drivable.error_bound(on_road)) if any(drivable) else (math.nan, math.nan)
+        bound, limit = spec.frame.error_bound(expected), math.nan if self.limit is None else self.limit
+        return Risk(expected, bound, *road, self.confidence, limit, expected > limit, why_no_bound)

@@ -14,7 +14,7 @@ from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes
 from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities
 from bnn_perception.ood.conformal import block_quantile, blocks_needed, time_blocks
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, RiskSpec, pixel_doubts
+from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, PixelDoubts, RiskSpec
 
 _KEPT_PIXELS = 20_000
 """The most of one frame."""
@@ -60,17 +60,17 @@ class Observation:
         if not (counted := (labels != VOID) & ignore.counted_at(labels.shape)).any():
             return None
         of_labels = mistakes(chosen, labels, counted, drivable, merged)
-        kept = np.flatnonzero(ignore.counted(probabilities.shape[1:]))
-        kept = np.random.default_rng(0).permutation(kept)[:_KEPT_PIXELS]
-        of_frame, of_drivable, called = pixel_doubts(probabilities.reshape(len(probabilities), -1)[:, kept], drivable)
+        kept = ignore.counted(probabilities.shape[1:]).copy()
+        kept.flat[np.random.default_rng(0).permutation(np.flatnonzero(kept))[_KEPT_PIXELS:]] = False
+        called, of_frame, of_drivable = PixelDoubts.of(probabilities, drivable).areas(kept, drivable)
 
-        def area(doubts: Doubts, found: Mistakes, pixels: NDArray[np.int64]) -> Area:
+        def area(doubts: Doubts, found: Mistakes, pixels: NDArray[np.bool_]) -> Area:
             size = probabilities.shape[:0:-1]
             shares = [cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) for mask in found]
-            labelled, wrong = (np.asarray(each, np.float32).ravel()[pixels] for each in shares)
+            labelled, wrong = (np.asarray(each, np.float32)[pixels] for each in shares)
             return Area(doubts, labelled, wrong, found.share)
 
-        return cls(area(of_frame, of_labels[0], kept), area(of_drivable, of_labels[1], kept[called]))
+        return cls(area(of_frame, of_labels[0], kept), area(of_drivable, of_labels[1], called))
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _fit_chances(areas: Sequence[Area], offsets: int) -> ErrorModel:
     """This is a logistic regression of whether a pixel is wrong, by Newton's method."""
     if not areas:
         return ErrorModel()
-    columns = zip(*((*area.doubts, area.labelled, area.wrong) for area in areas), strict=True)
+    columns = zip(*((area.doubts.log_odds, area.doubts.classes, area.labelled, area.wrong) for area in areas), strict=True)
     log_odds, classes, labelled, wrong = map(np.concatenate, columns)
     # Pixels of one class with nearly the same doubt are counted together.
     cells = np.rint(20 * log_odds).astype(np.int64) * offsets + np.minimum(classes, offsets - 1)
