@@ -16,7 +16,6 @@ from bnn_perception.model.onnx_network import Masks, OnnxNetwork
 from bnn_perception.model.runtime import CPU, CUDA, has_provider
 from bnn_perception.model.stored import StoredModel
 from bnn_perception.posterior.networks import Networks, drawn_networks
-from bnn_perception.tasks.reduction import labels_of
 from bnn_perception.tasks.segmentation import MAP_SCALE
 
 _TIE_BREAK = 1e-3
@@ -97,7 +96,7 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
             if spec.angles:
                 logits = on_map = spec.output.logits(values.reshape(1, -1))
             else:
-                logits = spec.input.without_letterbox(spec.output.class_logits(values), camera)
+                logits = spec.seen_logits(values, camera)
                 on_map = self._on_map(logits, camera, size)
             own = logits if own is None else own
             passes.append(on_map)
@@ -108,12 +107,14 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         if self.bundle.surround.correction:
             return super().labels(scores, camera)
         seen = self._spec.input.seen(camera)
-        return seen.within(labels_of(scores, seen.height, seen.width), camera, self._unseen)
+        return seen.within(self._spec.mask(scores, (seen.height, seen.width)), camera, self._unseen)
 
     def _on_map(self, logits: Tensor, camera: tuple[int, int], size: tuple[int, int]) -> Tensor:
         """Where the network saw nothing, every class is as likely as any other."""
         box = self._spec.input.seen(camera).scaled(camera, size)
-        placed = box.within(functional.interpolate(logits, (box.height, box.width), mode="bilinear"), size)
+        corners = self._spec.output.enlarge == "align_corners" and logits.shape[2] < box.height
+        fitted = functional.interpolate(logits, (box.height, box.width), mode="bilinear", align_corners=corners)
+        placed = box.within(fitted, size)
         lean = [_TIE_BREAK * (label == self._unseen) for label in range(len(self.description.drivable))]
         return placed + placed.new_tensor(lean).view(-1, 1, 1)
 

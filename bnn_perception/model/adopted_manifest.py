@@ -2,16 +2,22 @@
 
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.model.angles import AngleOutput
+from bnn_perception.model import opencv
+from bnn_perception.model.angles import AngleOutput, Number
 from bnn_perception.model.framing import InputSpec, Layout
 from bnn_perception.model.manifest import BundleManifest, DistanceTermSpec, DropoutRate, Width
 from bnn_perception.schema import Schema
+from bnn_perception.tasks.reduction import labels_of
 
 Holds = Literal["logits", "probabilities", "sigmoid"]
+Enlarge = Literal["linear", "align_corners", "nearest"]
+"""`linear` is torch's bilinear with `align_corners=False`, which is also OpenCV's."""
+ArgmaxAt = Literal["frame", "input"]
 _LEAST_PROBABILITY = 1e-7
 
 
@@ -20,6 +26,10 @@ class OutputSpec(Schema):
     holds: Holds = "logits"
     """`probabilities` sum to 1 over the channels, and `sigmoid` is a probability in each channel by itself."""
     layout: Layout = "nchw"
+    enlarge: Enlarge | None = None
+    """How the output is brought to the mask's size. Bundles that do not say have their mask from `labels_of`."""
+    argmax_at: ArgmaxAt = "frame"
+    """The size at which the top class is taken. From the input's, the labels are copied to the frame's pixels."""
 
     def logits(self, values: Tensor) -> Tensor:
         """Give the network's output as logits, on the second axis."""
@@ -36,6 +46,25 @@ class OutputSpec(Schema):
             values = values.permute(0, 3, 1, 2)
         logits = self.logits(values)
         return functional.pad(logits, (0, 0, 0, 0, 1, 0)) if logits.shape[1] == 1 else logits
+
+    def enlarged(self, logits: Tensor, size: tuple[int, int]) -> Tensor:
+        """Give `N x classes x h x w` logits at another size, by interpolating what the network itself gives."""
+        if logits.shape[2:] == size:
+            return logits
+        if self.enlarge == "nearest":
+            return opencv.nearest(logits, size)
+        values = (
+            logits if self.holds == "logits" else logits.exp() if self.holds == "probabilities" else logits.sigmoid()
+        )
+        values = values.contiguous(memory_format=torch.channels_last)
+        corners = self.enlarge == "align_corners"
+        return self.logits(functional.interpolate(values, size, mode="bilinear", align_corners=corners))
+
+
+class StoredAngles(AngleOutput):
+    def meanings(self, count: int) -> list[Number]:
+        """In a bundle without `gives`, a second number is always the log variance."""
+        return self.gives or (["angle"] if count == 1 else ["angle", "log_variance"])
 
 
 class DropoutSite(Schema):
@@ -55,7 +84,23 @@ class NetworkSpec(Schema):
     input: InputSpec
     output: OutputSpec
     dropout: list[DropoutSite] = Field(default=[])
-    angles: AngleOutput | None = None
+    angles: StoredAngles | None = None
+
+    def seen_logits(self, values: Tensor, camera: tuple[int, int]) -> Tensor:
+        """Give a segmentation's output as the `N x classes x h x w` logits of what it saw of a frame of this size."""
+        logits, output = self.output.class_logits(values), self.output
+        if output.enlarge and (self.input.letterbox or output.argmax_at == "input"):
+            logits = output.enlarged(logits, self.input.shape)
+        return self.input.without_letterbox(logits, camera)
+
+    def mask(self, logits: Tensor, size: tuple[int, int]) -> Tensor:
+        """Give the uint8 labels of `seen_logits`, as `N x height x width`."""
+        if self.output.enlarge is None:
+            return labels_of(logits, *size)
+        if self.output.argmax_at == "frame":
+            logits = self.output.enlarged(logits, size)
+        labels = logits.contiguous(memory_format=torch.channels_last).max(dim=1).indices.to(torch.uint8)
+        return opencv.nearest(labels, size)
 
 
 class AdoptedManifest(BundleManifest):

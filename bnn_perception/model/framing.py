@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import FrameError
+from bnn_perception.model import opencv
 from bnn_perception.model.manifest import Byte
 from bnn_perception.schema import NonZero, Schema
 from bnn_perception.tasks.images import resize
@@ -16,7 +17,11 @@ Side = Annotated[StrictInt, Field(ge=1, le=8192)]
 Cut = Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, lt=1, strict=True)]
 """Pixels if it is a whole number, and otherwise a share of the frame."""
 Layout = Annotated[Literal["nchw", "nhwc"], BeforeValidator(lambda text: str(text).lower())]
-Interpolation = Literal["linear", "antialias", "area", "cubic", "nearest"]
+Interpolation = Literal[
+    "opencv_linear", "opencv_area", "opencv_cubic", "opencv_nearest", "linear", "antialias", "area", "cubic", "nearest"
+]
+"""As `cv2.resize` does it, or as torch does."""
+Order = Literal["rgb", "bgr", "yuv", "grey"]
 _MODES = {"linear": "bilinear", "area": "area", "cubic": "bicubic", "nearest": "nearest"}
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -74,7 +79,7 @@ class InputChoice(Schema):
     scale: NonZero | None = None
     mean: Annotated[list[float], BeforeValidator(_for_each_channel), Field(min_length=1, max_length=3)] | None = None
     std: Annotated[list[NonZero], BeforeValidator(_for_each_channel), Field(min_length=1, max_length=3)] | None = None
-    order: Annotated[Literal["rgb", "bgr", "grey"], BeforeValidator(lambda text: str(text).lower())] | None = None
+    order: Annotated[Order, BeforeValidator(lambda text: str(text).lower())] | None = None
     layout: Layout | None = None
     interpolation: Interpolation | None = None
     crop: Crop = Crop()
@@ -86,7 +91,7 @@ class InputSpec(InputChoice):
     scale: NonZero = 1 / 255
     mean: list[float] = Field(default=[0.0])
     std: list[NonZero] = Field(default=[1.0])
-    order: Literal["rgb", "bgr", "grey"] = "rgb"
+    order: Order = "rgb"
     layout: Layout = "nchw"
     interpolation: Interpolation = "linear"
     type: Literal["float32", "float16", "uint8"] = "float32"
@@ -127,7 +132,9 @@ class InputSpec(InputChoice):
         """Crop, resize and letterbox uint8 `batch x 3 x H x W`."""
         camera = int(images.shape[2]), int(images.shape[3])
         part, box = self.seen(camera).of(images), self.filled(camera)
-        if self.interpolation == "antialias":
+        if self.interpolation in opencv.INTERPOLATIONS:
+            part = opencv.resize(part, (box.height, box.width), opencv.INTERPOLATIONS[self.interpolation])
+        elif self.interpolation == "antialias":
             part = resize(part, (box.height, box.width))
         elif self.interpolation == "linear" and part.dtype == torch.uint8 and part.is_cpu:  # This kernel is faster.
             part = functional.interpolate(part, (box.height, box.width), mode="bilinear")
@@ -143,6 +150,8 @@ class InputSpec(InputChoice):
             pixels = (pixels * pixels.new_tensor(_LUMA).view(3, 1, 1)).sum(dim=1, keepdim=True).round()
         elif self.order == "bgr":
             pixels = pixels[:, [2, 1, 0]]
+        elif self.order == "yuv":
+            pixels = opencv.to_yuv(pixels)
         mean, std = (pixels.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         pixels = ((pixels * self.scale - mean) / std).to(getattr(torch, self.type))
         return (pixels.permute(0, 2, 3, 1) if self.layout == "nhwc" else pixels).contiguous()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
 
 from bnn_perception.datasets.entries import Labelled, Unlabelled
-from bnn_perception.model.adopted_manifest import CorrectionSpec, Holds
+from bnn_perception.model.adopted_manifest import ArgmaxAt, CorrectionSpec, Enlarge, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.framing import InputChoice, Layout
@@ -50,6 +50,8 @@ class OutputChoice(Schema):
     name: str | StrictInt | None = None
     holds: Holds | None = None
     layout: Layout | None = None
+    enlarge: Enlarge = "linear"
+    argmax_at: ArgmaxAt = "frame"
 
 
 class CorrectionChoice(CorrectionSpec):
@@ -70,6 +72,8 @@ class AdoptionConfig(Schema):
     """Names of classes, for when the classes are read from the network."""
     steering: AngleOutput | None = None
     sample_dropout: StrictBool = True
+    check_mask: StrictBool = True
+    """Whether to refuse a network whose masks of the familiar frames are absurd."""
 
     familiar: Annotated[list[Unlabelled], BeforeValidator(_as_list), Field(min_length=1)]
     frames: Annotated[StrictInt, Field(ge=2, le=20000)] = 400
@@ -91,7 +95,7 @@ class AdoptionConfig(Schema):
         if self.steering and (self.classes or self.drivable or self.labels):
             raise ValueError("a network that steers takes no `classes`, `drivable` or `labels`")
         if self.steering and not self.steering.unit:
-            raise ValueError("`steering` needs a `unit`, radians or degrees")
+            raise ValueError("`steering` needs a `unit`, radians, degrees or normalised")
         if self.correct and not self.labels:
             raise ValueError("`correct` needs `labels` to learn from")
         return self

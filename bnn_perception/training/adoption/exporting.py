@@ -20,6 +20,7 @@ from bnn_perception.posterior.outputs import chosen_output
 from bnn_perception.posterior.switching import STOCHASTIC_DEPTH, ordinary_pass, sampling, unsampled_layers
 from bnn_perception.training.adoption.graph import random_operators, split_at_dropout
 from bnn_perception.training.adoption.imported import unreached
+from bnn_perception.training.adoption.outputs import check_class_count
 
 OUTPUT = "output"
 _BY_ELEMENT = (functional.dropout, torch.dropout, torch.dropout_)
@@ -89,7 +90,7 @@ def export_module(
     wrapped = (_Masked if sample else _Plain)(module.cpu(), output).eval()
     try:
         with torch.no_grad():
-            wrapped(examples[0].clone())
+            check_class_count(wrapped(examples[0].clone()).shape)
             expected = [chosen_output(ordinary_pass(module, example.clone()), output) for example in examples]
     except ConfigError:
         raise

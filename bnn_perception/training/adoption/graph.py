@@ -11,6 +11,9 @@ from bnn_perception.model.onnx_network import SAMPLED, SHARED
 from bnn_perception.model.runtime import new_session
 
 _DEFAULT_RATE = 0.5
+_QUANTISERS = {"QuantizeLinear": slice(1, 3), "QLinearConv": slice(6, 8), "QLinearMatMul": slice(6, 8)}
+"""Which of each one's inputs are the step and the zero of its output."""
+_MOVERS = {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Resize", "DepthToSpace"}
 _RANDOM = {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial"}
 
 
@@ -37,6 +40,31 @@ def part(model: ModelProto, inputs: Sequence[ValueInfoProto], outputs: Sequence[
     return helper.make_model(
         graph, ir_version=max(4, model.ir_version), opset_imports=model.opset_import, functions=model.functions
     )
+
+
+def dequantised(model: ModelProto, output: str) -> str:
+    """Give the name of `output` as real numbers. If the graph ends by quantising it, this adds a node to undo that."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    node = last = makers.get(output)
+    while node and node.op_type in _MOVERS:
+        node = makers.get(node.input[0])
+    if node is None or node.op_type not in _QUANTISERS:
+        return output
+    undoing = helper.make_node("DequantizeLinear", [output, *node.input[_QUANTISERS[node.op_type]]], [f"{output}.real"])
+    if node is last:  # The step may then differ along an axis.
+        undoing.attribute.extend(attribute for attribute in node.attribute if attribute.name == "axis")
+    model.graph.node.append(undoing)
+    return str(undoing.output[0])
+
+
+def output_shape(model: ModelProto, example: dict[str, Any]) -> list[int]:
+    """Infer the shape of a `part`'s one output without running it. A length that cannot be inferred is 0."""
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in example.items()
+    ]
+    inferred = onnx.shape_inference.infer_shapes(part(model, inputs, [model.graph.output[0].name]), data_prop=True)
+    return [side.dim_value for side in inferred.graph.output[0].type.tensor_type.shape.dim]
 
 
 def dropout_rates(model: ModelProto) -> dict[str, float]:

@@ -16,16 +16,21 @@ from bnn_perception.schema import explain
 from bnn_perception.sources.images import Rgb
 from bnn_perception.training.adoption.config import AdoptionConfig
 from bnn_perception.training.adoption.graph import (
+    dequantised,
     dropout_rates,
+    output_shape,
     part,
     random_operators,
     split_at_dropout,
     true_inputs,
     with_mask_inputs,
 )
+from bnn_perception.training.adoption.outputs import check_class_count
 
 MAX_NETWORK_BYTES = 2000 << 20
 """That is about the most that one ONNX file can hold."""
+_IN_BYTES = 2
+"""A mean or a deviation above this is not one of pixels from 0 to 1."""
 _TYPES = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.UINT8: "uint8"}
 
 
@@ -51,6 +56,14 @@ class Imported:
 
 def completed_input(choice: InputChoice, known: dict[str, Any]) -> InputSpec:
     """What was typed wins over what is `known` from the network."""
+    mean, std = (max(map(abs, values or [0])) for values in (choice.mean, choice.std))
+    if choice.scale is None and max(mean, std) > _IN_BYTES:
+        known = known | {"scale": 1.0}
+    elif choice.scale is not None and mean > _IN_BYTES * 255 * abs(choice.scale):
+        raise ConfigError(
+            f"input.mean is {mean:g}, but input.scale makes the brightest pixel {255 * choice.scale:.3g}, so the "
+            "network would see next to nothing. For a mean and a deviation in bytes, set input.scale to 1."
+        )
     if not (fields := known | choice.model_dump(exclude_none=True)).get("size"):
         raise ConfigError("The network takes pictures of any size. Give the one that you run it at, as input.size.")
     try:
@@ -95,18 +108,24 @@ def from_onnx(path: Path, config: AdoptionConfig, rgb: Rgb) -> Imported:
     if known["size"] and config.input.size not in (None, known["size"]):
         raise ConfigError(f"input.size is width and then height, and {path.name} takes {list(known['size'])}.")
     known |= {"type": _TYPES[tensor.elem_type]} | ({"scale": 1.0} if tensor.elem_type == onnx.TensorProto.UINT8 else {})
+    known["interpolation"] = "opencv_linear"
     spec, had_dropout = completed_input(config.input, known), any(dropout_rates(model).values())
-    model, example = part(model, inputs, [output]), {inputs[0].name: network_input(spec, rgb).numpy()}
-    if operators := random_operators(model, output):
+    real = dequantised(model, output)
+    model, example = part(model, inputs, [real]), {inputs[0].name: network_input(spec, rgb).numpy()}
+    if operators := random_operators(model, real):
         raise ConfigError(f"{path} draws random numbers ({', '.join(operators)}). Export it in evaluation mode.")
     try:
+        check_class_count(output_shape(model, example))
         sites = with_mask_inputs(model, example, sample=config.sample_dropout)
-        graphs, sites = split_at_dropout(model, output, sites, example)
+        graphs, sites = split_at_dropout(model, real, sites, example)
+    except ConfigError:
+        raise
     except Exception as error:  # ONNX Runtime's errors have no common base class.
         raise ConfigError(f"ONNX Runtime cannot run {path}: {one_line(error)}.") from error
     notes = [unreached(output)] if had_dropout and config.sample_dropout and not sites else []
     if config.input.scale is None and spec.type != "uint8":
-        notes.append("An ONNX file does not say how its pixels are scaled. Without input.scale, they go from 0 to 1.")
+        assumed = f"Without input.scale, they go from 0 to {255 * spec.scale:g}"
+        notes.append(f"An ONNX file does not say how its pixels are scaled. {assumed}.")
     return Imported(graphs, spec, output, sites, notes)
 
 

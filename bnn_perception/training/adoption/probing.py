@@ -1,6 +1,8 @@
 """Finding out what a network's output means, from its answers on a few familiar frames."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pydantic
@@ -8,13 +10,16 @@ import torch
 from torch import Tensor
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.model.adopted_manifest import Holds, NetworkSpec, OutputSpec
-from bnn_perception.model.manifest import MAX_CLASSES, SemanticClass, TypedClasses
+from bnn_perception.model.adopted_manifest import Holds, NetworkSpec, OutputSpec, StoredAngles
+from bnn_perception.model.angles import AngleOutput
+from bnn_perception.model.manifest import SemanticClass, TypedClasses
 from bnn_perception.model.onnx_network import OnnxNetwork
 from bnn_perception.schema import explain
 from bnn_perception.sources.images import Rgb
 from bnn_perception.training.adoption.config import AdoptionConfig
 from bnn_perception.training.adoption.imported import Imported, network_input
+from bnn_perception.training.adoption.outputs import DETECTORS, check_is_map, check_is_soft
+from bnn_perception.training.adoption.plausibility import check_mask
 
 _LEAST_DEVIATION = 1.0
 _PER_MARGIN = 1.0
@@ -23,6 +28,10 @@ _PER_SPREAD = 8.0
 """Likewise for steering, for each radian by which the angle varies on familiar frames."""
 _LEAST_SPREAD = 0.005
 _ONE_CLASS = 0.995
+_MOST_NOISE = 0.5
+"""In radians at the wheels. A number that would mean a larger deviation is no log variance."""
+_MOST_VALUES = 1 << 22
+"""A larger map is thinned, so that those of all the frames fit in memory."""
 
 
 class Probed(NamedTuple):
@@ -34,56 +43,102 @@ class Probed(NamedTuple):
 
 def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> Probed:
     network = OnnxNetwork(imported.graphs, imported.dropout)
-    try:
-        outputs = [next(network(network_input(imported.input, rgb))) for rgb in frames]
-    except ConfigError:
-        raise
-    except Exception as error:  # ONNX Runtime's errors have no common base class.
-        raise ConfigError(f"The network fails on its input: {one_line(error)}. Check `input`.") from error
-    if not all(output.isfinite().all() for output in outputs):
-        raise ConfigError(f"{imported.output} is not finite on a familiar frame. Check input.scale, mean and std.")
-    known = {"input": imported.input, "dropout": imported.dropout}
+    outputs = _outputs(network, imported, frames)
     if angles := config.steering or imported.stated.angles:
-        values = torch.stack([output.flatten() for output in outputs])
-        output = OutputSpec(
-            name=imported.output, holds=_holds(values, config.output.holds) if angles.bins else "logits"
-        )
-        spread = float(angles.in_radians(output.logits(values)[None])[0, 0].std(correction=0))
-        is_silent = values.shape[1] == 1 and not angles.noise_variance
-        notes = ["With no steering.noise_variance, the interval leaves out all noise, and is too narrow."] * is_silent
-        spec = NetworkSpec(**known, output=output, angles=angles)
-        return Probed(spec, [], config.deviation or _PER_SPREAD * max(spread, _LEAST_SPREAD), notes)
+        return _steering(torch.stack([output.flatten() for output in outputs]), angles, imported, config)
 
     named = config.classes or imported.stated.classes
-    output = _segmentation_output(outputs, imported.output, config, len(named))
-    top = [output.class_logits(each).topk(2, dim=1) for each in outputs]
-    classes = _classes(named, output.class_logits(outputs[0]).shape[1], config.drivable)
-    margin = float(torch.cat([(each.values[:, 0] - each.values[:, 1]).flatten() for each in top]).median())
-    counts = torch.cat([each.indices[:, 0].flatten() for each in top]).bincount()
+    output, values = _segmentation_output(outputs, imported, config, len(named))
+    logits = output.model_copy(update={"layout": "nchw"}).class_logits(values)
+    classes, top = _classes(named, logits.shape[1], config.drivable), logits.topk(2, dim=1)
+    spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output)
+    if config.check_mask:
+        check_mask(network, spec, frames)
+    margin, counts = float((top.values[:, 0] - top.values[:, 1]).median()), top.indices[:, 0].flatten().bincount()
     notes = []
     if counts.max() > _ONE_CLASS * counts.sum():
         notes.append(f"The network calls nearly every familiar pixel {classes[counts.argmax()].name}. Check `input`.")
     if not any(entry.drivable for entry in classes):
         notes.append("No class is drivable, so fusion and planning cannot use this bundle. Name one under `drivable`.")
     deviation = config.deviation or min(100, max(_LEAST_DEVIATION, round(_PER_MARGIN * margin, 2)))
-    return Probed(NetworkSpec(**known, output=output), classes, deviation, notes)
+    return Probed(spec, classes, deviation, notes)
 
 
-def _segmentation_output(outputs: list[Tensor], name: str, config: AdoptionConfig, classes: int) -> OutputSpec:
-    shape = list(outputs[0].shape)
+def _outputs(network: OnnxNetwork, imported: Imported, frames: Sequence[Rgb]) -> Iterator[Tensor]:
+    shape = None
+    for rgb in frames:
+        pixels = network_input(imported.input, rgb)
+        try:
+            output = next(network(pixels))
+        except Exception as error:  # ONNX Runtime's errors have no common base class.
+            raise ConfigError(f"The network fails on its input: {one_line(error)}. Check `input`.") from error
+        if not output.isfinite().all():
+            raise ConfigError(f"{imported.output} is not finite on a familiar frame. Check input.scale, mean and std.")
+        if shape not in (None, output.shape) or not output.numel():
+            raise ConfigError(f"{imported.output} is a list whose length varies, as a detector's does. {DETECTORS}.")
+        shape = output.shape
+        yield output
+
+
+def _steering(values: Tensor, angles: AngleOutput, imported: Imported, config: AdoptionConfig) -> Probed:
+    """`values` is `frames x numbers`."""
+    output = OutputSpec(name=imported.output, holds=_holds(values, config.output.holds) if angles.bins else "logits")
+    means, variances = angles.in_radians(output.logits(values)[None])[0]
+    gives, notes = [] if angles.bins else angles.meanings(values.shape[1]), []
+    if config.steering and not angles.gives and len(gives) == 2:
+        could_be_throttle = values[:, 1].abs().max() <= 1 or variances.median() > _MOST_NOISE**2
+        if "log_variance" in gives and could_be_throttle:
+            raise ConfigError(
+                f"The network's second number goes from {values[:, 1].min():.3g} to {values[:, 1].max():.3g}, like a "
+                "throttle or a speed. Set steering.gives to [angle, throttle] or [angle, log_variance], in its order."
+            )
+        notes.append(f"The network gives two numbers. Without steering.gives, they are read as [{', '.join(gives)}].")
+    if (most := float(means.abs().max())) > math.pi / 2:
+        raise ConfigError(
+            f"The network turns the wheels by {math.degrees(most):.0f} degrees on a familiar frame. Check "
+            "steering.unit and ratio, and input.scale, mean and std."
+        )
+    if gives and "log_variance" not in gives and not angles.noise_variance:
+        notes.append("With no steering.noise_variance, the interval leaves out all noise, and is too narrow.")
+    stored = StoredAngles.model_validate(angles.model_dump() | {"gives": gives})
+    spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output, angles=stored)
+    spread = float(means.std(correction=0))
+    return Probed(spec, [], config.deviation or _PER_SPREAD * max(spread, _LEAST_SPREAD), notes)
+
+
+def _segmentation_output(
+    outputs: Iterator[Tensor], imported: Imported, config: AdoptionConfig, classes: int
+) -> tuple[OutputSpec, Tensor]:
+    """Also give the values, as `frames x channels x h x w`. What one output can show is checked on the first."""
+    first, name, choice = next(outputs), imported.output, config.output
+    shape = list(first.shape)
     if len(shape) not in (3, 4) or shape[0] != 1 or sorted(shape)[-2] < 2:
         raise ConfigError(
             f"{name} is {shape}, which is no map of 1 x classes x height x width. Choose another `output`, or, if the "
-            "network steers, describe its angle under `steering`."
+            f"network steers, describe its angle under `steering`. {DETECTORS}."
         )
-    if all(torch.equal(output, output.round()) for output in outputs) and config.output.holds is None:
-        raise ConfigError(f"{name} holds labels, which say nothing of doubt. Export the logits before the argmax.")
     fitting = [axis for axis in (1, -1) if shape[axis] == classes or (shape[axis], classes) == (1, 2)]
-    axis = -1 if len(shape) == 4 and (fitting == [-1] or (len(fitting) != 1 and shape[-1] < min(shape[1:3]))) else 1
-    layout = config.output.layout or ("nchw" if axis == 1 else "nhwc")
-    values = torch.cat(outputs)
-    values = values[:, None] if len(shape) == 3 else values.movedim(1 if layout == "nchw" else -1, 1)
-    return OutputSpec(name=name, holds=_holds(values, config.output.holds), layout=layout)
+    misfits = [_misfit(sides, imported) for sides in (shape[1:3], shape[2:])]
+    is_last = fitting == [-1] or (len(fitting) != 1 and (misfits[0], shape[-1]) < (misfits[1], shape[1]))
+    layout = choice.layout or ("nhwc" if len(shape) == 4 and is_last else "nchw")
+
+    def channels_first(output: Tensor) -> Tensor:
+        return output[:, None] if len(shape) == 3 else output.movedim(1 if layout == "nchw" else -1, 1)
+
+    check_is_map(channels_first(first), name, shape, imported.input.shape, classes)
+    step = math.ceil(math.sqrt(first.numel() / _MOST_VALUES))
+    values = torch.cat(
+        [channels_first(each)[..., ::step, ::step].clone() for each in itertools.chain([first], outputs)]
+    )
+    check_is_soft(values, name, is_stated=choice.holds is not None)
+    holds = _holds(values, choice.holds)
+    return OutputSpec(name=name, holds=holds, layout=layout, enlarge=choice.enlarge, argmax_at=choice.argmax_at), values
+
+
+def _misfit(sides: Sequence[int], imported: Imported) -> float:
+    """Measure how far these two sides are from the shape of the network's input."""
+    height, width = imported.input.shape
+    return abs(math.log(sides[0] / sides[-1] * width / height))
 
 
 def _holds(values: Tensor, stated: Holds | None) -> Holds:
@@ -93,15 +148,14 @@ def _holds(values: Tensor, stated: Holds | None) -> Holds:
         return "logits"  # The sigmoid is left to the caller, as it is in most training code.
     if stated not in (None, "logits") and not is_share:
         raise ConfigError(f"output.holds is {stated}, but it goes from {values.min():.3g} to {values.max():.3g}.")
-    sums_to_one = not is_single and bool((values.sum(dim=1) - 1).abs().max() < 0.01)
+    rounding = 0.01 + values.shape[1] / 512  # Each may have been quantised to a byte.
+    sums_to_one = not is_single and bool((values.sum(dim=1) - 1).abs().max() < rounding)
     if stated == "logits" or not is_share:
         return "logits"
     return "probabilities" if sums_to_one or (stated == "probabilities" and not is_single) else "sigmoid"
 
 
 def _classes(named: Sequence[object], count: int, drivable: Sequence[str]) -> list[SemanticClass]:
-    if count > MAX_CLASSES:
-        raise ConfigError(f"The network has {count} classes, and the limit is {MAX_CLASSES}.")
     if named and len(named) != count:
         raise ConfigError(f"The network gives {count} classes, but `classes` lists {len(named)}.")
     try:

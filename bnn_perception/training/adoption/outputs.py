@@ -1,0 +1,79 @@
+"""Telling a map of classes from the other things that a network can give, by its shape and its values."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bnn_perception.errors import ConfigError
+from bnn_perception.model.manifest import MAX_CLASSES
+
+DETECTORS = (
+    "A detector cannot be adopted, and nothing here judges its boxes. To learn when its scene is unfamiliar, run a "
+    "shipped bundle on the same camera, after `bnn calibrate` on the drives that you trust the detector on"
+)
+_MOST_STRETCH, _SAME_SHAPE = 2.5, 1.15
+"""Ratios of a map's aspect to its input's. A network may itself squeeze a wide picture into a square."""
+_DETECTOR_STRIDE, _BOX_NUMBERS = 16, 5
+
+
+def check_class_count(shape: Sequence[int]) -> None:
+    """Refuse too many classes in either layout. The shape alone tells, so the network need not run."""
+    if len(shape) == 4 and min(shape[1:]) > MAX_CLASSES:
+        raise too_many_classes(f"The network's output is {list(shape)}, so it has over {MAX_CLASSES} classes")
+
+
+def too_many_classes(finding: str) -> ConfigError:
+    return ConfigError(f"{finding}. Export it with at most {MAX_CLASSES}, by keeping the largest logit of each group.")
+
+
+def check_is_map(values: Tensor, name: str, shape: list[int], picture: tuple[int, int], classes: int) -> None:
+    """`values` is one output as `1 x channels x h x w`, `picture` the input's height and width, and `classes` the
+    number of those that are named.
+    """
+    channels, height, width = values.shape[1:]
+    strides = picture[0] / height, picture[1] / width
+    stretch = max(strides) / min(strides)
+    is_table = channels == 1 and (stretch > _MOST_STRETCH or (stretch > _SAME_SHAPE and _is_rough(values)))
+    is_coarse = math.prod(strides) >= _DETECTOR_STRIDE**2 and channels >= _BOX_NUMBERS
+    if is_table or _ends_in_probabilities(values):
+        kind = "table" if is_table else "grid"
+        raise ConfigError(f"{name} is {shape}, which is a detector's {kind} and no map of the picture. {DETECTORS}.")
+    if is_coarse and channels != classes:
+        raise ConfigError(
+            f"{name} is {shape}, which looks like a detector's grid. {DETECTORS}. If it does segment, list its "
+            f"{channels} `classes`."
+        )
+    if channels > MAX_CLASSES:
+        raise too_many_classes(f"The network has {channels} classes")
+
+
+def check_is_soft(values: Tensor, name: str, *, is_stated: bool) -> None:
+    """Refuse whole numbers. `values` has its channels on the second axis, and the config may state what they hold."""
+    if not torch.equal(values, values.round()):
+        return
+    if values.shape[1] > 1 and -128 <= values.min() < values.max() - 1 < 255:
+        raise ConfigError(
+            f"{name} is quantised, and the network does not say by what step. Export it with a float output, or with "
+            "QuantizeLinear as its last node."
+        )
+    if not is_stated:
+        raise ConfigError(
+            f"{name} holds labels or quantised values, which say nothing of doubt. Export float logits, from before "
+            "the argmax."
+        )
+
+
+def _is_rough(values: Tensor) -> bool:
+    """Whether neighbours have a correlation under a half along either axis, as a table's columns do."""
+    return any(values.diff(dim=axis).square().mean() > values.var() for axis in (2, 3))
+
+
+def _ends_in_probabilities(values: Tensor) -> bool:
+    """Whether each cell has a box's numbers, and after them class probabilities that sum to 1."""
+    for start in (_BOX_NUMBERS - 1, _BOX_NUMBERS):
+        box, rest = values[:, :start], values[:, start:]
+        if rest.shape[1] > 1 and rest.min() >= 0 and (rest.sum(dim=1) - 1).abs().max() < 1e-3 < box.abs().mean():
+            return True
+    return False
