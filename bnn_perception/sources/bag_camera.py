@@ -12,7 +12,14 @@ from bnn_perception.errors import FrameError, InputError
 from bnn_perception.sources.calibration import calibration_mismatch
 from bnn_perception.sources.definitions import types_for
 from bnn_perception.sources.images import Rgb, decode_message
-from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET, PacketDecoder, codec_of, header_of
+from bnn_perception.sources.packets import (
+    COMPRESSED_VIDEO,
+    FFMPEG_PACKET,
+    PacketDecoder,
+    codec_of,
+    header_of,
+    holds_picture,
+)
 from bnn_perception.sources.serialization import deserialize
 from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic
 from bnn_perception.sources.storage.record import Channel, Record
@@ -30,7 +37,7 @@ class BagCamera:
         self._bag, self._topic, self._definition = bag, topic, definition
         self._types: list[Typestore | None] = []
         self._camera_info: Any = None
-        self._decoder = PacketDecoder[tuple[int, str]]()
+        self._decoder = PacketDecoder[tuple[int, str]](is_live=False)
         self._times: list[int] = []
         """When the packets that the decoder still holds were recorded."""
         self._skipped = 0
@@ -55,7 +62,8 @@ class BagCamera:
                     yield Frame(record.time_ns, record.time_ns, partial(_fail, error))
                     continue
                 if self._topic.type in _LAYOUTS or codec_of(message):
-                    heapq.heappush(self._times, record.time_ns)
+                    if holds_picture(message):
+                        heapq.heappush(self._times, record.time_ns)
                     yield from self._of_video(self._decoder.feed(message, header_of(message)))
                 else:
                     decode = partial(decode_message, message, self._bag.pixel_range)

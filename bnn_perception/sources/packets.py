@@ -1,23 +1,22 @@
 """Video that a camera sends as a message for each packet, such as H.264 and H.265, for the node and for bags."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
 
 import av
-import numpy as np
 
-from bnn_perception.errors import FrameError, one_line
+from bnn_perception.errors import FrameError
+from bnn_perception.sources.decoder import Coded, Decoder
 from bnn_perception.sources.images import MAX_PIXELS, Rgb
 
 FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
 COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
 _CODECS = {"h264": r"[hx]\.?264|avc", "hevc": r"[hx]\.?265|hevc", "vp8": "vp8", "vp9": "vp9", "libdav1d": "av1"}
-_MOST_DELAY = 17
-"""Packets. No codec holds a picture back for longer, so one that has not come out by then never will."""
-_NO_KEY_FRAME = "The video packet gives no picture. The stream needs a key frame first, or is damaged."
+_UNITS = {"h264": (0x1F, range(6, 32)), "hevc": (0x7E, range(64, 128))}
+"""The bits of a NAL unit's first byte that give its type, and their values in a unit that is no part of a picture."""
 T = TypeVar("T")
 
 
@@ -38,25 +37,26 @@ def header_of(message: Any) -> tuple[int, str]:
     return int(stamp.sec) * 10**9 + int(stamp.nanosec), str(header.frame_id)
 
 
-def to_rgb(picture: av.VideoFrame) -> Rgb:
-    if picture.is_corrupt:
-        raise FrameError("The video frame is damaged, or follows a packet that was lost.")
-    return np.ascontiguousarray(np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90)), np.uint8)
+def holds_picture(message: Any) -> bool:
+    """Some cameras send the codec's parameters as a message of their own, which is no frame."""
+    mask, others = _UNITS.get(codec_of(message) or "", (0, ()))
+    kinds = re.findall(b"\0\0\1(.)", bytes(message.data), re.DOTALL)
+    return not kinds or any(kind[0] & mask not in others for kind in kinds)
 
 
 class PacketDecoder(Generic[T]):
-    """Give it every packet, in order, each with a tag. Every tag comes back once, with a function for its picture.
+    """Give it every message, in order, each with a tag. The tag of each picture comes back, with a function for it.
 
-    That can be after later packets, since codecs reorder pictures. The function raises if there is no picture.
+    That can be after later messages, since codecs reorder pictures. The function raises if there is no sound picture.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_live: bool = True) -> None:
+        self._is_live = is_live
         self.has_started = False
-        """Whether any picture has come out."""
+        """Whether any picture has been decoded whole."""
         self._codec: str | None = None
-        self._context: Any = None
-        self._waiting: dict[int, T] = {}
-        self._count = 0
+        self._decoder: Decoder[T] | None = None
+        self._parameters = deque[bytes](maxlen=8)
 
     def feed(self, message: Any, tag: T) -> Iterator[tuple[T, Callable[[], Rgb]]]:
         if (codec := codec_of(message)) is None or not len(message.data):
@@ -65,43 +65,28 @@ class PacketDecoder(Generic[T]):
                 partial(_fail, f"The packet is empty, or {format_of(message)!r} is not H.264, H.265, VP9 or AV1."),
             )
             return
-        if codec != self._codec:
+        if not holds_picture(message):
+            self._parameters.append(bytes(message.data))
+            return
+        if codec != self._codec or self._decoder is None:
             yield from self.flush()
-            self._codec, self._context = codec, av.CodecContext.create(codec, "r")
-            self._context.options = {"max_pixels": str(MAX_PIXELS)}
-        packet, self._count = av.Packet(bytes(message.data)), self._count + 1
-        packet.pts, self._waiting[self._count] = self._count, tag
-        try:
-            pictures = self._context.decode(packet)
-        except av.FFmpegError as error:
-            cause = f"The video packet is damaged: {one_line(error)}." if self.has_started else _NO_KEY_FRAME
-            yield self._waiting.pop(self._count), partial(_fail, cause)
-        else:
-            yield from self._matched(pictures)
-        yield from self._given_up(self._count - _MOST_DELAY)
+            context = av.CodecContext.create(codec, "r")
+            context.options = {"max_pixels": str(MAX_PIXELS)}
+            self._codec, self._decoder = codec, Decoder(context, is_sent=True, is_live=self._is_live)
+        packet = av.Packet(b"".join([*self._parameters, bytes(message.data)]))
+        self._parameters.clear()
+        yield from self._tagged(self._decoder.feed(packet, tag, header_of(message)[0]))
 
     def flush(self) -> Iterator[tuple[T, Callable[[], Rgb]]]:
         """Give what is still held back, at the end of a stream."""
-        with suppress(av.FFmpegError):
-            yield from self._matched(self._context.decode(None) if self._context else [])
-        self._codec = self._context = None
-        yield from self._given_up(self._count + 1)
+        yield from self._tagged(self._decoder.flush() if self._decoder else [])
+        self._decoder = None
 
-    def _matched(self, pictures: list[Any]) -> Iterator[tuple[T, Callable[[], Rgb]]]:
-        for picture in pictures:
-            if picture.key_frame:
-                yield from self._given_up(picture.pts or 0)
-            if picture.pts in self._waiting:
-                # H.265's decoder invents what comes before the first key frame.
-                self.has_started = self.has_started or bool(picture.key_frame)
-                yield (
-                    self._waiting.pop(picture.pts),
-                    partial(to_rgb, picture) if self.has_started else partial(_fail, _NO_KEY_FRAME),
-                )
-
-    def _given_up(self, before: int) -> Iterator[tuple[T, Callable[[], Rgb]]]:
-        for number in [number for number in self._waiting if number < before]:
-            yield self._waiting.pop(number), partial(_fail, _NO_KEY_FRAME)
+    def _tagged(self, pictures: Iterable[Coded[T]]) -> Iterator[tuple[T, Callable[[], Rgb]]]:
+        for coded in pictures:
+            self.has_started |= not coded.is_before_start
+            if not coded.is_extra:
+                yield coded.tag, coded.rgb
 
 
 def _fail(cause: str) -> NoReturn:

@@ -1,17 +1,15 @@
 """A video file as a camera."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 
 from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources.decoder import Coded, Decoder
 from bnn_perception.sources.images import MAX_PIXELS, check_size
-from bnn_perception.sources.packets import to_rgb
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "concat", "hls"}
@@ -69,20 +67,28 @@ class Video(Source):
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         with self._opened() as (container, stream):
             period, first = round(1e9 / (stream.guessed_rate or 25)), None
-            stamp = -period
-            for number, picture in enumerate(self._pictures(container, stream)):
-                time = None if picture.pts is None else round(10**9 * picture.pts * stream.time_base)
+            stamp, number = -period, 0
+            for coded in self._pictures(container, stream):
+                if coded.fault and (coded.picture or not coded.is_before_start):
+                    self._note_damage()
+                elif coded.picture is None:  # It lies before the first key frame, or was never meant to be shown.
+                    continue
+                time = None if coded.time is None else round(10**9 * coded.time * stream.time_base)
+                if coded.picture is None:  # Labelling tools number only the pictures that come out.
+                    stamp = stamp if time is None or first is None else max(stamp, time - first)
+                    yield Frame(max(stamp, 0), max(stamp, 0), coded.rgb)
+                    continue
                 first = time if first is None else first
                 stamp = time - first if time is not None and time - first > max(stamp, -1) else stamp + period
-                yield Frame(stamp, stamp, partial(to_rgb, picture), key=str(number))
+                yield Frame(stamp, stamp, coded.rgb, key=str(number))
+                number += 1
 
-    def _pictures(self, container: Any, stream: Any) -> Iterator[Any]:
-        packets = (packet for packet in self._packets(container) if packet.stream.index == stream.index)
-        for packet in itertools.chain(packets, [None]):
-            try:
-                yield from stream.codec_context.decode(packet)
-            except av.FFmpegError:
-                self._note_damage()
+    def _pictures(self, container: Any, stream: Any) -> Iterator[Coded[None]]:
+        decoder = Decoder[None](stream.codec_context, is_sent=False)
+        for packet in self._packets(container):
+            if packet.stream.index == stream.index:
+                yield from decoder.feed(packet, None, packet.pts)
+        yield from decoder.flush()
 
     def _note_damage(self) -> None:
         self.warn(f"{self.path} is cut short or damaged; using the frames that can be decoded.")
