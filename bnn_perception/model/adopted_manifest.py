@@ -2,21 +2,18 @@
 
 from typing import Annotated, Literal
 
-import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.model import opencv
 from bnn_perception.model.angles import AngleOutput, Number
+from bnn_perception.model.enlarging import Enlarge, enlarged, top_classes
 from bnn_perception.model.framing import InputSpec, Layout
 from bnn_perception.model.manifest import BundleManifest, DistanceTermSpec, DropoutRate, Width
 from bnn_perception.schema import Schema
 from bnn_perception.tasks.reduction import labels_of
 
 Holds = Literal["logits", "probabilities", "sigmoid"]
-Enlarge = Literal["linear", "align_corners", "nearest"]
-"""`linear` is torch's bilinear with `align_corners=False`, which is also OpenCV's."""
 ArgmaxAt = Literal["frame", "input"]
 _LEAST_PROBABILITY = 1e-7
 
@@ -47,18 +44,9 @@ class OutputSpec(Schema):
         logits = self.logits(values)
         return functional.pad(logits, (0, 0, 0, 0, 1, 0)) if logits.shape[1] == 1 else logits
 
-    def enlarged(self, logits: Tensor, size: tuple[int, int]) -> Tensor:
-        """Give `N x classes x h x w` logits at another size, by interpolating what the network itself gives."""
-        if logits.shape[2:] == size:
-            return logits
-        if self.enlarge == "nearest":
-            return opencv.nearest(logits, size)
-        values = (
-            logits if self.holds == "logits" else logits.exp() if self.holds == "probabilities" else logits.sigmoid()
-        )
-        values = values.contiguous(memory_format=torch.channels_last)
-        corners = self.enlarge == "align_corners"
-        return self.logits(functional.interpolate(values, size, mode="bilinear", align_corners=corners))
+    def scores(self, logits: Tensor) -> Tensor:
+        """Undo `logits`, since a team's own code interpolates what the network gives."""
+        return logits if self.holds == "logits" else logits.exp() if self.holds == "probabilities" else logits.sigmoid()
 
 
 class StoredAngles(AngleOutput):
@@ -89,18 +77,17 @@ class NetworkSpec(Schema):
     def seen_logits(self, values: Tensor, camera: tuple[int, int]) -> Tensor:
         """Give a segmentation's output as the `N x classes x h x w` logits of what it saw of a frame of this size."""
         logits, output = self.output.class_logits(values), self.output
-        if output.enlarge and (self.input.letterbox or output.argmax_at == "input"):
-            logits = output.enlarged(logits, self.input.shape)
+        is_coarse = logits.shape[2:] != self.input.shape
+        if output.enlarge and is_coarse and (self.input.letterbox or output.argmax_at == "input"):
+            logits = output.logits(enlarged(output.scores(logits), self.input.shape, output.enlarge))
         return self.input.without_letterbox(logits, camera)
 
     def mask(self, logits: Tensor, size: tuple[int, int]) -> Tensor:
         """Give the uint8 labels of `seen_logits`, as `N x height x width`."""
         if self.output.enlarge is None:
             return labels_of(logits, *size)
-        if self.output.argmax_at == "frame":
-            logits = self.output.enlarged(logits, size)
-        labels = logits.contiguous(memory_format=torch.channels_last).max(dim=1).indices.to(torch.uint8)
-        return opencv.nearest(labels, size)
+        way = self.output.enlarge if self.output.argmax_at == "frame" else "nearest"
+        return top_classes(self.output.scores(logits), size, way)
 
 
 class AdoptedManifest(BundleManifest):

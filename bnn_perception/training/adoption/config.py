@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
 
 from bnn_perception.datasets.entries import Labelled, Unlabelled
-from bnn_perception.model.adopted_manifest import ArgmaxAt, CorrectionSpec, Enlarge, Holds
+from bnn_perception.model.adopted_manifest import ArgmaxAt, CorrectionSpec, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
+from bnn_perception.model.enlarging import Enlarge
 from bnn_perception.model.framing import InputChoice, Layout
 from bnn_perception.model.manifest import Colour, TrunkChoice, TypedClasses
 from bnn_perception.ood.novelty import FalseAlarmRate
