@@ -1,49 +1,121 @@
-"""Output folders that appear whole or not at all."""
+"""The one place that decides what a command may replace. Its output appears whole or not at all.
+
+A command replaces only files that an earlier run of it wrote, that are still as it wrote them, and that this run does
+not read. A hidden record beside them holds their checksums.
+"""
 
 import fcntl
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from bnn_perception.checksum import checksum
 from bnn_perception.errors import OutputError, one_line
+
+_SAME_MOMENT = 0.1
+"""Seconds within which a run writes its last few files."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files and folders that one run of a command puts into `--out`."""
+
+    command: str
+    names: Sequence[str]
+    """The last one marks a complete set."""
+    unrecorded: Callable[[Path], Collection[str]]
+    """Lists the files that a release which kept no record wrote into a folder, from what those files say."""
+
+    @property
+    def record(self) -> str:
+        return f".bnn-{self.command}.json"
 
 
 @contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `target` in one rename. `target` must be absent or empty."""
-    target = target.resolve()
+def new_folder(target: Path, *, cache: Path | None = None) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `target` in one rename. `target` must be absent or empty, and stay so."""
+    target = Path(os.path.realpath(target))
+    if cache and Path(os.path.realpath(cache)).is_relative_to(target):
+        raise OutputError(f"The cache {cache} lies in {target}, which is only for the result. Choose another --cache.")
     with _scratch(target.parent, target) as scratch:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
             raise OutputError(f"{target} already exists. Choose another --out, or remove it first.")
         yield scratch
         scratch.replace(target)
 
 
 @contextmanager
-def new_files(target: Path, names: Collection[str], *, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder whose entries `names` move into `target` at the end, in that order.
+def new_files(target: Path, outputs: Outputs, *, inputs: Iterable[Path], overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder whose `outputs` move into `target` at the end, in place of an earlier run's.
 
-    Anything else in `target` is left alone. The last name marks a complete set: its old copy goes first.
+    Anything else in `target` is left alone. If something is in the way, that is refused before anything is yielded.
     """
-
-    def refuse_to_replace() -> None:
-        if not overwrite and (taken := [name for name in names if (target / name).exists()]):
-            raise OutputError(f"{target} already holds {taken[0]}. Choose another --out, or pass --overwrite.")
-
-    refuse_to_replace()
+    read = {Path(os.path.realpath(path)): path for path in inputs}
     with _scratch(target, target) as scratch:
+        _replaceable(target, outputs, read, overwrite=overwrite)
         yield scratch
+        names = [name for name in outputs.names if (scratch / name).exists()]
+        files = (file for name in names for file in _files(scratch / name))
+        record = {file.relative_to(scratch).as_posix(): checksum([file]) for file in files}
+        (scratch / outputs.record).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
         flush_to_disk(scratch)
-        refuse_to_replace()  # Another run may have finished meanwhile.
-        for name in reversed(list(names)):
-            if (target / name).exists():
-                (target / name).replace(scratch.parent / name)
-        for name in names:
-            if (scratch / name).exists():
-                (scratch / name).replace(target / name)
+        # The user or another run may have written meanwhile. In this order, a kill leaves no file unrecorded.
+        for entry in _replaceable(target, outputs, read, overwrite=overwrite):
+            entry.replace(scratch.parent / entry.name)
+        for name in (outputs.record, *names):
+            (scratch / name).replace(target / name)
+
+
+def _replaceable(target: Path, outputs: Outputs, inputs: dict[Path, Path], *, overwrite: bool) -> list[Path]:
+    """Return what must leave `target`, the mark of a complete set first. `inputs` has each by its real path."""
+    written, command = _written(target, outputs), f"`bnn {outputs.command}`"
+    names = {*outputs.names, *(name.partition("/")[0] for name in written)}
+    entries = sorted(entry for entry in target.iterdir() if entry.name in names)
+    entries.sort(key=lambda entry: entry.name != outputs.names[-1])
+    for entry in entries:
+        place = target.resolve() / entry.name
+        if given := next((given for real, given in inputs.items() if real.is_relative_to(place)), None):
+            raise OutputError(f"{given} is an input, and this run would replace {entry}. Choose another --out.")
+    files = [file for entry in entries for file in _files(entry)]
+    for file in files:
+        expected = written.get(file.relative_to(target).as_posix())
+        if expected is None or file.is_symlink() or not file.is_file():
+            cause = f"is not known to be from {command}"
+        elif checksum([file]) != expected:
+            cause = f"has changed since {command} wrote it"
+        else:
+            continue
+        raise OutputError(f"{file} {cause}, so not even --overwrite replaces it. Choose another --out, or move it.")
+    if files and not overwrite:
+        taken = files[0].relative_to(target).parts[0]
+        raise OutputError(f"{target} already holds {taken}. Choose another --out, or pass --overwrite.")
+    return entries
+
+
+def _written(target: Path, outputs: Outputs) -> dict[str, str]:
+    """Return the checksum of each file that the last run wrote, by its path within `target`."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # Then nothing is known to be ours.
+        if (target / outputs.record).exists():
+            return dict(json.loads((target / outputs.record).read_bytes()).items())
+        # With no record, a file counts as changed if it is newer than the one that the run ended with.
+        end = (target / outputs.names[-1]).stat().st_mtime + _SAME_MOMENT
+        files = {name: target / name for name in outputs.unrecorded(target) if (target / name).is_file()}
+        return {name: checksum([file]) if file.stat().st_mtime <= end else "" for name, file in files.items()}
+    return {}
+
+
+def _files(path: Path) -> Iterator[Path]:
+    """Give all that is not a folder, at or below `path`. Links are given, and not followed."""
+    if path.is_dir() and not path.is_symlink():
+        for inner in sorted(path.iterdir()):
+            yield from _files(inner)
+    else:
+        yield path
 
 
 @contextmanager

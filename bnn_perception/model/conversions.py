@@ -9,10 +9,9 @@ from pathlib import Path
 
 import torch
 
+from bnn_perception.cache import read_entry, write_entry
 from bnn_perception.checksum import checksum
 from bnn_perception.model.runtime import onnx_runtime
-
-_DIGEST_BYTES = 32
 
 
 def cache_folder() -> Path:
@@ -28,13 +27,8 @@ def conversion_key(*inputs: object) -> str:
 def converted(key: str, convert: Callable[[], bytes]) -> bytes:
     """A file that is damaged is made again. On a read-only disk, the conversion is made at each start."""
     path = cache_folder() / "conversions" / key
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(result := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return result
-    result = convert()
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (partial := path.with_suffix(f".{os.getpid()}")).write_bytes(hashlib.sha256(result).digest() + result)
-        partial.replace(path)
+    if (result := read_entry(path)) is None:
+        result = convert()
+        with suppress(OSError):
+            write_entry(path, result)
     return result

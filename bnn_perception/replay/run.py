@@ -17,10 +17,9 @@ from bnn_perception.replay.recording import open_recording
 from bnn_perception.replay.stack import StackOptions, StackReplay
 from bnn_perception.replay.table import DecisionCsv, FrameCsv
 from bnn_perception.sources import Frame, Source, Topic
-from bnn_perception.staging import new_files
+from bnn_perception.staging import Outputs, new_files
 
 SUMMARY_VERSION = 1
-_FILES = ("recording", "frames.csv", "decisions.csv", "report.html", "summary.json")
 _SNAPSHOTS = 80
 
 
@@ -38,11 +37,11 @@ def replay(
     stack: StackOptions | None = None,
 ) -> dict[str, Any]:
     """Write the results into `out`, whole or not at all, and return the summary. `settings` are noted in it."""
-    for source, _ in cameras:
-        if source.path.resolve().is_relative_to((out / "recording").resolve()):
-            raise InputError(f"{source.path} is the recording that this run would replace. Choose another --out.")
+    names = [name for name, wanted in (("recording", record), ("decisions.csv", stack)) if wanted]
+    outputs = Outputs("replay", [*names, "frames.csv", "report.html", "summary.json"], _unrecorded)
+    inputs = [path for source, _ in cameras for path in (source.path, *source.files)]
     stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
-    with new_files(out, _FILES, overwrite=overwrite) as folder:
+    with new_files(out, outputs, inputs=inputs, overwrite=overwrite) as folder:
         engine, drives = make_engine(), []
         if stack:
             stack.check(engine.manifest)
@@ -73,6 +72,19 @@ def replay(
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
     return summary
+
+
+def _unrecorded(out: Path) -> list[str]:
+    summary = json.loads((out / "summary.json").read_bytes())
+    if not {"format_version", "bundle", "frames_dropped"} <= set(summary):
+        return []
+    drives = summary["inputs"]
+    names = ["frames.csv", "report.html", "summary.json"]
+    if any(drive.get("stack") for drive in drives):
+        names.append("decisions.csv")
+    for bag in ["recording"] if len(drives) == 1 else [f"recording/{n + 1}" for n in range(len(drives))]:
+        names += [f"{bag}/metadata.yaml", f"{bag}/{Path(bag).name}.mcap"]
+    return names
 
 
 @dataclass(frozen=True)

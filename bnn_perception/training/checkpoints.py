@@ -1,17 +1,17 @@
 """The state of each stage of a training run, kept in the cache so that a killed run carries on where it was."""
 
 import hashlib
+import io
 import json
-import os
-import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from bnn_perception.cache import read_entry, write_entry
 
 State = dict[str, Any]
 Curves = dict[str, list[tuple[int, float]]]
@@ -38,14 +38,12 @@ class Stage:
         torch.manual_seed(int(self.key[:15], 16))
 
     def load(self) -> State | None:
-        with suppress(OSError, EOFError, RuntimeError, pickle.UnpicklingError):
-            return torch.load(self.folder / f"{self.key}.pt", weights_only=True)
-        return None
+        contents = read_entry(self.folder / f"{self.key}.pt")
+        return None if contents is None else torch.load(io.BytesIO(contents), weights_only=True)
 
     def save(self, state: State) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        torch.save(state, partial := self.folder / f"{self.key}.{os.getpid()}")
-        partial.replace(self.folder / f"{self.key}.pt")
+        torch.save(state, contents := io.BytesIO())
+        write_entry(self.folder / f"{self.key}.pt", contents.getvalue())
 
     def once(self, work: Callable[[], State]) -> State:
         if (state := self.load()) is None:

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bnn_perception.cache import is_intact, read_entry, write_entry
 from bnn_perception.datasets.clips import Clip
+from bnn_perception.errors import OutputError
 from bnn_perception.model.mobile import STRIDE, WIDTH, MobileBackbone, read_pretrained
 from bnn_perception.model.trunk import IMAGENET, input_size
 from bnn_perception.posterior.distance import directions_of
@@ -97,17 +99,15 @@ def _write_views(
     frames = [_decoded(clips, pixels) for clips in entries]
     tensors = [[torch.from_numpy(rgb) for rgb in entry] for entry in frames]
     stage = stage.within("views", teacher.manifest.checksum(), tensors)
-    stage.folder.mkdir(parents=True, exist_ok=True)
     paths = [stage.folder / f"{stage.key}-{number}.safetensors" for number in range(count)]
-    for number in track([number for number, path in enumerate(paths) if not path.exists()], "teacher", unit="view"):
+    for number in track([number for number, path in enumerate(paths) if not is_intact(path)], "teacher", unit="view"):
         random, entry = np.random.default_rng([int(stage.key[:15], 16), number]), frames[number % len(frames)]
 
         def pick(random: np.random.Generator = random, entry: list[Rgb] = entry) -> Rgb:
             return entry[random.integers(len(entry))]
 
         view = _taught(teacher, altered(rgb := pick(), (rgb.shape[0], rgb.shape[1]), pick, random))
-        safetensors.torch.save_file(view._asdict(), partial := paths[number].with_suffix(".partial"))
-        partial.replace(paths[number])
+        write_entry(paths[number], safetensors.torch.save(view._asdict()))
     return paths
 
 
@@ -136,7 +136,9 @@ def _taught(teacher: Teacher, rgb: Rgb) -> _View:
 
 
 def _read(path: Path) -> _View:
-    return _View(**safetensors.torch.load_file(path))
+    if (contents := read_entry(path)) is None:
+        raise OutputError(f"{path} was changed or removed during this run. Run the command again to resume.")
+    return _View(**safetensors.torch.load(contents))
 
 
 def _basis(views: Sequence[Path]) -> Tensor:

@@ -1,7 +1,7 @@
 """Trunk features of training images, computed once and kept on disk."""
 
 import hashlib
-import os
+import io
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bnn_perception.cache import is_intact, write_entry
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.conversions import cache_folder
 from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
@@ -49,13 +50,12 @@ class FeatureCache:
         """Cache this frame's features, and return their file for `load_features`."""
         image = self.network_input(rgb)
         path = self._folder / f"{hashlib.sha256(str(image.shape).encode() + image.numpy().tobytes()).hexdigest()}.npy"
-        if not path.exists():
+        if not is_intact(path):
             device = self._trunk.mean.device
             with torch.inference_mode():
                 features = self._trunk(image[None].to(device))[0].half().cpu()
-            partial = path.with_suffix(f".{os.getpid()}.npy")
-            np.save(partial, features.numpy())
-            partial.replace(path)
+            np.save(contents := io.BytesIO(), features.numpy())
+            write_entry(path, contents.getvalue())
         return path
 
 

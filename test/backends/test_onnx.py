@@ -78,7 +78,7 @@ def test_a_provider_that_is_missing_or_fails_to_start_is_an_error(tiny, empty_ca
     with pytest.raises(DeviceError, match="cannot use its TensorrtExecutionProvider"):
         Perception.load(tiny, backend="tensorrt")
     # ONNX Runtime lists a provider whose libraries are missing, and then runs on the CPU in its place.
-    session, graph = onnxruntime.InferenceSession, next(empty_cache.glob("*/conversions/*")).read_bytes()[32:]
+    session, graph = onnxruntime.InferenceSession, next(empty_cache.glob("*/conversions/*")).read_bytes()[:-64]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA])
     monkeypatch.setattr(
         onnxruntime, "InferenceSession", lambda graph, *_, **__: session(graph, providers=["CPUExecutionProvider"])

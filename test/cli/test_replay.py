@@ -1,14 +1,17 @@
 import json
 import os
 import resource
+import shutil
 
 import numpy as np
 import pytest
 import yaml
 
+from bnn_perception.errors import OutputError
 from bnn_perception.replay.cdr import typestore
 from support.bags import PERIOD, START, camera_info, drive, raw, read_recording, write_bag
-from support.commands import here, read_rows, refusal, succeed
+from support.commands import ROOT, here, read_rows, refusal, succeed
+from support.damage import contents
 from support.probe import image
 from support.scenes import road, save, strange
 
@@ -38,7 +41,7 @@ def test_the_table_and_summary_tell_what_happened(offline):
     assert summary["inputs"][0]["alarms"] == [pytest.approx({"start": 1.0, "end": 1.2})]
     assert "The alarm rose at 1.0 s" in run.stdout
     assert "rejected 1 of its frames. The step is 8" in run.stderr
-    assert sorted(path.name for path in out.iterdir()) == ["frames.csv", "recording", "report.html", "summary.json"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["frames.csv", "recording", "report.html", "summary.json"]
 
 
 def test_the_recording_stands_alone_and_suits_humble(offline):
@@ -90,13 +93,30 @@ def test_several_inputs_are_kept_apart_and_names_stay_text(bag, tiny, tmp_path):
     assert [len(read_recording(tmp_path / "out/recording" / n)["/bnn_perception/steering"]) for n in "12"] == [2, 1]
 
 
-def test_earlier_results_are_replaced_only_when_asked(bag, tiny, tmp_path):
-    (tmp_path / "frames.csv").write_text("earlier")
-    (tmp_path / "notes.txt").write_text("mine")
-    assert "--overwrite" in refusal("replay", bag, "--out", tmp_path, "--model", tiny)
-    assert (tmp_path / "frames.csv").read_text() == "earlier"
-    succeed("replay", bag, "--out", tmp_path, "--model", tiny, "--limit", 1, "--overwrite")
-    assert (len(read_rows(tmp_path)), (tmp_path / "notes.txt").read_text()) == (1, "mine")
+@pytest.mark.parametrize("has_record", [True, False])
+def test_earlier_results_are_replaced_only_when_asked(offline, bag, tiny, tmp_path, has_record):
+    out = shutil.copytree(offline[0] if has_record else ROOT / "test/released/v1/replay", tmp_path / "out")
+    if not has_record:
+        (out / "report.html").touch()
+        (out / "summary.json").touch()  # A checkout keeps no times.
+    (out / "notes.txt").write_text("mine")
+    before, flags = contents(out), ["--out", out, "--model", tiny, "--limit", 1]
+    with pytest.raises(OutputError, match="pass --overwrite"):
+        here("replay", bag, *flags)
+    with pytest.raises(OutputError, match="is an input"):
+        here("replay", out / "recording", "--topic", "/bnn_perception/segmentation/mask", *flags, "--overwrite")
+    assert contents(out) == before
+    assert here("replay", bag, *flags, "--overwrite") == 0
+    assert len(read_rows(out)) == 1
+    assert {path.name for path in out.glob("[!.]*")} == {"frames.csv", "notes.txt", "report.html", "summary.json"}
+
+
+@pytest.mark.parametrize("command", [["replay", "--overwrite"], ["demo"]])
+def test_the_users_own_files_are_not_replaced(bag, tiny, tmp_path, command):
+    (tmp_path / "summary.json").write_text('{"mine": 1}')
+    with pytest.raises(OutputError, match=r"summary\.json is not known to be from"):
+        here(*command, bag, "--out", tmp_path, "--model", tiny)
+    assert (tmp_path / "summary.json").read_text() == '{"mine": 1}'
 
 
 @pytest.mark.parametrize(
@@ -125,14 +145,14 @@ def test_with_no_trunk_and_no_network_it_names_pack(bag, tmp_path):
 
 
 @pytest.mark.parametrize("kibibytes", [4, 100])
-def test_a_disk_that_fills_during_a_recording_leaves_the_earlier_results(bag, tiny, tmp_path, kibibytes):
+def test_a_disk_that_fills_during_a_recording_leaves_the_earlier_results(bag, tiny, tmp_path, offline, kibibytes):
     def small_disk():  # A cap on the size of files fails the same writes, and needs no privilege.
         resource.setrlimit(resource.RLIMIT_FSIZE, (1024 * kibibytes,) * 2)
 
-    (tmp_path / "summary.json").write_text("earlier")
+    before = contents(shutil.copytree(offline[0], tmp_path, dirs_exist_ok=True))
     line = refusal("replay", bag, "--model", tiny, "--out", tmp_path, "--record", "--overwrite", preexec_fn=small_disk)
     assert f"Cannot write {tmp_path}" in line
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"summary.json": "earlier"}
+    assert contents(tmp_path) == before
 
 
 def test_the_node_the_replay_and_the_evaluation_agree_on_the_nodes_own_file(offline, bag, tiny, probe, tmp_path):

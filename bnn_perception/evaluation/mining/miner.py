@@ -2,15 +2,14 @@
 
 import itertools
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
+from bnn_perception.cache import read_entry, write_entry
 from bnn_perception.datasets.description import Input
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.evaluation.mining.pool import Candidate, Pool, read_candidates, write_candidates
+from bnn_perception.evaluation.mining.pool import Candidate, Pool, pack_candidates, unpack_candidates
 from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.progress import track
@@ -27,9 +26,8 @@ class MiningJob(Input):
 
 
 def stored(path: Path | None) -> tuple[list[Candidate], dict[str, Any]] | None:
-    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile):
-        return read_candidates(path) if path else None
-    return None
+    contents = read_entry(path) if path else None
+    return None if contents is None else unpack_candidates(contents)
 
 
 class Miner:
@@ -52,8 +50,8 @@ class Miner:
                     pool.offer(Candidate.of(result, job.number, facts["frames"]))
                 facts["frames"] += 1
                 if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    write_candidates(job.checkpoint, pool.candidates, facts)
+                    write_entry(job.checkpoint, pack_candidates(pool.candidates, facts))
                     saved = time.monotonic()
         if not pool.candidates:
             raise InputError(f"It has no usable frame. {facts['cause']}")
-        write_candidates(target, pool.candidates, facts | {"warnings": source.warnings})
+        target.write_bytes(pack_candidates(pool.candidates, facts | {"warnings": source.warnings}))

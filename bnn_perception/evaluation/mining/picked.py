@@ -6,9 +6,10 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import PIL.Image
@@ -27,9 +28,9 @@ from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import fit_width
 from bnn_perception.replay.table import csv_cell
 from bnn_perception.sources import Frame
+from bnn_perception.staging import Outputs
 
 SHEET = "contact_sheet.jpg"
-FILES = ("images", "model_labelled", "cvat", "label_studio", "train.yaml", SHEET, PICKED)
 _TILE, _COLUMNS, _MOST_TILES = (240, 180), 6, 600
 
 
@@ -44,6 +45,26 @@ class _Pick(NamedTuple):
         """The rank comes first, so that names are distinct and sort by worth."""
         origin = self.frame.key if self.frame.name else f"{self.job.path.stem}_{self.frame.key}"
         return f"{self.rank:04}_{re.sub(r'[^A-Za-z0-9_-]', '_', origin)[-80:]}"
+
+
+def outputs_of(manifest: Description) -> Outputs:
+    for_labelling = ["model_labelled", "cvat", "label_studio", "train.yaml"] if manifest.segmentation else []
+    return Outputs("mine", ["images", *for_labelling, SHEET, PICKED], _unrecorded)
+
+
+def _unrecorded(out: Path) -> list[str]:
+    """People correct masks in place, and a copy hides that from a file's time. So each is compared with CVAT's."""
+    with (out / PICKED).open(encoding="utf-8", newline="") as file:
+        images = [row["image"] for row in csv.DictReader(file)]
+    names = [*images, SHEET, PICKED]
+    with suppress(OSError, KeyError, BadZipFile), ZipFile(out / "cvat/model_labelled.zip") as archive:
+        names += ["train.yaml", "cvat/labels.json", "cvat/model_labelled.zip"]
+        names += ["label_studio/labeling_config.xml", "label_studio/tasks.json"]
+        for name in (Path(image).name for image in images):
+            with PIL.Image.open(out / "model_labelled" / name) as mask:
+                if np.array_equal(mask.convert("RGB"), PIL.Image.open(archive.open(f"SegmentationClass/{name}"))):
+                    names.append(f"model_labelled/{name}")
+    return names
 
 
 def write_picked(

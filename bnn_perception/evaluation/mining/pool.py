@@ -1,8 +1,8 @@
 """The candidates for labelling. However many frames are offered, only a bounded number is kept."""
 
+import io
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -83,15 +83,14 @@ class Pool:
         self._thumbnails[: len(candidates)] = [each.thumbnail for each in candidates]
 
 
-def write_candidates(path: Path, candidates: list[Candidate], facts: dict[str, Any]) -> None:
+def pack_candidates(candidates: list[Candidate], facts: dict[str, Any]) -> bytes:
     columns = {name: [getattr(each, name) for each in candidates] for name in Candidate.__dataclass_fields__}
-    with (partial := path.with_suffix(".partial")).open("wb") as file:
-        np.savez(file, facts=json.dumps(facts), **columns)  # type: ignore[arg-type]
-    partial.replace(path)
+    np.savez(file := io.BytesIO(), facts=json.dumps(facts), **columns)  # type: ignore[arg-type]
+    return file.getvalue()
 
 
-def read_candidates(path: Path) -> tuple[list[Candidate], dict[str, Any]]:
-    with np.load(path) as stored:
+def unpack_candidates(contents: bytes) -> tuple[list[Candidate], dict[str, Any]]:
+    with np.load(io.BytesIO(contents)) as stored:
         rows = zip(*(stored[name] for name in Candidate.__dataclass_fields__), strict=True)
         candidates = [Candidate(int(a), int(b), float(score), *arrays) for a, b, score, *arrays in rows]
         return candidates, json.loads(str(stored["facts"]))

@@ -1,25 +1,25 @@
 """Mining from start to finish. Progress stays in `shards/`, so a second run does only the rest."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bnn_perception import __version__
+from bnn_perception.cache import is_intact, remove_other_entries, write_entry
 from bnn_perception.datasets.description import Contents
-from bnn_perception.errors import InputError
+from bnn_perception.errors import InputError, OutputError
 from bnn_perception.evaluation.fleet import Cluster, Workers
 from bnn_perception.evaluation.mining.miner import Miner, MiningJob, stored
-from bnn_perception.evaluation.mining.picked import FILES, write_picked
-from bnn_perception.evaluation.mining.pool import Pool, read_candidates
+from bnn_perception.evaluation.mining.picked import outputs_of, write_picked
+from bnn_perception.evaluation.mining.pool import Pool
 from bnn_perception.evaluation.suite.jobs import digest, file_states
 from bnn_perception.inference.loop import load_model
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.sources.bag import ROS2_SUFFIXES
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
 from bnn_perception.staging import new_files
-
-_SHARD = re.compile(r"[0-9a-f]{64}(\.part)?\.npz")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def mine(
     cluster: Cluster | None = None,
     overwrite: bool = False,
 ) -> Mined:
-    fingerprint = load_model(parameters).fingerprint
-    files = file_states(map(Path, filter(None, [parameters.ignore_mask])))
+    model, masks = load_model(parameters), [Path(parameters.ignore_mask)] if parameters.ignore_mask else []
+    fingerprint, files = model.fingerprint, file_states(masks)
     shared = [parameters.model_dump(exclude={"model"}), contents.model_dump(), fingerprint, files, count, __version__]
     jobs, shards = [], []
     for number, path in enumerate({path.resolve(): path for path in paths}.values()):
@@ -50,23 +50,26 @@ def mine(
         checkpoint = None if cluster else shard.with_suffix(".part.npz")
         jobs.append(MiningJob(str(path), path.absolute(), Path(), contents, number, count, checkpoint))
     workers, problems = Workers(Miner, parameters, fingerprint, cluster), {}
-    with new_files(out, FILES, overwrite=overwrite) as folder:
+    inputs = [*masks, *(file for path in paths for file in _with_files(path))]
+    with new_files(out, outputs_of(model.description), inputs=inputs, overwrite=overwrite) as folder:
         (out / "shards").mkdir(exist_ok=True)
         earlier = (stored(shards[job.number]) or stored(job.checkpoint) for job in jobs)
         resumed = sum(found[1]["frames"] for found in earlier if found)
-        pending = [job for job in jobs if not stored(shards[job.number])]
+        pending = [job for job in jobs if not is_intact(shards[job.number])]
         with closing(workers.run(pending, scratch := folder / "shard.npz")) as outcomes:
             for index, problem in outcomes:
                 if problem:
                     problems[pending[index].number] = f"{pending[index].name} was not mined. {problem}"
                 else:
-                    scratch.replace(shards[pending[index].number])
+                    write_entry(shards[pending[index].number], scratch.read_bytes())
         if len(problems) == len(jobs):
             raise InputError(problems[0])
 
         pool, frames, warnings = Pool(count), 0, list(problems.values())
         for job in (job for job in jobs if job.number not in problems):
-            candidates, facts = read_candidates(shards[job.number])
+            if (found := stored(shards[job.number])) is None:
+                raise OutputError(f"{shards[job.number]} was changed or removed during this run. Run it again.")
+            candidates, facts = found
             for candidate in candidates:
                 pool.offer(dataclasses.replace(candidate, input=job.number))
             frames, warnings = frames + facts["frames"], warnings + facts["warnings"]
@@ -74,9 +77,15 @@ def mine(
                 warnings.append(f"{job.name}: {facts['unusable']} of its frames were left out. {facts['cause']}")
         picked = pool.picked()
         write_picked(picked, jobs, workers.local.loop, parameters.model, folder)
-        for path in set((out / "shards").iterdir()) - set(shards):
-            if _SHARD.fullmatch(path.name):
-                path.unlink()
+        for suffix in (".npz", ".part.npz"):
+            remove_other_entries(out / "shards", suffix, keep=shards)
     if len(picked) < count:
         warnings.append(f"There are only {len(picked)} different scenes, so fewer than {count} frames were picked.")
     return Mined(len(picked), frames, resumed, warnings)
+
+
+def _with_files(path: Path) -> list[Path]:
+    """A folder's files may be links that lead elsewhere. One that cannot be read is reported when it is mined."""
+    with suppress(OSError):
+        return [path, *list_files(path, (*IMAGE_SUFFIXES, *ROS2_SUFFIXES))]
+    return [path]

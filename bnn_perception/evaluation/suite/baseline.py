@@ -65,12 +65,14 @@ class Baseline(pydantic.BaseModel):
     bundle: _Named
     settings: dict[str, Any] = {}
     groups: dict[str, _Group]
+    path: Path | None = None
+    """The file that it was read from."""
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
         path = path / "summary.json" if path.is_dir() else path
         try:
-            return cls.model_validate(json.loads(path.read_bytes()))
+            return cls.model_validate(json.loads(path.read_bytes())).model_copy(update={"path": path})
         except pydantic.ValidationError as error:
             raise ConfigError(f"{path} is not a summary that `bnn evaluate` wrote: {explain(error)}.") from error
         except (OSError, ValueError, RecursionError) as error:

@@ -2,15 +2,14 @@
 
 import functools
 import json
-import re
 import shutil
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
+from bnn_perception.cache import is_intact, remove_other_entries, write_entry
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.fleet import Cluster, Workers
 from bnn_perception.evaluation.suite.baseline import Baseline
@@ -21,10 +20,9 @@ from bnn_perception.evaluation.suite.shard import ROWS, SHARD_FORMAT, Shard
 from bnn_perception.evaluation.suite.summary import summarise, versions
 from bnn_perception.inference.loop import load_model
 from bnn_perception.model.manifest import Description
-from bnn_perception.staging import new_files
+from bnn_perception.staging import Outputs, new_files
 
 _FILES = ("frames.csv", "report.html", "junit.xml", "summary.md", "summary.json")
-_SHARD = re.compile(r"[0-9a-f]{64}\.zip")
 
 
 def evaluate(
@@ -41,9 +39,13 @@ def evaluate(
     """Write the results into `out`. Returns the summary, and how many jobs an earlier run had finished."""
     model = load_model(settings)
     suite.check_classes(model.description)
-    with new_files(out, _FILES, overwrite=overwrite) as folder:
+    inputs = [path for job in jobs for path in (job.path, *job.truth_paths())]
+    if baseline and baseline.path:
+        inputs.append(baseline.path)
+    with new_files(out, Outputs("evaluate", _FILES, _unrecorded), inputs=inputs, overwrite=overwrite) as folder:
+        (out / "shards").mkdir(exist_ok=True)
         paths = [out / "shards" / f"{key}.zip" for key in _keys(jobs, settings, model.fingerprint)]
-        shards = {index: shard for index, path in enumerate(paths) if (shard := _finished(path))}
+        shards = {index: Shard.open(path) for index, path in enumerate(paths) if is_intact(path)}
         resumed, problems = len(shards), {}
         pending = [index for index in range(len(jobs)) if index not in shards]
         scratch, todo = folder / "shard.zip", [jobs[index] for index in pending]
@@ -52,8 +54,8 @@ def evaluate(
                 if problem:
                     problems[pending[done]] = problem
                 else:
-                    (out / "shards").mkdir(exist_ok=True)
-                    shards[pending[done]] = Shard.open(scratch.replace(paths[pending[done]]))
+                    write_entry(paths[pending[done]], scratch.read_bytes())
+                    shards[pending[done]] = Shard.open(paths[pending[done]])
 
         unreadable: dict[str, str] = {}
         for index in sorted(problems):
@@ -67,9 +69,7 @@ def evaluate(
         for name, text in render(summary, plain, model.description).items():
             (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-        for path in set((out / "shards").iterdir()) - set(paths):
-            if _SHARD.fullmatch(path.name):
-                path.unlink()
+        remove_other_entries(out / "shards", ".zip", keep=paths)
     return summary, resumed
 
 
@@ -84,10 +84,9 @@ def _keys(jobs: Sequence[Job], settings: Settings, bundle: str) -> Iterator[str]
         )
 
 
-def _finished(path: Path) -> Shard | None:
-    with suppress(OSError, ValueError, KeyError, BadZipFile, zlib.error):
-        return Shard.open(path)
-    return None
+def _unrecorded(out: Path) -> Sequence[str]:
+    summary = json.loads((out / "summary.json").read_bytes())
+    return _FILES if {"format_version", "suite", "verdict"} <= set(summary) else ()
 
 
 def _join_rows(shards: Sequence[Shard], target: Path) -> None:

@@ -68,10 +68,7 @@ class Shard:
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
-        """Checks every entry against its checksum."""
         with ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise ValueError(f"{damaged} is damaged")
             return cls(path, Index.model_validate(json.loads(archive.read(INDEX))))
 
     def tally(self, block: int, family: str) -> Tally:

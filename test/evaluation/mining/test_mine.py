@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -10,11 +11,12 @@ import pytest
 
 from bnn_perception import Perception
 from bnn_perception.datasets.brush import decode_brush
-from bnn_perception.errors import BnnError
+from bnn_perception.errors import BnnError, OutputError
 from bnn_perception.evaluation.mining import miner
 from bnn_perception.evaluation.mining.pool import Candidate, Pool
 from support.bags import PERIOD, START, raw, write_bag
 from support.commands import here, succeed
+from support.damage import contents, damage
 from support.scenes import CLASSES, road, save, strange
 
 
@@ -79,6 +81,40 @@ def test_an_interrupted_run_resumes_inside_an_input(mined, tmp_path, monkeypatch
     assert here(*mined[1], "--out", tmp_path) == 0
     assert "Resumed: 46 frames" in capsys.readouterr().out
     assert read_picked(tmp_path) == read_picked(mined[0])
+
+
+def test_damaged_progress_is_mined_again(mined, tmp_path, capsys):
+    out = shutil.copytree(mined[0], tmp_path / "out")
+    damage((out / "shards").iterdir())
+    assert here(*mined[1], "--out", out, "--overwrite") == 0
+    assert "Resumed" not in capsys.readouterr().out
+    assert read_picked(out) == read_picked(mined[0])
+
+
+@pytest.mark.parametrize("given", ["set/images", "links", "elsewhere"])
+def test_the_users_originals_and_export_are_kept(tiny, tmp_path, given):
+    for folder in ("set/images", "set/cvat", "elsewhere"):
+        save(tmp_path / folder / "0.png", road())
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/0.png").symlink_to(tmp_path / "set/images/0.png")
+    before = contents(tmp_path)
+    with pytest.raises(OutputError, match="is not known" if given == "elsewhere" else "is an input"):
+        here("mine", tmp_path / given, "--model", tiny, "--count", 1, "--out", tmp_path / "set", "--overwrite")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("work", [None, "export", "mask", "config"])
+def test_a_folder_with_no_record_is_replaced_unless_it_holds_somebodys_work(mined, tmp_path, work):
+    out = shutil.copytree(mined[0], tmp_path / "out", ignore=shutil.ignore_patterns(".*"))
+    if work is None:
+        assert here(*mined[1], "--out", out, "--overwrite") == 0
+        return
+    path = {"export": out / "cvat/export.zip", "mask": min(out.glob("model_labelled/*"))}.get(work, out / "train.yaml")
+    save(path, road()) if work == "mask" else path.write_text("theirs")
+    if work != "config":
+        os.utime(path, (0, 0))  # Its time does not give it away.
+    with pytest.raises(OutputError, match=path.name):
+        here(*mined[1], "--out", out, "--overwrite")
 
 
 def test_ray_picks_the_same(mined, tmp_path):

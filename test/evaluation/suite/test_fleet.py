@@ -56,7 +56,7 @@ def test_a_killed_run_resumes(straight, tiny, tmp_path, capsys):
     damaged.write_bytes(damaged.read_bytes()[:5000])
     assert evaluated(suite, tiny, out=tmp_path)["groups"] == expected["groups"]
     assert f"Resumed: {len(whole)} of 5" in capsys.readouterr().out
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*FILES, "shards"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*FILES, "shards", ".bnn-evaluate.json"])
 
 
 def test_nothing_stale_is_resumed(tiny, tmp_path, capsys):

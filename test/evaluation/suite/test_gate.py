@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from bnn_perception.errors import ConfigError
+from bnn_perception.errors import ConfigError, OutputError
 from bnn_perception.model.bundle import load_bundle, write_bundle
 from support.commands import here
 from support.scenes import save, scene
@@ -60,6 +60,14 @@ def test_an_unreadable_bag_fails_the_gate_but_loses_nothing_else(folder, tiny):
 def test_the_same_bundle_passes_against_its_baseline_from_elsewhere(folder, earlier, tiny):
     assert evaluated(folder / "suite.yaml", tiny, "--baseline", earlier / "out/summary.json")["verdict"] == "passed"
     assert here("evaluate", folder / "suite.yaml", "--model", tiny, "--check", "--baseline", earlier / "out") == 0
+
+
+def test_the_baseline_is_not_replaced_by_the_run_that_it_judges(folder, earlier, tiny):
+    out = shutil.copytree(earlier / "out", folder / "out")
+    with pytest.raises(OutputError, match=r"summary\.json is an input"):
+        evaluated(folder / "suite.yaml", tiny, "--baseline", out)
+    (out / ".bnn-evaluate.json").unlink()
+    assert evaluated(folder / "suite.yaml", tiny, "--baseline", earlier / "out")["verdict"] == "passed"
 
 
 def test_an_overconfident_bundle_fails_against_the_baseline(folder, earlier, tiny):
