@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.parameters import AlarmOn
 from bnn_perception.inference.prediction import FrameMeans, OutOfDistribution, Prediction, Risk, Segmentation, Steering
-from bnn_perception.messages.topics import RISK_FIELDS
+from bnn_perception.messages.topics import RISK_FIELDS, SEGMENTATION_MAPS
 from bnn_perception.sources.source import stamp_ns
 
 
@@ -22,9 +22,7 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_
         segmentation = Segmentation(
             _pixels(messages["segmentation/mask"], "u1"),
             np.array(distribution.probabilities, np.float32).reshape(-1, distribution.height, distribution.width),
-            _pixels(messages["uncertainty/entropy"], "<f4"),
-            _pixels(messages["uncertainty/mutual_information"], "<f4"),
-            _pixels(messages["uncertainty/variation_ratio"], "<f4"),
+            **{name: _pixels(messages[f"uncertainty/{name}"], "<f4") for name in SEGMENTATION_MAPS},
         )
     if not math.isnan(status.entropy):
         means = FrameMeans(status.entropy, status.mutual_information, status.variation_ratio)

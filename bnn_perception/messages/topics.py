@@ -30,7 +30,8 @@ RISK_FIELDS = (
     "flagged",
 )
 """What `bnn_msgs/Risk` carries of a `Risk`."""
-_MEASURES = ("entropy", "mutual_information", "variation_ratio")
+SEGMENTATION_MAPS = ("entropy", "mutual_information", "variation_ratio", "error_probability")
+"""The maps of a `Segmentation`, each of which has a topic below `uncertainty`."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Topics:
         if self.manifest.segmentation:
             types |= {"risk": "bnn_msgs/msg/Risk", "segmentation/mask": IMAGE, "segmentation/confidence": IMAGE}
             types |= {"segmentation/distribution": "bnn_msgs/msg/Segmentation", "segmentation/camera_info": CAMERA_INFO}
-            types |= {f"uncertainty/{measure}": IMAGE for measure in _MEASURES}
+            types |= {f"uncertainty/{name}": IMAGE for name in SEGMENTATION_MAPS}
         for name in overlay_names(self.manifest):
             types |= {f"overlay/{name}": IMAGE, f"overlay/{name}/compressed": COMPRESSED_IMAGE}
         return types
@@ -75,7 +76,7 @@ class Topics:
             yield "segmentation/distribution", functools.partial(self._distribution, header, segmentation, novelty)
             yield "segmentation/mask", lambda: standard.image(header, segmentation.labels)
             yield "segmentation/confidence", lambda: standard.image(header, _confidence(segmentation))
-            for name in _MEASURES:
+            for name in SEGMENTATION_MAPS:
                 yield f"uncertainty/{name}", functools.partial(standard.image, header, getattr(segmentation, name))
         if novelty is not None:
             yield "uncertainty/novelty", lambda: standard.image(header, novelty)

@@ -21,7 +21,7 @@ _MISTAKES = [
 
 
 def overlay_names(manifest: Description) -> tuple[str, ...]:
-    names = ("segmentation", "uncertainty") if manifest.segmentation else ()
+    names = ("segmentation", "error_probability", "uncertainty") if manifest.segmentation else ()
     return (*names, "novelty") if manifest.novelty else names
 
 
@@ -44,6 +44,10 @@ def draw_overlay(name: str, result: Result, manifest: Description, *, width: int
         title = f"novelty   frame p = {prediction.ood.p_value:.3f}"
     elif prediction.segmentation is None or manifest.segmentation is None:
         raise ValueError(f"The {name} overlay needs a segmentation.")
+    elif name == "error_probability":
+        picture, title = _heat(camera, prediction.segmentation.error_probability, 0, 1, unit=""), "error probability"
+        if prediction.risk:
+            title += f"   expected error {prediction.risk.expected_error:.1%}"
     elif name == "uncertainty":
         most = math.log(len(manifest.segmentation.classes))
         picture, title = _heat(camera, prediction.segmentation.entropy, 0, most, unit=" nat"), "uncertainty: entropy"

@@ -31,6 +31,18 @@ def test_a_colour_does_not_depend_on_the_rest_of_the_frame(perception):
     assert after[48, -8].sum() > before[48, -8].sum()
 
 
+def test_the_error_overlay_is_bright_only_where_the_label_is_likely_wrong(perception):
+    result = result_of(perception, road())
+    chances = np.zeros_like(result.prediction.segmentation.error_probability)
+    chances[:, -8:] = 1
+    segmentation = dataclasses.replace(result.prediction.segmentation, error_probability=chances)
+    prediction = dataclasses.replace(result.prediction, segmentation=segmentation)
+    result = dataclasses.replace(result, prediction=prediction, alarm=False)
+    picture = draw_overlay("error_probability", result, perception.manifest, width=640)[20:-20]
+    assert picture[:, :100].max() < 70
+    assert picture[:, -8:, :2].min() > 180
+
+
 @pytest.mark.parametrize("alarm", [False, True])
 def test_the_alarm_frames_the_picture_in_red(perception, alarm):
     result = dataclasses.replace(result_of(perception, road()), alarm=alarm)

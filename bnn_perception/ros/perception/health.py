@@ -91,7 +91,8 @@ class Health:
             values |= {"alarm_cause": " ".join(self.causes) if result.alarm else ""}
             values |= {"inference_time": f"{result.inference_time:.4f}"}
             if risk := result.prediction.risk:
-                values["expected_error"] = f"{risk.expected_error:.4f}"
+                values |= {"expected_error": f"{risk.expected_error:.4f}", "error_bound": f"{risk.error_bound:.4f}"}
+                values |= {"why_no_bound": risk.why_no_bound}
         if not self.alarm_sources:
             values["alarm"] = "none: the network names no feature layer"
         return values

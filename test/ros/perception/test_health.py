@@ -4,6 +4,7 @@ import pytest
 
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.ood.risk import NOT_FITTED
 from bnn_perception.ros.perception.health import Health
 from support.scenes import frame_of, road, strange
 
@@ -29,3 +30,11 @@ def test_they_say_what_holds_the_alarm_up(perception, pictures, limit, causes):
     assert values["alarm_cause"] == causes
     assert ("novelty" in text) == ("novelty" in causes)
     assert ("expected error" in text) == ("expected_error" in causes)
+
+
+def test_they_say_why_there_is_no_bound(perception, monkeypatch):
+    assert diagnosed(perception, [road()])[1]["why_no_bound"] == ""
+    unbounded = perception.manifest.model_copy(update={"risk": perception.manifest.risk.without_bounds()})
+    monkeypatch.setattr(perception, "manifest", unbounded)
+    _, values = diagnosed(perception, [road()])
+    assert (values["error_bound"], values["why_no_bound"]) == ("1.0000", NOT_FITTED)

@@ -15,7 +15,7 @@ from rclpy.qos import qos_profile_sensor_data
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages import standard
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import RISK_FIELDS, Topics
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.ros.common.convert import to_message
 from support.bags import camera_info
@@ -60,10 +60,10 @@ def test_every_topic_carries_the_librarys_result(running, perception):
     confidence = pixels("segmentation/confidence", "mono8")
     assert confidence.shape == (96, heard["segmentation/confidence"].step) == (96, 128)
     assert confidence.mean() / 255 == pytest.approx(expected.segmentation.probabilities.max(axis=0).mean(), abs=0.005)
-    for name in ("entropy", "mutual_information", "variation_ratio"):
+    for name in ("entropy", "mutual_information", "variation_ratio", "error_probability"):
         np.testing.assert_array_equal(pixels(f"uncertainty/{name}", "32FC1"), getattr(expected.segmentation, name))
     np.testing.assert_array_equal(pixels("uncertainty/novelty", "32FC1"), expected.novelty)
-    for name in ("segmentation", "uncertainty", "novelty"):
+    for name in ("segmentation", "error_probability", "uncertainty", "novelty"):
         twin = cv2.imdecode(np.array(heard[f"overlay/{name}/compressed"].data), cv2.IMREAD_COLOR)[:, :, ::-1]
         assert np.abs(pixels(f"overlay/{name}", "rgb8").astype(int) - twin).mean() < 15
         assert twin.shape == (48, 64, 3)
@@ -73,8 +73,9 @@ def test_every_topic_carries_the_librarys_result(running, perception):
     np.testing.assert_array_equal(steering.samples, expected.steering.samples)
     assert (steering.header.frame_id, steering.mean) == ("base_link", expected.steering.mean)
     assert (status.state, status.alarm, status.ood_score) == (State.OK, False, pytest.approx(expected.ood.score))
-    risk = {name: getattr(heard["risk"], name) for name in vars(expected.risk)}
-    assert risk == pytest.approx(vars(expected.risk))
+    probe.until(lambda: "why_no_bound" in probe.values())
+    risk = {name: getattr(heard["risk"], name) for name in RISK_FIELDS}
+    assert risk | {"why_no_bound": probe.values()["why_no_bound"]} == pytest.approx(vars(expected.risk))
     assert status.latency >= status.inference_time > 0
     groups = [heard[f"{group}/camera_info"] for group in ("segmentation", "uncertainty", "overlay")]
     assert [(info.width, info.k[0]) for info in groups] == [(128, 100), (64, 50), (64, 50)]
