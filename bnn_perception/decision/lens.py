@@ -13,6 +13,9 @@ Floats = NDArray[np.float64]
 _COEFFICIENTS = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 _RAY_TOLERANCE = 2e-3
 """As a share of the image."""
+_SHORTEST_FOCAL, _CORNER = 0.1, 0.45
+"""As shares of the image: no lens is wider, and none has its centre further from the middle along both axes."""
+_WIDEST_BASELINE = 5.0
 _PINHOLE_LIMIT, _FISHEYE_LIMIT = np.radians(85), np.radians(120)
 
 
@@ -32,13 +35,18 @@ class Lens:
     def of(cls, info: Any, *, rectified: bool = False) -> "Lens":
         """`rectified` says that the image is the rectified one, which a `CameraInfo` cannot tell."""
         k, d = np.array(info.k, float).reshape(3, 3), np.array(info.d, float)
-        if not (np.isfinite(k).all() and k[0, 0] > 0 and k[1, 1] > 0 and info.width and info.height):
+        has_k, p = np.isfinite(k).all() and k[0, 0] > 0 and k[1, 1] > 0, np.array(info.p, float).reshape(3, 4)[:, :3]
+        has_p = np.isfinite(p).all() and np.linalg.det(p) > 0
+        # Some drivers of rectified cameras fill in only P.
+        if not (info.width and info.height and (has_k or (has_p and not k.any() and (rectified or not d.any())))):
             raise InputError("The camera is not calibrated: its CameraInfo has no focal length in K, or no size.")
-        if rectified:
-            matrix = np.array(info.p, float).reshape(3, 4)[:, :3] @ _rectification(info)
+        if rectified or not has_k:
+            matrix = p @ _rectification(info)
             if not np.isfinite(matrix).all() or not np.linalg.det(matrix) > 0:
                 raise InputError("The image is said to be rectified, but its CameraInfo has no P.")
+            _check_pixels(p, info)
             return cls(tuple(matrix.ravel()), "", (), window(info, rectified=True))
+        _check_pixels(k, info)
         distorts = info.distortion_model == "equidistant" or d.any()
         if distorts and (len(d) not in _COEFFICIENTS.get(info.distortion_model, ()) or not np.isfinite(d).all()):
             raise InputError(
@@ -108,6 +116,28 @@ def window(info: Any, *, rectified: bool) -> tuple[float, float, float, float]:
     moved = undistort(corners, k, np.array(info.d, float), R=_rectification(info), P=p).reshape(2, 2, 2)
     left, top = np.ceil(moved[0, :, 0].min()), np.ceil(moved[:, 0, 1].min())
     return left, top, np.floor(moved[1, :, 0].max()) - left, np.floor(moved[:, 1, 1].max()) - top
+
+
+def stereo_offset(info: Any) -> Floats:
+    """Give the metres from the first eye of a stereo pair to this one, in the optical frame. P holds that baseline."""
+    p = np.array(info.p, float).reshape(3, 4)
+    if not np.isfinite(p).all() or not np.linalg.det(p[:, :3]) > 0:
+        return np.zeros(3)
+    offset = -np.linalg.solve(p[:, :3] @ _rectification(info), p[:, 3])
+    if (baseline := np.linalg.norm(offset)) > _WIDEST_BASELINE:
+        raise InputError(f"The P of the CameraInfo gives a stereo baseline of {baseline:.0f} m. Is that millimetres?")
+    return np.asarray(offset, np.float64)
+
+
+def _check_pixels(matrix: Floats, info: Any) -> None:
+    """Refuse a K or P that is not in the pixels of this image, such as one in millimetres or for another size."""
+    size = np.array([info.width, info.height])
+    focal, centre = matrix.diagonal()[:2] / size, (matrix[:2, 2] + 0.5) / size
+    if focal.max() < _SHORTEST_FOCAL or (np.abs(centre - 0.5) > _CORNER).all():
+        raise InputError(
+            f"The calibration cannot be right for {info.width}x{info.height} pixels: its focal length is "
+            f"{matrix[0, 0]:.4g}, and its centre is at {matrix[0, 2]:.4g}, {matrix[1, 2]:.4g}. Calibrate at this size."
+        )
 
 
 def _rectification(info: Any) -> Floats:

@@ -25,6 +25,9 @@ GAMMA = 0.05
 """The chance that a share is further from its probability than its Chernoff bound."""
 _CREEP = 0.5
 """Metres a second. Below it, or below a quarter of a slow vehicle's cruise speed, a stop is ordered."""
+_STANDING, _TURNING = 0.05, 0.1
+"""Odometry under this share of the creeping speed, and under these rad/s, is taken as noise."""
+_ARCS_PAST_THE_LOCK = 8
 _NEARLY_CRUISING = 0.85
 """Above this share of the cruise speed, easing off for a bend still counts as driving."""
 _FAN_OFFSETS = np.concatenate([np.arange(1, 16) * 0.0025, 0.04 * 1.12 ** np.arange(39)])
@@ -143,26 +146,45 @@ class Planner:
         angle = math.atan(self.settings.wheelbase * np.clip(curvature, -_SHARPEST_TURN, _SHARPEST_TURN))
         decision = self.guard_angle(speed, angle, grid, pose=pose, alarm=alarm)
         share = 0.0 if decision.action == Action.STOP else decision.speed / speed if speed else 1.0
+        if share * abs(yaw_rate) > (fastest := self._fastest_turn(alarm)):
+            share, reason = fastest / abs(yaw_rate), "The turn is too fast for the vehicle's corners."
+            decision = dataclasses.replace(decision, action=Action.SLOW, reason=reason, speed=share * speed)
         return dataclasses.replace(decision, yaw_rate=share * yaw_rate)
 
     def guard_angle(self, speed: float, angle: float, grid: Grid, *, pose: Pose, alarm: bool = False) -> Decision:
-        """Cap a command that gives the angle of the front wheels in radians."""
+        """Cap a command that gives the angle of the front wheels in radians.
+
+        Wheels cannot follow one past `max_angle`, so the arcs from there to the commanded one are all checked.
+        """
         if not math.isfinite(speed) or not abs(angle) < math.pi / 2:
             return self.stop("The command is not finite, or its angle is not in radians.")
-        return self._check(np.array([angle]), grid, pose, alarm, [], wanted=speed, is_command=True)
+        settings, angles = self.settings, np.array([angle])
+        has_front_axle = settings.vehicle_front >= settings.wheelbase  # Otherwise it is skid-steered.
+        if has_front_axle and speed and abs(angle) > settings.max_angle:
+            angles = np.linspace(angle, math.copysign(settings.max_angle, angle), _ARCS_PAST_THE_LOCK)
+        return self._check(angles, grid, pose, alarm, [], wanted=speed, is_command=True)
 
     def follow(self, speed: float, yaw_rate: float, grid: Grid, *, pose: Pose, alarm: bool = False) -> Decision:
         """Find the safe speed on the arc that the odometry shows, from its m/s and rad/s."""
         if not math.isfinite(speed) or not math.isfinite(yaw_rate):
             return self.stop("The odometry's speed or yaw rate is not finite.")
         # Near standstill, the noise of the two would give any curvature and either direction.
-        direction = -1 if speed < -self._creep else 1
-        angle = math.atan(self.settings.wheelbase * direction * yaw_rate / max(abs(speed), self._creep))
-        return self._check(np.array([angle]), grid, pose, alarm, [], wanted=direction * self.settings.cruise_speed)
+        if abs(speed) < _STANDING * self._creep:
+            speed = self._creep if abs(yaw_rate) < _TURNING else 1 / _SHARPEST_TURN
+        angle, wanted = math.atan(self.settings.wheelbase * yaw_rate / speed), self.settings.cruise_speed
+        return self._check(np.array([angle]), grid, pose, alarm, [], wanted=math.copysign(wanted, speed))
 
     def stop(self, reason: str) -> Decision:
         """Stop for a fault. The wheels keep their last angle: straightening them in a bend would leave the road."""
         return Decision(Action.STOP, reason, angle=self._last_angle)
+
+    def _fastest_turn(self, alarm: bool) -> float:
+        """Give the rad/s at which the furthest corner reaches the vehicle's limits of speed and acceleration."""
+        settings, (front, rear, half_width) = self.settings, self.settings.body
+        reach, speed = math.hypot(max(front, rear), half_width), settings.cruise_speed
+        if alarm and settings.on_alarm == "slow":
+            speed = min(speed, settings.slow_speed)
+        return min(speed / reach, math.sqrt(settings.max_lateral_acceleration / reach))
 
     def _check(
         self,

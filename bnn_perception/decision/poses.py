@@ -1,4 +1,4 @@
-"""Where the vehicle is, and where a camera is on it. Frames follow REP 103, and the ground is flat."""
+"""Where the vehicle is, and where a camera is on it. Frames follow REP 103."""
 
 import bisect
 import math
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bnn_perception.errors import ConfigError, InputError
 
@@ -29,10 +29,12 @@ class Pose(NamedTuple):
     @classmethod
     def of(cls, message: Any) -> "Pose":
         """Read a `geometry_msgs/Pose`."""
-        ahead = _rotation(message.orientation)[:, 0]
-        if not math.isfinite(message.position.x + message.position.y):
-            raise InputError("A position is not finite.")
-        return cls(message.position.x, message.position.y, math.atan2(ahead[1], ahead[0]))
+        return cls.of_matrix(pose_matrix(message))
+
+    @classmethod
+    def of_matrix(cls, matrix: NDArray[np.float64]) -> "Pose":
+        """Read a `4 x 4` transform, as seen from above."""
+        return cls(float(matrix[0, 3]), float(matrix[1, 3]), math.atan2(matrix[1, 0], matrix[0, 0]))
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -46,9 +48,9 @@ class Track:
 
     def __init__(self) -> None:
         self._stamps: deque[int] = deque()
-        self._poses: deque[Pose] = deque()
+        self._poses: deque[tuple[float, float, float, float]] = deque()
 
-    def add(self, stamp_ns: int, pose: Pose) -> bool:
+    def add(self, stamp_ns: int, pose: Pose, pitch: float = 0.0) -> bool:
         """Returns whether time has started again, as in a looping bag. The history is then forgotten.
 
         A message that is only a little late takes its place in the history.
@@ -61,7 +63,7 @@ class Track:
             self._poses.popleft()
         place = bisect.bisect_right(self._stamps, stamp_ns)
         self._stamps.insert(place, stamp_ns)
-        self._poses.insert(place, pose)
+        self._poses.insert(place, (*pose, pitch))
         return restarted
 
     @property
@@ -70,6 +72,15 @@ class Track:
 
     def at(self, stamp_ns: int) -> Pose | None:
         """Interpolated, never extrapolated. `None` outside the history, or in a gap of over half a second."""
+        found = self._interpolated(stamp_ns)
+        return None if found is None else Pose(*found[:3])
+
+    def pitch_at(self, stamp_ns: int) -> float:
+        """Give the radians that the nose points down, or 0 where there is no pose."""
+        found = self._interpolated(stamp_ns)
+        return 0.0 if found is None else found[3]
+
+    def _interpolated(self, stamp_ns: int) -> Sequence[float] | None:
         after = bisect.bisect_left(self._stamps, stamp_ns)
         if after == len(self._stamps):
             return None
@@ -78,10 +89,9 @@ class Track:
         if not after or (gap := self._stamps[after] - self._stamps[after - 1]) > _LONGEST_GAP_NS:
             return None
         first, last, share = self._poses[after - 1], self._poses[after], (stamp_ns - self._stamps[after - 1]) / gap
-        turn = math.remainder(last.yaw - first.yaw, math.tau)
-        return Pose(
-            first.x + share * (last.x - first.x), first.y + share * (last.y - first.y), first.yaw + share * turn
-        )
+        change = [end - start for start, end in zip(first, last, strict=True)]
+        change[2] = math.remainder(change[2], math.tau)
+        return [start + share * step for start, step in zip(first, change, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +155,25 @@ class Transforms:
             raise InputError(f"TF has no transform from {base_frame!r} to {frame!r}.")
         return np.linalg.inv(self._chain(from_base, common)) @ self._chain(from_frame, common)
 
-    def mounting(self, optical_frame: str, base_frame: str) -> Mounting:
-        matrix = self.matrix(optical_frame, base_frame)
-        return Mounting(matrix[:3, 3], matrix[:3, :3])
+    def mounting(self, optical_frame: str, base_frame: str, offset: ArrayLike = (0, 0, 0)) -> Mounting:
+        """`offset` is from the first eye of a stereo pair to this one. Both carry the first one's frame, as a rule.
+
+        Where TF has a `base_footprint`, that gives the height of the ground (REP 120).
+        """
+        matrix, linked = self.matrix(optical_frame, base_frame), self.linked(base_frame)
+        position, shift = matrix[:3, 3], matrix[:3, :3] @ np.asarray(offset, float)
+        # Some drivers give the second eye a frame of its own. TF then has the first eye one baseline before it.
+        others = (self.matrix(name, base_frame)[:3, 3] for name in linked)
+        if not any(np.linalg.norm(position - shift - other) < 0.1 * np.linalg.norm(shift) for other in others):
+            position = position + shift
+        footprint = base_frame.rpartition("/")[0] + "/base_footprint"
+        ground = self.matrix(footprint, base_frame)[2, 3] if footprint.lstrip("/") in linked else 0.0
+        return Mounting(position - [0, 0, ground], matrix[:3, :3])
+
+    def linked(self, frame: str) -> set[str]:
+        """Give the frames that have a transform to this one."""
+        root = self._ancestors(frame)[-1]
+        return {root} | {name for name in self._parents if root in self._ancestors(name)}
 
     def _ancestors(self, frame: str) -> list[str]:
         names = [frame.lstrip("/")]
@@ -163,6 +189,15 @@ class Transforms:
             step[:3, 3] = transform.translation.x, transform.translation.y, transform.translation.z
             matrix = step @ matrix
         return matrix
+
+
+def pose_matrix(message: Any) -> NDArray[np.float64]:
+    """Give a `geometry_msgs/Pose` as `4 x 4`. Its height is left out."""
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:2, 3] = _rotation(message.orientation), (message.position.x, message.position.y)
+    if not np.isfinite(matrix).all():
+        raise InputError("A position is not finite.")
+    return matrix
 
 
 def _rotation(quaternion: Any) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,10 @@ _COLOURS = {Action.DRIVE: (0.25, 0.8, 0.4), Action.SLOW: (1.0, 0.75, 0.2), Actio
 _EVERY = 4
 _PATHS_SHOWN = 32
 _TEXT_COLUMNS = 34
+_BRAKING_TIME = 0.1
+"""Seconds."""
+_ROLLING = 0.1
+"""Metres a second."""
 
 
 def decision_fields(header: Fields, decision: Decision) -> Fields:
@@ -28,14 +33,36 @@ def twist(decision: Decision, wheelbase: float) -> Fields:
     return {"linear": {"x": speed}, "angular": {"z": float(yaw_rate)}}
 
 
-def nav2_speed_limit(header: Fields, decision: Decision) -> Fields:
-    """`nav2_msgs/SpeedLimit` takes 0 to mean that there is no limit, so a stop is sent as a millimetre a second."""
-    return {"header": header, "percentage": False, "speed_limit": max(float(decision.speed_limit), 0.001)}
+def nav2_speed_limit(header: Fields, decision: Decision, *, speed: float, cruise_speed: float, other: Any) -> Fields:
+    """`nav2_msgs/SpeedLimit`, in per cent of the controller's own maximum: one in m/s would replace that maximum.
+
+    The controller obeys the last message, so this is no higher than `other`, the last from anyone else. It is lower
+    still while the present `speed` is over the limit, as when the controller's maximum is over `cruise_speed`. To Nav2,
+    0 means no limit, so a stop is a little more.
+    """
+    limit = float(decision.speed_limit)
+    percent = 100 * limit / max(cruise_speed, abs(speed)) * (limit / abs(speed) if abs(speed) > limit else 1)
+    if other is not None and other.speed_limit > 0:
+        percent = min(percent, other.speed_limit if other.percentage else 100 * other.speed_limit / cruise_speed)
+    return {"header": header, "percentage": True, "speed_limit": max(percent, 0.001)}
 
 
-def autoware_velocity_limit(header: Fields, decision: Decision, *, sender: str) -> Fields:
-    """Autoware keeps the newest `VelocityLimit` of each sender, and obeys the lowest."""
-    return {"stamp": header["stamp"], "max_velocity": float(decision.speed_limit), "sender": sender}
+def autoware_velocity_limit(
+    header: Fields, decision: Decision, *, sender: str, speed: float, deceleration: float
+) -> Fields:
+    """Autoware keeps the newest `VelocityLimit` of each sender, and obeys the lowest.
+
+    It brakes for one gently unless told otherwise. It would apply our constraints to every sender's limit, so they are
+    sent only while the present `speed` is over ours.
+    """
+    limit, jerk = float(decision.speed_limit), deceleration / _BRAKING_TIME
+    return {
+        "stamp": header["stamp"],
+        "max_velocity": limit,
+        "use_constraints": not limit or abs(speed) > limit,
+        "constraints": {"min_acceleration": -deceleration, "min_jerk": -jerk, "max_jerk": jerk},
+        "sender": sender,
+    }
 
 
 def ackermann(header: Fields, decision: Decision) -> Fields:
@@ -46,9 +73,12 @@ def ackermann(header: Fields, decision: Decision) -> Fields:
 def autoware_control(header: Fields, decision: Decision, *, speed: float, deceleration: float) -> Fields:
     """`autoware_control_msgs/Control`. Many vehicle interfaces follow the acceleration alone, so it is filled in.
 
-    It closes the gap from the present `speed` in one second, and is full braking for a stop.
+    It gains speed over a second. Before an obstacle the limit falls as fast as the brakes allow, so any excess of the
+    present `speed` is shed at once. A stop, or a change of direction, is full braking.
     """
-    change = -deceleration if decision.action == Action.STOP else abs(decision.speed) - abs(speed)
+    gap = abs(decision.speed) - abs(speed)
+    must_stand = not decision.speed or speed * math.copysign(1, decision.speed) < -_ROLLING
+    change = -deceleration if must_stand else gap if gap > 0 else gap / _BRAKING_TIME
     stamp = {"stamp": header["stamp"]}
     return stamp | {
         "lateral": stamp | {"steering_tire_angle": decision.angle},
@@ -76,7 +106,8 @@ def fan_markers(header: Fields, decision: Decision) -> Fields:
             "ns": name,
             "type": kind,
             "pose": {"position": {"z": 2.5 if kind == _TEXT else 0.0}, "orientation": {"w": 1.0}},
-            "scale": {"z" if kind == _TEXT else "x": size},
+            # RViz takes a text's x as the width of a space.
+            "scale": {"x": size / 4, "z": size} if kind == _TEXT else {"x": size},
             "color": dict(zip("rgba", (*colour, 0.9), strict=True)),
             "lifetime": time(10**9),
             **more,

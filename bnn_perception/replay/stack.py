@@ -102,7 +102,9 @@ class StackReplay:
             self._scans = self._read(POINT_CLOUD, options.lidar_topic, "--lidar")
         self._static_transforms = vehicle.static_transforms(source)
         if TF in options.fusion.mountings or options.lidar_topic:
-            self._fusion.transforms.add([*vehicle.first_transforms(source), *self._static_transforms])
+            self._fusion.transforms.add(vehicle.first_transforms(source))
+        for stage in (self._fusion, self._planner):
+            stage.transforms.add(self._static_transforms)
         self._lidar, self._actions, self._faults = LidarScore(options.planner.body), Counter[Action](), Counter[str]()
         self._is_first = True
 

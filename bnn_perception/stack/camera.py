@@ -4,7 +4,10 @@ import math
 from collections import deque
 from typing import Any
 
-from bnn_perception.decision.poses import Mounting, Pose, Track
+import numpy as np
+
+from bnn_perception.decision.lens import stereo_offset
+from bnn_perception.decision.poses import Mounting, Pose, Track, Transforms
 from bnn_perception.sources.source import stamp_ns
 
 _HELD = 10
@@ -14,6 +17,7 @@ class CameraInputs:
     def __init__(self, name: str, mounting: Mounting | None, *, rectified: bool) -> None:
         """`name` is the perception node's. Without a `mounting`, it is looked up in TF."""
         self.name, self.mounting, self.rectified = name, mounting, rectified
+        self._is_stated, self._known_frames = mounting is not None, set[str]()
         self.camera_info: Any = None
         self.problem = f"Nothing on {name}/segmentation/distribution."
         """Why the last frame was not fused, or nothing."""
@@ -24,6 +28,16 @@ class CameraInputs:
     @property
     def alarm(self) -> bool:
         return bool(self._statuses and self._statuses[-1].alarm)
+
+    def locate(self, transforms: Transforms, frame: str, base_frame: str) -> Mounting:
+        """Give the mounting. One from TF is looked up again as the tree grows, since that comes in pieces."""
+        if self.mounting is None or not (self._is_stated or transforms.linked(base_frame) == self._known_frames):
+            found, old = transforms.mounting(frame, base_frame, stereo_offset(self.camera_info)), self.mounting
+            if old is None or not np.allclose(found.position, old.position):
+                self.mounting = found
+            self._known_frames = transforms.linked(base_frame)
+        assert self.mounting
+        return self.mounting
 
     def receive(self, topic: str, message: Any) -> None:
         """`topic` is below the perception node's name."""

@@ -15,7 +15,7 @@ from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
 from bnn_perception.messages.standard import Message, header
 from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
 from bnn_perception.stack.camera import CameraInputs
-from bnn_perception.stack.odometry import odometry_pose
+from bnn_perception.stack.odometry import read_odometry
 from bnn_perception.stack.parameters import TF, FusionParameters, parse_mounting
 
 GRID = "nav_msgs/msg/OccupancyGrid"
@@ -48,14 +48,15 @@ class FusionStage:
         self._view: Grid | None = None
 
     def receive_odometry(self, message: Any) -> None:
+        frames = {"odom_frame": self._settings.odom_frame, "base_frame": self._settings.base_frame}
         try:
-            pose = odometry_pose(message, odom_frame=self._settings.odom_frame, base_frame=self._settings.base_frame)
+            reading = read_odometry(message, self.transforms, **frames)
         except InputError as error:
             self._odometry_problem = str(error)
             return
         self._odometry_problem = ""
         # One stray stamp must not wipe the grid. That starts afresh only when the frames' stamps have gone back too.
-        self.track.add(stamp_ns(message.header), pose)
+        self.track.add(reading.stamp_ns, reading.pose, reading.pitch)
         self._fuse()
 
     def receive(self, camera: CameraInputs, topic: str, message: Any) -> None:
@@ -86,11 +87,10 @@ class FusionStage:
         stamp, newest = stamp_ns(frame.header), self.fusion.stamp_ns
         if newest is not None and stamp < newest - OUT_OF_ORDER_NS and (self.track.newest_ns or 0) >= newest:
             raise InputError(f"A frame came {(newest - stamp) / 1e9:.1f} s after a newer one, and was left out.")
-        if camera.mounting is None:
-            camera.mounting = self.transforms.mounting(frame.header.frame_id, self._settings.base_frame)
         lens = Lens.of(camera.camera_info, rectified=camera.rectified)
+        mounting = camera.locate(self.transforms, frame.header.frame_id, self._settings.base_frame)
         evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit)
-        self.fusion.add(evidence, lens, camera.mounting, pose=pose, stamp_ns=stamp)
+        self.fusion.add(evidence, lens, mounting, pose=pose, stamp_ns=stamp)
 
     def _publish_grids(self, frame: Any, pose: Pose) -> None:
         settings, grid = self._settings, self.fusion.occupancy()

@@ -3,18 +3,19 @@
 import dataclasses
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.planner import Decision, Planner
-from bnn_perception.decision.poses import Pose
+from bnn_perception.decision.poses import Transforms
 from bnn_perception.errors import InputError
 from bnn_perception.messages import commands
-from bnn_perception.messages.standard import Message, header
+from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.sources.source import stamp_ns
 from bnn_perception.stack.fusion import GRID, LATCHED_TOPICS
-from bnn_perception.stack.odometry import odometry_pose
+from bnn_perception.stack.odometry import Motion, Reading, read_odometry
 from bnn_perception.stack.parameters import PLANNER_NODE, PlannerParameters
 
 COMMAND_TYPES = {
@@ -22,6 +23,7 @@ COMMAND_TYPES = {
     "twist_stamped": "geometry_msgs/msg/TwistStamped",
     "ackermann": "ackermann_msgs/msg/AckermannDriveStamped",
 }
+_REMEMBERED_LIMITS = 1000
 _OPTIONAL = {
     "nav2": ("cmd_vel", COMMAND_TYPES["twist"]),
     "ackermann": ("ackermann", COMMAND_TYPES["ackermann"]),
@@ -91,6 +93,15 @@ class PlannerStage:
             self.inputs["steering"] = Input(f"{settings.perception}/steering", "bnn_msgs/msg/Steering", clock)
         elif settings.path_from == "command":  # Many planners and joysticks leave the stamp of a command empty.
             self.inputs["command"] = Input("command_in", COMMAND_TYPES[settings.command_type], clock, is_stamped=False)
+        self.transforms, self._motion = Transforms(), Motion()
+        self._other_limit: Any = None
+        self._own_limits: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_LIMITS)
+
+    def hear_speed_limit(self, message: Any) -> bool:
+        """Take a message from the topic that our `SpeedLimit` goes to. Returns whether another sent it."""
+        if is_other := (stamp_ns(message.header), message.speed_limit) not in self._own_limits:
+            self._other_limit = message
+        return is_other
 
     def decide(self) -> Order:
         try:
@@ -107,18 +118,29 @@ class PlannerStage:
             ("cmd_vel", lambda: twist),
             ("ackermann", lambda: commands.ackermann(now, decision)),
             ("control_cmd", lambda: commands.autoware_control(now, decision, **braking)),
-            ("speed_limit", lambda: commands.nav2_speed_limit(now, decision)),
-            ("velocity_limit", lambda: commands.autoware_velocity_limit(now, decision, sender=PLANNER_NODE)),
+            ("speed_limit", lambda: self._speed_limit(order, now_ns)),
+            ("velocity_limit", lambda: commands.autoware_velocity_limit(now, decision, sender=PLANNER_NODE, **braking)),
             ("decision", lambda: commands.decision_fields(header(order.stamp_ns, settings.base_frame), decision)),
         ]
         return [message for message in messages if message[0] in self._types]
 
+    def _speed_limit(self, order: Order, now_ns: int) -> Fields:
+        fields = commands.nav2_speed_limit(
+            header(now_ns, self._settings.base_frame),
+            order.decision,
+            speed=order.present_speed,
+            cruise_speed=self._settings.cruise_speed,
+            other=self._other_limit,
+        )
+        self._own_limits.append((now_ns, fields["speed_limit"]))
+        return fields
+
     def _decide(self) -> Order:
         settings, inputs, timeout = self._settings, self.inputs, self._settings.input_timeout
         odometry = inputs["odom"].fresh(timeout)
-        pose = odometry_pose(odometry, odom_frame=settings.odom_frame, base_frame=settings.base_frame)
-        if not math.isfinite(speed := odometry.twist.twist.linear.x):
-            raise InputError("The odometry's speed is not finite.")
+        frames = {"odom_frame": settings.odom_frame, "base_frame": settings.base_frame}
+        self._motion.add(read_odometry(odometry, self.transforms, **frames))
+        motion = self._motion.now()
         if (status := inputs["status"].message) is not None and status.state != status.OK:
             raise InputError(f"Perception cannot be trusted. {status.detail}")
         status = inputs["status"].fresh(timeout, beside=odometry)
@@ -130,17 +152,16 @@ class PlannerStage:
             raise InputError(f"The grid is in {stamped[-1].header.frame_id!r}, not {settings.odom_frame!r}.")
         view, any_alarm = inputs["view"].message, inputs["alarm"].message
         grid = dataclasses.replace(Grid.of(stamped[-1]), view=None if view is None else Grid.of(view))
-        decision = self._check_path(odometry, grid, pose, status.alarm or (any_alarm is not None and any_alarm.data))
-        return Order(decision, min(stamp_ns(message.header) for message in stamped), speed, is_fault=False)
+        decision = self._check_path(motion, grid, status.alarm or (any_alarm is not None and any_alarm.data))
+        return Order(decision, min(stamp_ns(message.header) for message in stamped), motion.speed, is_fault=False)
 
-    def _check_path(self, odometry: Any, grid: Grid, pose: Pose, alarm: bool) -> Decision:
-        settings = self._settings
+    def _check_path(self, motion: Reading, grid: Grid, alarm: bool) -> Decision:
+        settings, pose = self._settings, motion.pose
         if settings.path_from == "steering":
             steering = self.inputs["steering"].message
             return self.planner.decide(steering.samples, steering.sample_variances, grid, pose=pose, alarm=alarm)
         if settings.path_from == "odometry":
-            motion = odometry.twist.twist
-            return self.planner.follow(motion.linear.x, motion.angular.z, grid, pose=pose, alarm=alarm)
+            return self.planner.follow(motion.speed, motion.yaw_rate, grid, pose=pose, alarm=alarm)
         command = self.inputs["command"].fresh(settings.input_timeout)
         if settings.command_type == "ackermann":
             return self.planner.guard_angle(

@@ -73,8 +73,8 @@ def test_a_fisheye_sees_past_a_right_angle():
 @pytest.mark.parametrize(
     ("changes", "rectified", "cause"),
     [
-        ({"k": np.zeros(9)}, False, "not calibrated"),
-        ({"k": np.zeros(9)}, True, "not calibrated"),
+        ({"k": np.zeros(9), "d": [0.1] * 5}, False, "not calibrated"),
+        ({"k": np.zeros(9), "p": np.zeros(12)}, True, "not calibrated"),
         ({"k": np.full(9, np.nan)}, False, "not calibrated"),
         ({"p": np.zeros(12)}, True, "no P"),
         ({"distortion_model": "omni", "d": [0.1] * 5}, False, "'omni'"),

@@ -131,3 +131,29 @@ def test_the_odometrys_arc_is_checked_and_its_noise_at_standstill_is_not_a_turn(
         Action.STOP
     ]
     assert follow(-0.001, 0).speed == OWN.cruise_speed
+
+
+def test_the_arc_that_the_wheels_can_take_is_checked():
+    def guard(speed, yaw_rate, cells, **settings):
+        return Planner(PlannerSettings(**settings)).guard(speed, yaw_rate, grid_of(cells), pose=Pose(0, 0, 0)).action
+
+    wall = np.where(OWN.vehicle_front + 1.4 < X, 99, 0)
+    assert guard(1, 0.5, wall) == Action.STOP
+    assert guard(1, 0.5, 0) == Action.DRIVE
+    robot = {"vehicle_front": 0.4, "vehicle_rear": 0.4, "vehicle_width": 0.6}
+    assert guard(0.3, 0.5, np.where(X > 2, 99, 0), **robot) == Action.DRIVE, "a skid-steered robot can turn so tightly"
+
+
+@pytest.mark.parametrize("speed", [0, 0.01])
+def test_a_spin_is_capped(speed):
+    order = Planner().guard(speed, -50, grid_of(), pose=Pose(0, 0, 0))
+    assert order.action == Action.SLOW
+    assert order.yaw_rate**2 * np.hypot(OWN.vehicle_front, 0.9) == pytest.approx(OWN.max_lateral_acceleration)
+    assert order.speed == pytest.approx(speed * order.yaw_rate / -50)
+
+
+@pytest.mark.parametrize("speed", [0.05, 0.45, 3])
+def test_the_check_looks_the_way_that_the_vehicle_moves(speed):
+    behind = grid_of(np.where(-OWN.vehicle_rear - 0.35 > X, 99, 0))
+    actions = [Planner().follow(each, 0, behind, pose=Pose(0, 0, 0)).action for each in (-speed, speed)]
+    assert actions == [Action.STOP, Action.DRIVE]

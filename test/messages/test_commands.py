@@ -26,7 +26,7 @@ def test_each_stack_gets_the_same_turn_in_its_own_terms():
     assert commands.ackermann(HEADER, LEFT)["drive"] == {"steering_angle": 0.1, "speed": 3}
     control = commands.autoware_control(HEADER, LEFT, speed=5, deceleration=4)
     assert control["lateral"]["steering_tire_angle"] == 0.1
-    assert (control["longitudinal"]["velocity"], control["longitudinal"]["acceleration"]) == (3, -2)
+    assert (control["longitudinal"]["velocity"], control["longitudinal"]["acceleration"]) == (3, -4)
     held = commands.autoware_control(HEADER, Decision(Action.STOP, ""), speed=0, deceleration=4)["longitudinal"]
     assert (held["velocity"], held["acceleration"]) == (0, -4)
 

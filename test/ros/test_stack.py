@@ -103,7 +103,7 @@ def test_fusion_places_two_cameras_by_interpolated_odometry_and_names_what_it_la
     probe.diagnosed("not finite", "/bnn_fusion")
     frame("front", 1.32, road() | {"width": 3})
     probe.diagnosed("do not match", "/bnn_fusion")
-    send("front/segmentation/camera_info", 1, info_fields(k=np.zeros(9)))
+    send("front/segmentation/camera_info", 1, info_fields(k=np.zeros(9), p=np.zeros(12)))
     probe.wait(0.3)
     frame("front", 1.35, road())
     probe.diagnosed("not calibrated", "/bnn_fusion")
@@ -178,7 +178,7 @@ def test_the_two_nodes_guard_another_planners_command(probe):
         itertools.count(10, 0.05),
     )
 
-    def expect(speed, limit, *, x=0, novelty=0.0, rear_alarm=False, late=0.0):
+    def expect(speed, limit, *, x=0, novelty=0.0, rear_alarm=False, late=0.0, percent=None):
         def reached():
             now = next(clock)
             for stamp in (now - 0.05, now - 0.05 - late, now):
@@ -194,13 +194,22 @@ def test_the_two_nodes_guard_another_planners_command(probe):
                 and autoware
                 and (passed[-1].drive.speed, nav2[-1].speed_limit, autoware[-1].max_velocity)
             )
-            return latest == (speed, max(limit, 0.001), limit)  # To Nav2, a limit of 0 would mean none.
+            return latest == (
+                speed,
+                percent or max(100 * limit / 8, 0.001),
+                limit,
+            )  # To Nav2, a limit of 0 would mean none.
 
         probe.until(reached)
 
     expect(5, 8)
     expect(3, 3, rear_alarm=True)
     expect(5, 8)
+    zone = probe.node.create_publisher(message_class("stand_in_msgs/SpeedLimit"), "/bnn_planner/speed_limit", 1)
+    probe.until(lambda: zone.get_subscription_count() == 2)
+    zone.publish(to_message("stand_in_msgs/SpeedLimit", {"percentage": True, "speed_limit": 25.0}))
+    expect(5, 8, percent=25)
+    zone.publish(to_message("stand_in_msgs/SpeedLimit", {}))
     expect(0, 0, novelty=np.abs(ground_of_pixels()[0] - 5.2) < 0.2)
     # The vehicle has rolled on, so the object is out of sight. Odometry that is out of order must not wipe it out.
     passed.clear()

@@ -13,6 +13,7 @@ from bnn_perception.ros.common.convert import message_class
 from bnn_perception.ros.common.diagnostics import Diagnostics, every
 from bnn_perception.ros.common.parameters import declare_parameters
 from bnn_perception.ros.common.publishers import LATCHED, Publishers
+from bnn_perception.ros.fusion.transforms import listen_to_tf
 from bnn_perception.stack.fusion import LATCHED_TOPICS
 from bnn_perception.stack.parameters import PLANNER_NODE, PlannerParameters
 from bnn_perception.stack.planner import Order, PlannerStage, output_types
@@ -38,7 +39,11 @@ class PlannerNode(Node):  # type: ignore[misc]
         for name, each in self._stage.inputs.items():
             self.create_subscription(message_class(each.kind), each.topic, each.receive, _INPUT_QOS.get(name, 1))
             each.topic = self.resolve_topic_name(each.topic)
+        listen_to_tf(self, self._stage.transforms, for_cameras=False)
+        if "speed_limit" in types:
+            self.create_subscription(message_class(types["speed_limit"]), "~/speed_limit", self._hear_speed_limit, 10)
         self._order = Order(self._stage.planner.stop("Starting."))
+        self._answered: Order | None = None
         every(self, 1 / settings.rate, lambda: self._publish(self._stage.decide()))
         every(self, 1 / _MARKER_RATE, self._draw)
         Diagnostics(self).watch(lambda: self._order.decision.reason if self._order.is_fault else "")
@@ -48,6 +53,12 @@ class PlannerNode(Node):  # type: ignore[misc]
         for _ in range(_LAST_COMMANDS):
             self._publish(Order(self._stage.planner.stop("The planner has ended.")))
             time.sleep(_LAST_PERIOD)
+
+    def _hear_speed_limit(self, message: Any) -> None:
+        """Nav2 obeys the last message, so one from a speed zone is answered at once with the lower of the two."""
+        if self._stage.hear_speed_limit(message) and self._answered is not self._order:
+            self._answered = self._order  # Once for each order, or two planners would answer each other without end.
+            self._publish(self._order)
 
     def _publish(self, order: Order) -> None:
         self._order = order

@@ -1,3 +1,5 @@
 builtin_interfaces/Time stamp
 float32 max_velocity
+bool use_constraints
+VelocityLimitConstraints constraints
 string sender

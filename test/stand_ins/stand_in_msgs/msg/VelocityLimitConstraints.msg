@@ -1,0 +1,3 @@
+float32 min_acceleration
+float32 max_jerk
+float32 min_jerk
