@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -65,7 +65,7 @@ def labelled_clips(
                 find = partial(TruthFinder.labels, spec=spec, classes=classes)
                 # An export holds only the frames that have been labelled so far.
                 by_name = bool(labels.folder) and not export_reader(drive.located(labels.folder or ""))
-                clips.append(replace(_clip(drive, find, wanted, by_name=by_name), merged=spec.merged(classes)))
+                clips.append(_clip(drive, find, wanted, by_name=by_name))
     return clips
 
 
@@ -121,7 +121,7 @@ def _clip(
 ) -> Clip[T]:
     """A frame with no truth near its stamp is left out. One whose name has no match is a mistake."""
     with drive.open() as source:
-        find = finder(TruthFinder(source, drive))
+        find = finder(truths := TruthFinder(source, drive))
         found = [(frame.name or frame.key, frame.time_ns, find(frame)) for frame in drive.frames(source)]
     missing = [name for name, _, truth in found if truth is None]
     if missing and by_name:
@@ -137,7 +137,7 @@ def _clip(
             yield from itertools.compress(drive.frames(source), (truth is not None for _, _, truth in found))
 
     times = [time for _, time, truth in found if truth is not None]
-    return Clip(drive.path, times, frames, [truth for _, _, truth in found if truth is not None])
+    return Clip(drive.path, times, frames, [truth for _, _, truth in found if truth is not None], truths.merged)
 
 
 def _stills(path: Path, stills: Sequence[tuple[float, Path, T]]) -> Clip[T]:

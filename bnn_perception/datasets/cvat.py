@@ -14,6 +14,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from bnn_perception.datasets.drawings import UNREAD_FORMATS, Drawing, Export
 from bnn_perception.datasets.labels import VOID, Colour, Legend
 from bnn_perception.errors import InputError, one_line
 from bnn_perception.model.manifest import SemanticClass
@@ -58,18 +59,18 @@ def writing(folder: Path, classes: Sequence[SemanticClass]) -> Iterator[Callable
         archive.writestr(LABEL_MAP, "# label:color_rgb:parts:actions\n" + "".join(lines))
 
 
-def read_export(path: Path, classes: Mapping[str, int]) -> dict[str, Callable[[], Labels]]:
-    """Give a reader for each picture's labels, by its name. `path` is the zip, or the folder that it unpacks to."""
+def read_export(path: Path, classes: Mapping[str, int]) -> Export:
+    """`path` is the zip, or the folder that it unpacks to."""
     if path.is_dir():
-        entries = [file.relative_to(path).as_posix() for file in path.rglob("*")]
+        sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in path.rglob("*") if file.is_file()}
     else:
         with _archive(path) as archive:
-            entries = archive.namelist()
-    visible = [entry for entry in map(PurePosixPath, entries) if not entry.name.startswith(".")]
+            sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+    visible = {entry: size for name, size in sizes.items() if not (entry := PurePosixPath(name)).name.startswith(".")}
     maps = [entry for entry in visible if entry.name == LABEL_MAP]
     masks = [entry for entry in visible if _MASKS in entry.parts and entry.suffix.lower() == ".png"]
     if len(maps) != 1 or not masks:
-        raise InputError(f"{path} needs one {LABEL_MAP} and a {_MASKS} folder. Export it as Segmentation mask 1.1.")
+        raise InputError(f"{path} needs one {LABEL_MAP} and a {_MASKS} folder of PNG masks. {UNREAD_FORMATS}")
     known, meaning = (
         {_BACKGROUND: VOID} | {cvat_name(name): index for name, index in classes.items()},
         dict[Colour, int](),
@@ -90,7 +91,11 @@ def read_export(path: Path, classes: Mapping[str, int]) -> dict[str, Callable[[]
     def read(entry: PurePosixPath) -> Labels:
         return legend.read_file(io.BytesIO(_read(path, entry)), f"{entry} in {path}")
 
-    return {entry.stem: partial(read, entry) for entry in masks}
+    def picture(entry: PurePosixPath) -> PurePosixPath:
+        return PurePosixPath(*entry.parts[entry.parts.index(_MASKS) + 1 : -1], entry.stem)
+
+    drawings = [Drawing(picture(entry), partial(read, entry), visible[entry]) for entry in masks]
+    return Export(path, drawings, set(meaning.values()) - {VOID})
 
 
 def _read(path: Path, entry: PurePosixPath) -> bytes:

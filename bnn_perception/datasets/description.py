@@ -49,7 +49,7 @@ class Labels(PixelTruth):
     A key such as `pole + sign` stands for classes that these labels cannot tell apart.
     """
     otherwise: str | None = None
-    """The class of every value that is neither listed nor void."""
+    """The class of every value that is neither listed nor void. In an export, the class of what is bare, or `void`."""
 
     @model_validator(mode="after")
     def _each_value_once(self) -> "Labels":
@@ -61,8 +61,6 @@ class Labels(PixelTruth):
                         f"{value} is listed under both {owners[value]} and {name}. Choose one, or score them as one "
                         f"class with the key `{owners[value]} + {name}`"
                     )
-        if self.otherwise and self.classes is None:
-            raise ValueError("`otherwise` goes with `classes`")
         return self
 
     def indices(self, key: str, classes: Sequence[SemanticClass]) -> list[int]:

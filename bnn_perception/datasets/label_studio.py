@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.datasets.brush import decode_brush, encode_brush
+from bnn_perception.datasets.drawings import DISPUTED, UNREAD_FORMATS, Drawing, Export
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import FrameError, InputError, one_line
 from bnn_perception.model.manifest import SemanticClass
@@ -26,6 +27,9 @@ _MOST_BYTES = 1 << 30
 _UPLOADED = re.compile(r"^[0-9a-f]{8}-")
 """Label Studio puts this before the name of a file that is uploaded."""
 _NAMES = ("brushlabels", "polygonlabels", "rectanglelabels", "labels")
+_MODEL, _EITHER, _PERSON = range(3)
+_ORIGINS = {"prediction": _MODEL, "prediction-changed": _EITHER}
+"""Who painted a region's pixels, as far as its `origin` tells."""
 
 
 @contextmanager
@@ -58,23 +62,53 @@ def writing(folder: Path, classes: Sequence[SemanticClass], maker: str) -> Itera
         file.write("\n]\n")
 
 
-def read_export(path: Path, classes: Mapping[str, int]) -> dict[str, Callable[[], Labels]]:
-    """Give a reader for each annotated picture's labels, by its name. Predictions are a model's, so are left out."""
-    readers: dict[str, Callable[[], Labels]] = {}
+def read_export(path: Path, classes: Mapping[str, int]) -> Export:
+    """Each picture's newest annotation counts. Predictions are a model's, so are left out."""
+    drawings, offered = [], set[int]()
     with _explained(path):
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"{path} is over the limit of {_MOST_BYTES >> 30} GiB. Export it in parts.")
-        for task in json.loads(path.read_bytes()):
-            done = [each for each in task.get("annotations", []) if not each.get("was_cancelled")]
-            regions = max(done, key=lambda each: each.get("updated_at") or "")["result"] if done else []
-            if regions := [region for region in regions if region["value"].keys() & {*_NAMES}]:
-                address = unquote(task["data"].get("image") or next(iter(task["data"].values())))
-                name = PureWindowsPath(address.rpartition("?d=")[2].partition("?")[0]).stem
-                name = _UPLOADED.sub("", name) if "/upload/" in address else name
-                readers[name] = partial(_drawn, regions, [_label(r["value"], classes, path) for r in regions], path)
-    if not readers:
+        annotated = [
+            (annotation, task)
+            for task in _tasks(path)
+            for annotation in task.get("annotations", [])
+            if not annotation.get("was_cancelled")
+        ]
+        annotated.sort(key=lambda pair: pair[0].get("updated_at") or "")
+        for address, (annotation, task) in {_address(pair[1]): pair for pair in annotated}.items():
+            if regions := [region for region in annotation["result"] if region["value"].keys() & {*_NAMES}]:
+                labels = [_label(region["value"], classes, path) for region in regions]
+                name = _UPLOADED.sub("", address.stem) if "upload" in address.parts else address.stem
+                read = partial(_drawn, regions, labels, _pre_labels(annotation, task), path)
+                drawings.append(Drawing(PurePosixPath(*address.parts[:-1], name), read, len(regions)))
+                offered.update(labels)
+    if not drawings:
         raise InputError(f"{path} has no annotated task. Submit the annotations, and export as JSON, not JSON-MIN.")
-    return readers
+    return Export(path, drawings, offered)
+
+
+def _tasks(path: Path) -> Any:
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path} is over the limit of {_MOST_BYTES >> 30} GiB. Export it in parts.")
+    if isinstance(tasks := json.loads(path.read_bytes()), dict):
+        kind = "is COCO JSON" if {"images", "annotations"} <= tasks.keys() else "is not Label Studio's list of tasks"
+        raise InputError(f"{path} {kind}. {UNREAD_FORMATS}")
+    return tasks
+
+
+def _address(task: dict[str, Any]) -> PureWindowsPath:
+    address = unquote(task["data"].get("image") or next(iter(task["data"].values())))
+    return PureWindowsPath(address.rpartition("?d=")[2].partition("?")[0])
+
+
+def _pre_labels(annotation: dict[str, Any], task: dict[str, Any]) -> dict[str, Any]:
+    """Give each region's value as the model made it, by its id. An export may hold only a prediction's number."""
+    predictions = [each for each in task.get("predictions") or [] if isinstance(each, dict)]
+    parents = [each for each in predictions if each.get("id", -1) == annotation.get("parent_prediction")]
+    regions = (
+        region
+        for each in (*predictions, annotation.get("prediction") or {}, *parents)
+        for region in each.get("result", [])
+    )
+    return {region["id"]: region["value"] for region in regions if "id" in region and "value" in region}
 
 
 def _label(value: dict[str, Any], classes: Mapping[str, int], path: Path) -> int:
@@ -85,21 +119,36 @@ def _label(value: dict[str, Any], classes: Mapping[str, int], path: Path) -> int
     return index
 
 
-def _drawn(regions: list[dict[str, Any]], labels: list[int], path: Path) -> Labels:
-    """A later region lies over an earlier one, and a pixel that none covers is void."""
+def _drawn(regions: list[dict[str, Any]], labels: list[int], pre_labels: dict[str, Any], path: Path) -> Labels:
+    """A person's paint lies over the model's, and otherwise a later region over an earlier one.
+
+    Painting adds to a region without erasing the others, and leaves its place in the list as it was.
+    """
     with _explained(path):
-        height, width = int(regions[0]["original_height"]), int(regions[0]["original_width"])
-        check_size(height, width)
-        drawn = np.full((height, width), VOID, np.uint8)
+        shape = int(regions[0]["original_height"]), int(regions[0]["original_width"])
+        check_size(*shape)
+        drawn, painter = np.full(shape, VOID, np.uint8), np.zeros(shape, np.uint8)
         for region, label in zip(regions, labels, strict=True):
-            if "rle" in (value := region["value"]):
-                drawn[decode_brush(value["rle"], height, width)] = label
-            elif "points" in value:  # They are in per cent of the picture.
-                corners = np.array(value["points"], float).clip(-1000, 1000) * [width, height] / 100 - 0.5
-                cv2.fillPoly(drawn, [corners.round().astype(np.int32).reshape(-1, 2)], (label,))
-            else:
-                raise InputError(f"{path} has a region that is neither a brush mask nor a polygon. Redraw it as one.")
+            mask = _mask(region["value"], shape, path)
+            who = np.full(shape, _ORIGINS.get(region.get("origin", ""), _PERSON), np.uint8)
+            if (before := pre_labels.get(region.get("id", ""))) and region.get("origin") != "manual":
+                who[:] = np.where(mask if before == region["value"] else _mask(before, shape, path), _MODEL, _PERSON)
+            is_disputed = mask & (who == _EITHER) & (painter == _EITHER) & (drawn != label)
+            on_top = mask & (who >= painter)
+            drawn[on_top], painter[on_top] = label, who[on_top]
+            drawn[is_disputed] = DISPUTED
         return drawn
+
+
+def _mask(value: dict[str, Any], shape: tuple[int, int], path: Path) -> NDArray[np.bool_]:
+    if "rle" in value:
+        return decode_brush(value["rle"], *shape)
+    if "points" not in value:
+        raise InputError(f"{path} has a region that is neither a brush mask nor a polygon. Redraw it as one.")
+    corners = np.array(value["points"], float).clip(-1000, 1000) * shape[::-1] / 100 - 0.5  # They are in per cent.
+    return np.asarray(
+        cv2.fillPoly(np.zeros(shape, np.uint8), [corners.round().astype(np.int32).reshape(-1, 2)], (1,)) > 0
+    )
 
 
 @contextmanager

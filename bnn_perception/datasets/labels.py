@@ -16,6 +16,8 @@ from bnn_perception.sources.source import Frame
 
 VOID = 255
 _BAND_PIXELS = 2_200_000
+_JPEG = b"\xff\xd8"
+_LOSSY = "which changes the values along every edge. Export the labels again as PNG; converting them does not undo that"
 Colour = tuple[int, int, int]
 
 
@@ -45,6 +47,8 @@ class Legend:
     def read_file(self, file: Path | BinaryIO, origin: str) -> NDArray[np.uint8]:
         try:
             with opened(file) as image:
+                if lossy := _lossy_format(image, file):
+                    raise FrameError(f"It is saved as {lossy}, {_LOSSY}")
                 values = self._values(PIL.ImageOps.exif_transpose(image))  # Upright, as its frame is.
         except Exception as error:  # Pillow reports damaged pixels in many ways.
             raise InputError(f"{origin} cannot be read as a label image: {one_line(error)}.") from error
@@ -55,6 +59,8 @@ class Legend:
         message = frame.message
         if message and "16" in (message.format if is_compressed(message) else message.encoding):
             raise InputError(f"{origin} holds 16-bit labels. Publish them as mono8.")
+        if message and is_compressed(message) and bytes(message.data[:2]) == _JPEG:
+            raise InputError(f"{origin} holds labels as JPEG, {_LOSSY}.")
         try:
             return self._indices(frame.decode(), origin)
         except FrameError as error:
@@ -102,6 +108,13 @@ class Legend:
             )
         table = np.array([self.meaning.get(key, self.otherwise) for key in keys], np.uint8)
         return np.concatenate([table[np.searchsorted(distinct, _codes(part))] for part in parts])
+
+
+def _lossy_format(image: PIL.Image.Image, file: Path | BinaryIO) -> str:
+    if image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression")):
+        return "JPEG"
+    is_webp = image.format == "WEBP" and isinstance(file, Path)
+    return "lossy WebP" if is_webp and b"VP8L" not in cast(Path, file).read_bytes() else ""
 
 
 def _codes(values: NDArray[np.integer]) -> NDArray[np.int64]:

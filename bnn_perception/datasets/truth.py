@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.description import Angles, Input, Labels, PixelTruth
+from bnn_perception.datasets.drawings import UNREAD_FORMATS, Export, filled
 from bnn_perception.datasets.labels import VOID, Legend, check_cover
 from bnn_perception.datasets.matching import StampMatcher
 from bnn_perception.datasets.signal import Signal, front_wheels, read_signal, unsound_stamps
@@ -54,10 +55,8 @@ class TruthReader:
         self._name, contents = drive.name, drive.contents
         self._finder = finder = TruthFinder(source, drive)
         self._labels = self._anomalies = self._steering = None
-        self._merged: list[int] = []
         if contents.labels and manifest.segmentation:
             self._labels = finder.labels(contents.labels, manifest.segmentation.classes)
-            self._merged = contents.labels.merged(manifest.segmentation.classes)
         if masks := contents.anomalies:
             meaning = dict.fromkeys(masks.void, VOID) | dict.fromkeys(masks.values, 1)
             self._anomalies = finder.pixels(masks, Legend(meaning, otherwise=0))
@@ -81,7 +80,7 @@ class TruthReader:
         for pixels in (labels, anomalies):
             if pixels is not None:
                 check_cover(pixels.shape, shape)
-        truth = Truth(labels, anomalies, self._steering(frame) if self._steering else None, self._merged)
+        truth = Truth(labels, anomalies, self._steering(frame) if self._steering else None, self._finder.merged)
         for kind in self.missing:
             if getattr(truth, kind) is None:
                 self.missing[kind] += 1
@@ -103,17 +102,21 @@ class TruthFinder:
         self._source, self._drive = source, drive
         self.files: list[Path] = []
         """The files of truth that have been found so far."""
+        self.merged: list[int] = []
+        """The label of each class, once `labels` has found some that cannot tell all classes apart."""
 
     def labels(self, spec: Labels, classes: Sequence[SemanticClass]) -> Callable[[Frame], PixelReader | None]:
         if spec.folder and (read_export := export_reader(path := self._drive.located(spec.folder))):
             if spec.classes is not None:
                 raise InputError(f"{path} names its own classes. Leave out labels.classes.")
-            readers = read_export(path, {entry.name: index for index, entry in enumerate(classes)})
             self.files += sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-            return lambda frame: readers.get(frame.key)
+            return self._drawn(read_export(path, {each.name: n for n, each in enumerate(classes)}), spec, classes)
         if spec.classes is None:
+            if spec.otherwise:
+                raise InputError("labels.otherwise goes with labels.classes, or with a labelling tool's export.")
             return self.pixels(spec, Legend.of([entry.colour for entry in classes], spec.void))
-        merged = spec.merged(classes) or range(len(classes))
+        self.merged = spec.merged(classes)
+        merged = self.merged or range(len(classes))
 
         def label(key: str) -> int:
             return merged[spec.indices(key, classes)[0]]
@@ -122,6 +125,22 @@ class TruthFinder:
         otherwise = label(spec.otherwise) if spec.otherwise else None
         return self.pixels(spec, Legend(meaning | dict.fromkeys(void_of(spec, meaning), VOID), otherwise))
 
+    def _drawn(
+        self, export: Export, spec: Labels, classes: Sequence[SemanticClass]
+    ) -> Callable[[Frame], PixelReader | None]:
+        drawings, names = export.of_drive(self._source), [entry.name for entry in classes]
+        if spec.otherwise:
+            is_void = spec.otherwise == "void" and "void" not in names
+            bare = [] if is_void else spec.indices(spec.otherwise, classes)
+        elif bare := export.bare_classes(len(classes)):
+            self._source.warn(
+                f"What is not drawn in {export.path} counts as {' + '.join(names[index] for index in bare)}. "
+                "To leave it out, set `otherwise: void`."
+            )
+        if len(bare) > 1:
+            self.merged = [bare[0] if index in bare else index for index in range(len(classes))]
+        return lambda frame: partial(filled, drawings[frame.key], bare) if frame.key in drawings else None
+
     def pixels(self, spec: PixelTruth, legend: Legend) -> Callable[[Frame], PixelReader | None]:
         if spec.topic:
             matcher = StampMatcher(bag := self._bag(spec.topic), spec.topic, tolerance=spec.tolerance)
@@ -129,6 +148,8 @@ class TruthFinder:
             _refuse_binary(spec, (legend.decode(each, origin) for each in bag.frames(bag.camera(spec.topic))), origin)
             return lambda frame: partial(legend.decode, near, origin) if (near := matcher.at(frame)) else None
         folder = self._drive.located(spec.folder or "")
+        if folder.is_file():
+            raise InputError(f"{folder} is not a folder of label images. {UNREAD_FORMATS}")
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Correct `folder`.")
         files = {} if spec.file else _label_files(folder, self._source)
@@ -194,6 +215,8 @@ def _label_files(folder: Path, source: Source) -> dict[str, Path]:
     """Give each label image by its frame's name, which it has as it is, or with an ending such as _mask."""
     frames = {path.resolve() for path in source.files}
     found = [path for path in list_files(folder, IMAGE_SUFFIXES) if path.resolve() not in frames]
+    if not found and (others := list_files(folder, (".json", ".xml", ".txt"))):
+        raise InputError(f"{folder} holds {others[0].name}, but no label image. {UNREAD_FORMATS}")
     if not found and folder.resolve() == source.path.resolve():
         raise InputError(f"{folder} holds both frames and labels, so name each label NAME_mask.png.")
     return {name: path for path in found if (name := masked_name(path))} | {path.stem: path for path in found}
@@ -216,7 +239,7 @@ def _refuse_binary(spec: PixelTruth, images: Iterator[Pixels], origin: str) -> N
         )
 
 
-def export_reader(path: Path) -> Callable[[Path, Mapping[str, int]], dict[str, PixelReader]] | None:
+def export_reader(path: Path) -> Callable[[Path, Mapping[str, int]], Export] | None:
     """Give the reader for what a labelling tool exported, if the path is that and not a folder of label images."""
     if path.is_file() and path.suffix.lower() == ".json":
         return label_studio.read_export

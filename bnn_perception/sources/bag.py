@@ -3,6 +3,7 @@
 Topics and counts come from the storage files, never from `metadata.yaml`: it may be missing or disagree with them.
 """
 
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -20,6 +21,7 @@ from bnn_perception.sources.bag_camera import BagCamera
 from bnn_perception.sources.folder import list_files
 from bnn_perception.sources.images import is_depth
 from bnn_perception.sources.packets import format_of, header_of
+from bnn_perception.sources.serialization import SERIALIZATIONS
 from bnn_perception.sources.source import Frame, Source, Topic, camera_info_topic
 from bnn_perception.sources.storage.mcap import McapStorage
 from bnn_perception.sources.storage.record import Channel, Record, Storage
@@ -30,6 +32,7 @@ _FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorag
 ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 ROS1_SUFFIXES = (".bag", ".bag.active")
 _MAX_METADATA_BYTES = 1 << 22
+_PICTURES = re.compile(r"(Image|Video)$")
 
 
 class Bag(Source):
@@ -47,7 +50,26 @@ class Bag(Source):
                 raise InputError(f"{path} is not a bag, or is damaged before its first message. Copy it again.")
             self._resources = self._resources.pop_all()
         self.topics = [Topic(channel.topic, channel.type, count) for channel, count in sorted(counts.items())]
+        self._unreadable = [
+            c for c in sorted(counts) if c.serialization not in SERIALIZATIONS and _PICTURES.search(c.type)
+        ]
         self._note_damage()
+
+    def camera(self, name: str | None = None) -> Topic:
+        """A camera whose messages are not ROS's is refused by their format."""
+        refused = [each for each in self._unreadable if name is None or each.topic.lstrip("/") == name.lstrip("/")]
+        try:
+            topic = super().camera(name)
+        except InputError:
+            if not refused or (name is None and len(self._cameras()) > 1):
+                raise
+        else:
+            if not (refused := [each for each in self._unreadable if each[:2] == (topic.name, topic.type)]):
+                return topic
+        raise InputError(
+            f"{refused[0].topic} in {self.path} holds {refused[0].type} as {refused[0].serialization}, and only ROS "
+            "messages are read. Record it as sensor_msgs/CompressedImage, or export its frames as images or a video."
+        )
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         for storage in self._storages:

@@ -11,6 +11,7 @@ from bnn_perception.errors import FrameError, one_line
 from bnn_perception.sources.storage.compression import unpack
 from bnn_perception.sources.storage.record import Record
 
+SERIALIZATIONS = ("cdr", "ros1")
 _typestore = functools.cache(get_typestore)
 
 
@@ -24,7 +25,7 @@ def deserialize(record: Record, types: Typestore | None = None) -> Any:
     Without `types`, it must be of one of ROS's standard types, which every distribution shares.
     """
     data, (_, type_name, serialization) = record.data, record.channel
-    if serialization not in ("cdr", "ros1"):
+    if serialization not in SERIALIZATIONS:
         raise FrameError(f"The message is serialized as {serialization!r}; only ROS messages can be read.")
     types = types or standard_types(serialization)
     try:

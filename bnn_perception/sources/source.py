@@ -87,8 +87,7 @@ class Source(ABC):
 
     def camera(self, name: str | None = None) -> Topic:
         """Return the image topic called `name`, or else the only one."""
-        cameras = [topic for topic in self.topics if topic.type in _CAMERA_TYPES and topic.count]
-        if not cameras:
+        if not (cameras := self._cameras()):
             raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
         by_name = {topic.name.lstrip("/"): topic for topic in cameras}
         if name is not None:
@@ -111,6 +110,9 @@ class Source(ABC):
     @abstractmethod
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
+
+    def _cameras(self) -> list[Topic]:
+        return [topic for topic in self.topics if topic.type in _CAMERA_TYPES and topic.count]
 
     def _is_depth(self, topic: Topic) -> bool:
         return False

@@ -10,6 +10,7 @@ import pytest
 
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.brush import decode_brush, encode_brush
+from bnn_perception.datasets.drawings import filled
 from bnn_perception.errors import InputError
 
 CLASSES = {"sky": 0, "road": 1}
@@ -32,11 +33,13 @@ def test_a_brush_mask_survives_encoding(share):
 
 def exported(path, *annotations, encoding="utf-8", image="/data/upload/3/0a1b2c3d-frame%201.png"):
     path.write_text(json.dumps([{"data": {"image": image}, "annotations": annotations}]), encoding=encoding)
-    return label_studio.read_export(path, CLASSES)["frame 1"]()
+    (drawing,) = label_studio.read_export(path, CLASSES).drawings
+    assert drawing.picture.name == "frame 1"
+    return filled(drawing, [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_label_studios_newest_annotation_counts_and_what_it_leaves_bare_is_void(tmp_path, encoding):
+def test_label_studios_newest_annotation_counts(tmp_path, encoding):
     sky = {"value": {"rle": encode_brush(np.ones((10, 20), bool)), "brushlabels": ["sky"]}, **SIZE}
     old, skipped = (
         {"result": [sky], "updated_at": "2026-01"},
@@ -74,11 +77,11 @@ def cvat_zip(path, label_map, prefix=""):
 
 
 @pytest.mark.parametrize("prefix", ["", "task 7/"])
-def test_cvats_colours_are_its_own_and_its_background_is_void(tmp_path, prefix):
+def test_cvats_colours_are_its_own(tmp_path, prefix):
     label_map = "\ufeff# label:color_rgb:parts:actions\r\nbackground:0,0,0::\r\nroad:9,8,7::\r\n\r\nsky:50,50,50::"
     path = cvat_zip(tmp_path / "export.zip", label_map, prefix)
     for given in (path, path.with_suffix("")):
-        assert cvat.read_export(given, CLASSES)["one"]().tolist() == [[255, 1, 0]]
+        assert cvat.read_export(given, CLASSES).drawings[0].read().tolist() == [[255, 1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -93,9 +96,9 @@ def test_a_label_map_that_cannot_be_used_is_named(tmp_path, label_map, message):
 def test_an_accent_is_the_same_however_it_is_encoded(tmp_path):
     classes, decomposed = {"sky": 0, "chauss\xe9e": 1}, "chausse\u0301e"
     archive = cvat_zip(tmp_path / "export.zip", f"background:0,0,0::\n{decomposed}:9,8,7::\nsky:50,50,50::")
-    assert cvat.read_export(archive, classes)["one"]().tolist() == [[255, 1, 0]]
+    assert cvat.read_export(archive, classes).drawings[0].read().tolist() == [[255, 1, 0]]
     region = HALF | {"value": HALF["value"] | {"polygonlabels": [decomposed]}}
     (tmp_path / "a.json").write_text(
         json.dumps([{"data": {"image": "one.png"}, "annotations": [{"result": [region]}]}])
     )
-    assert (label_studio.read_export(tmp_path / "a.json", classes)["one"]()[5:] == 1).all()
+    assert (label_studio.read_export(tmp_path / "a.json", classes).drawings[0].read()[5:] == 1).all()

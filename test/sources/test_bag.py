@@ -231,3 +231,21 @@ def test_a_real_camera_decodes_alike_raw_and_compressed(data):
             pictures.append(next(source.frames(source.camera("/spot/camera/hand_color/image"))).decode().astype(int))
     raw_picture, compressed = (picture.reshape(30, 16, 40, 16, 3).mean(axis=(1, 3)) for picture in pictures)
     assert np.abs(raw_picture - compressed).mean() < 0.5 < np.abs(raw_picture - compressed[:, :, ::-1]).mean()
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoding"), [("foxglove.CompressedImage", "protobuf"), ("sensor_msgs/msg/CompressedImage", "json")]
+)
+def test_a_camera_that_is_not_of_ros_is_refused_by_its_format(tmp_path, kind, encoding):
+    with (tmp_path / "a.mcap").open("wb") as file:
+        (writer := Writer(file)).start()
+        writer.add_message(
+            writer.register_channel("/cam", encoding, writer.register_schema(kind, encoding, b"")), 1, b"{}", 1
+        )
+        writer.finish()
+    for name in (None, "cam"):
+        with (
+            open_source(tmp_path / "a.mcap") as bag,
+            pytest.raises(InputError, match=f"/cam in .* {kind} as {encoding}"),
+        ):
+            bag.camera(name)
