@@ -60,6 +60,17 @@ def test_every_packet_is_decoded_although_frames_are_dropped(probe, tiny, percep
     assert probe.output("steering", 11).mean == pytest.approx(angles[11], abs=abs(angles[11] - angles[8]) / 2)
 
 
+def test_the_frames_after_a_lost_packet_are_rejected_and_counted_up_to_the_next_key_frame(probe, tiny):
+    probe.start(model=tiny, transport="h264", reliability="reliable")
+    probe.connect(STATUS)
+    camera, sent = probe.camera("/image", COMPRESSED_IMAGE), packets()
+    del sent[5]
+    fields = [{"header": standard.header(number, "lens"), "format": "h264", "data": data} for number, data in sent]
+    statuses = [probe.ask(camera, to_message(COMPRESSED_IMAGE, each)) for each in fields]
+    assert [status.state for status in statuses] == [State.OK] * 5 + [State.REJECTED] * 2 + [State.OK] * 4
+    assert statuses[-1].frames_rejected == 2
+
+
 def test_a_camera_info_of_another_shape_is_diagnosed(probe, tiny):
     probe.start(model=tiny)
     probe.connect(STATUS)
