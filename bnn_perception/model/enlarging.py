@@ -11,7 +11,7 @@ from bnn_perception.model import opencv
 Enlarge = Literal["linear", "align_corners", "nearest"]
 """`linear` is torch's bilinear with `align_corners=False`, which is also OpenCV's."""
 _AT_ONCE = 16
-"""How many classes are enlarged together. All 150 of ADE20K would take 1.2 GB at 1080p."""
+"""How many classes are enlarged together. A hundred would take 0.8 GB at 1080p."""
 
 
 def enlarged(scores: Tensor, size: tuple[int, int], way: Enlarge) -> Tensor:

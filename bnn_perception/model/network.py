@@ -53,7 +53,7 @@ class Network(AngleOutput):
         if self.task == "segmentation" and (len(self.classes) < 2 or self.unit or self.bins):
             raise ValueError("segmentation needs two `classes` or more, and takes no `unit` or `bins`")
         if self.task == "steering" and (not self.unit or self.classes):
-            raise ValueError("steering needs a `unit`, radians or degrees, and takes no `classes`")
+            raise ValueError("steering needs a `unit`, radians, degrees or normalised, and takes no `classes`")
         if (self.feature_layer is None) != (not self.familiar):
             raise ValueError("novelty needs both a `feature_layer` and `familiar` frames to measure from")
         if self.feature_layer is not None and self.feature_layer not in dict(self.module.named_modules()):

@@ -6,13 +6,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from torch.nn import functional
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.tensorrt import unsupported_operators
 from bnn_perception.tasks.images import blotches
 from support.commands import here
-from support.foreign import ByColour, adopted, save_onnx
+from support.foreign import ByColour, adopted, driver, save_onnx
 from support.scenes import road, save, strange
 
 FRAME = np.vstack([road(height=75, width=200), np.tile(strange(), (1, 2, 1))[:75, :200]])
@@ -77,6 +78,22 @@ def test_an_adopted_network_is_inside_the_graph(tmp_path, tiny_data):
     network = save_onnx(tmp_path / "net.onnx", ByColour(), opset_version=13)
     bundle = adopted(tmp_path, tiny_data, network, input={"crop": {"top": 0.1}, "letterbox": True})
     assert_segments_as(exported(bundle, tmp_path / "out"), Perception.load(bundle, device="cpu")(FRAME))
+
+
+def test_the_graph_resizes_and_enlarges_as_the_adoption_stated(tmp_path, tiny_data):
+    network = save_onnx(tmp_path / "net.onnx", ByColour(after=lambda x: functional.avg_pool2d(x, 8).softmax(1)))
+    bundle = adopted(tmp_path, tiny_data, network, output={"enlarge": "align_corners", "argmax_at": "input"})
+    labels = Perception.load(bundle, device="cpu")(FRAME).segmentation.labels
+    np.testing.assert_array_equal(exported(bundle, tmp_path / "out")["labels"], labels)
+
+
+def test_the_graph_steers_from_yuv_and_leaves_out_the_throttle(tmp_path, tiny_data):
+    angles = {"unit": "normalised", "lock": 25, "gives": ["throttle", "angle"], "noise_variance": 0.01}
+    network, given = save_onnx(tmp_path / "net.onnx", driver(0.3, None)), {"scale": 1, "order": "yuv"}
+    bundle = adopted(tmp_path, tiny_data, network, classes=None, input=given, steering=angles)
+    found, steering = exported(bundle, tmp_path / "out"), Perception.load(bundle, device="cpu")(FRAME).steering
+    assert float(found["steering_mean"]) == pytest.approx(steering.mean, rel=1e-3)
+    assert float(found["steering_aleatoric_variance"]) == pytest.approx(steering.aleatoric_variance, rel=1e-3)
 
 
 def test_what_cannot_be_one_graph_is_refused(tmp_path, tiny_data):

@@ -12,7 +12,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("classes", [2, 150])
+@pytest.mark.parametrize("classes", [2, 128])
 def test_the_top_class_is_that_of_the_enlarged_scores(way, classes):
     scores = torch.randn(2, classes, 9, 12, generator=torch.Generator().manual_seed(0))
     scores[:, 40:100] -= 9

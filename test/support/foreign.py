@@ -30,6 +30,22 @@ class ByColour(nn.Module):
         return self.after(self.classifier(hidden))
 
 
+class Lambda(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def driver(*numbers):
+    """Its angle follows the first channel, in bytes. Each of `numbers` is a constant, or `None` for that angle."""
+
+    def answer(pixels):
+        angle = (pixels[:, :1, :, : pixels.shape[3] // 2].mean((2, 3)) / 100 - 1).tanh() / 10
+        return torch.cat([angle if number is None else angle * 0 + number for number in numbers], dim=1)
+
+    return Lambda(answer)
+
+
 def save_onnx(path, module, example=None, outputs=("logits",), **options):
     example = torch.zeros(1, 3, HEIGHT, WIDTH) if example is None else example
     write_onnx(module, (example,), path, output_names=list(outputs), **options)

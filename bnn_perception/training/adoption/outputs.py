@@ -13,14 +13,14 @@ DETECTORS = (
     "A detector cannot be adopted, and nothing here judges its boxes. To learn when its scene is unfamiliar, run a "
     "shipped bundle on the same camera, after `bnn calibrate` on the drives that you trust the detector on"
 )
-_MOST_STRETCH, _SAME_SHAPE = 2.5, 1.15
-"""Ratios of a map's aspect to its input's. A network may itself squeeze a wide picture into a square."""
+_MOST_STRETCH = 2.5
+"""The ratio of a map's aspect to its input's. A network may itself squeeze a wide picture into a square."""
 _DETECTOR_STRIDE, _BOX_NUMBERS = 16, 5
 
 
 def check_class_count(shape: Sequence[int]) -> None:
     """Refuse too many classes in either layout. The shape alone tells, so the network need not run."""
-    if len(shape) == 4 and min(shape[1:]) > MAX_CLASSES:
+    if len(shape) == 4 and min(shape[1], shape[3]) > MAX_CLASSES:
         raise too_many_classes(f"The network's output is {list(shape)}, so it has over {MAX_CLASSES} classes")
 
 
@@ -34,13 +34,23 @@ def check_is_map(values: Tensor, name: str, shape: list[int], picture: tuple[int
     """
     channels, height, width = values.shape[1:]
     strides = picture[0] / height, picture[1] / width
-    stretch = max(strides) / min(strides)
-    is_table = channels == 1 and (stretch > _MOST_STRETCH or (stretch > _SAME_SHAPE and _is_rough(values)))
+    aspect = picture[1] / picture[0]
+    has_its_shape = abs(height * aspect - width) <= 1 + aspect  # Either side may have been rounded.
+    if has_its_shape and channels > MAX_CLASSES:
+        raise too_many_classes(f"The network has {channels} classes")
+    is_table = (
+        channels == 1 and not has_its_shape and (max(strides) > _MOST_STRETCH * min(strides) or _is_rough(values))
+    )
     is_coarse = math.prod(strides) >= _DETECTOR_STRIDE**2 and channels >= _BOX_NUMBERS
     if is_table or _ends_in_probabilities(values):
         kind = "table" if is_table else "grid"
         raise ConfigError(f"{name} is {shape}, which is a detector's {kind} and no map of the picture. {DETECTORS}.")
-    if is_coarse and channels != classes:
+    has_boxes = classes and channels in (
+        classes + _BOX_NUMBERS - 1,
+        classes + _BOX_NUMBERS,
+        3 * (classes + _BOX_NUMBERS),
+    )
+    if (is_coarse and channels != classes) or (has_boxes and min(strides) > 1):
         raise ConfigError(
             f"{name} is {shape}, which looks like a detector's grid. {DETECTORS}. If it does segment, list its "
             f"{channels} `classes`."

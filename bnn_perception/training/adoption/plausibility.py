@@ -4,6 +4,7 @@ A network that is fed rightly gives a mirrored picture nearly the mirrored mask,
 little contrast it gives every picture the same answer, and with too much it is certain of noise.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _CERTAIN = 15.0
 """A lead in logits that probabilities in float32 can still show."""
 _LEAST_RESPONSE, _LEAST_CHANGED = 1.0, 0.1
 """On a quite different picture, some logit must move by this much, or this share of the labels must change."""
+_LEAST_RANGE, _LEAST_TURN, _CLEARLY_WIDER = 0.01, 0.005, 20
+"""Angles that span less, both in the network's unit and in radians at the wheels, are all the same angle."""
 _USUAL_INPUTS: list[dict[str, Any]] = [
     {"scale": 1 / 255, "mean": [0], "std": [1]},
     {"scale": 1, "mean": [0], "std": [1]},
@@ -30,6 +33,7 @@ _USUAL_INPUTS: list[dict[str, Any]] = [
     {"scale": 1 / 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
     {"scale": 1, "mean": [103.939, 116.779, 123.68], "std": [1]},
 ]
+_OVERRIDE = "If `input` is right, set `check_mask: false`."
 
 
 class _Behaviour(NamedTuple):
@@ -44,7 +48,7 @@ class _Behaviour(NamedTuple):
 def check_mask(network: OnnxNetwork, spec: NetworkSpec, frames: Sequence[Rgb]) -> None:
     """Raise if the masks of these familiar frames are absurd, and name a better `input` if a usual one is."""
     frames, given = frames[:: -(-len(frames) // _FRAMES)], spec.input
-    pictures = [(given.framed(torch.from_numpy(rgb.copy()).permute(2, 0, 1)[None]), rgb.shape[:2]) for rgb in frames]
+    pictures = [(_framed(given, rgb), rgb.shape[:2]) for rgb in frames]
 
     def behaviour(changes: dict[str, Any]) -> _Behaviour:
         return _behaviour(network, spec.model_copy(update={"input": given.model_copy(update=changes)}), pictures)
@@ -71,10 +75,35 @@ def check_mask(network: OnnxNetwork, spec: NetworkSpec, frames: Sequence[Rgb]) -
     remedy = "check input.scale, mean, std and order"
     if better:
         remedy += f". Its masks are steady with {_as_yaml(max(better, key=lambda pair: pair[0])[1])}"
-    raise ConfigError(
-        f"On the familiar frames, the network {fault}. {cause}, so {remedy}. If `input` is right, set "
-        "`check_mask: false`."
-    )
+    raise ConfigError(f"On the familiar frames, the network {fault}. {cause}, so {remedy}. {_OVERRIDE}")
+
+
+def check_angles(network: OnnxNetwork, spec: NetworkSpec, frames: Sequence[Rgb]) -> None:
+    """Raise if the network gives every picture the same angle, and would not with a usual `input`."""
+    angles, given = spec.angles, spec.input
+    assert angles
+    pictures = [_framed(given, rgb) for rgb in frames[:: -(-len(frames) // _FRAMES)]]
+    pictures += [pictures[0].flip(3), 255 - pictures[0]]
+
+    def span(changes: dict[str, Any]) -> float:
+        """In radians. Angles that no car can steer count as none."""
+        other = given.model_copy(update=changes)
+        values = torch.stack([next(network(other.normalised(picture))).flatten() for picture in pictures])
+        means = angles.in_radians(spec.output.logits(values)[None])[0, 0]
+        return float(means.max() - means.min()) if means.abs().max() < math.pi / 2 else 0
+
+    if (own := span({})) >= (least := min(_LEAST_TURN, _LEAST_RANGE * abs(angles.radians))):
+        return
+    for changes in _other_inputs(given, pictures[0]):
+        if span(changes) >= max(least, _CLEARLY_WIDER * own):
+            raise ConfigError(
+                "The network gives every picture the same angle. It is probably given its pixels wrongly, so check "
+                f"input.scale, mean, std and order. Its angle varies with {_as_yaml(changes)}. {_OVERRIDE}"
+            )
+
+
+def _framed(given: InputSpec, rgb: Rgb) -> Tensor:
+    return given.framed(torch.from_numpy(rgb.copy()).permute(2, 0, 1)[None])
 
 
 def _behaviour(network: OnnxNetwork, spec: NetworkSpec, pictures: Sequence[tuple[Tensor, Any]]) -> _Behaviour:
@@ -104,7 +133,7 @@ def _behaviour(network: OnnxNetwork, spec: NetworkSpec, pictures: Sequence[tuple
 
 def _other_inputs(given: InputSpec, framed: Tensor) -> Iterator[dict[str, Any]]:
     """Yield the changes that would undo the usual mistakes."""
-    if given.order != "grey":
+    if given.order in ("rgb", "bgr"):
         yield from ({"order": order} for order in ("rgb", "bgr") if order != given.order)
     if given.type == "uint8":
         return

@@ -19,7 +19,7 @@ from bnn_perception.sources.images import Rgb
 from bnn_perception.training.adoption.config import AdoptionConfig
 from bnn_perception.training.adoption.imported import Imported, network_input
 from bnn_perception.training.adoption.outputs import DETECTORS, check_is_map, check_is_soft
-from bnn_perception.training.adoption.plausibility import check_mask
+from bnn_perception.training.adoption.plausibility import check_angles, check_mask
 
 _LEAST_DEVIATION = 1.0
 _PER_MARGIN = 1.0
@@ -45,7 +45,10 @@ def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> 
     network = OnnxNetwork(imported.graphs, imported.dropout)
     outputs = _outputs(network, imported, frames)
     if angles := config.steering or imported.stated.angles:
-        return _steering(torch.stack([output.flatten() for output in outputs]), angles, imported, config)
+        probed = _steering(torch.stack([output.flatten() for output in outputs]), angles, imported, config)
+        if config.check_mask:
+            check_angles(network, probed.network, frames)
+        return probed
 
     named = config.classes or imported.stated.classes
     output, values = _segmentation_output(outputs, imported, config, len(named))
