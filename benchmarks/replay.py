@@ -10,6 +10,7 @@ import numpy as np
 from bnn_perception import Perception
 from bnn_perception.evaluation.bench import hardware, picture
 from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.messages import standard
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.replay.cdr import serialize
@@ -49,12 +50,12 @@ def main():
         write_drive(Path(scratch, "drive"), arguments.frames)
         before, start = bare(arguments.frames // 2), time.perf_counter()
         with open_source(Path(scratch, "drive")) as source:
-            settings = {"model": arguments.model, "seed": 0, "resample": False, "live": False}
             replay(
                 [(source, source.camera())],
                 lambda: OfflineEngine(FrameLoop(perception)),
                 Path(scratch),
-                settings=settings,
+                parameters=LoopParameters(model=arguments.model),
+                settings={"live": False},
                 render_report=render_report,
             )
         replayed = time.perf_counter() - start

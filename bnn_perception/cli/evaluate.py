@@ -33,7 +33,7 @@ def evaluate(
     precision: options.Precision = "auto",
     backend: options.Backend = "auto",
     calibration: options.Calibration = "",
-    alarm_on: options.AlarmOn = "novelty",
+    alarm_on: options.AlarmOn = "either",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
     ray: options.Ray = None,

@@ -29,7 +29,7 @@ def replay(
     precision: options.Precision = "auto",
     backend: options.Backend = "auto",
     calibration: options.Calibration = "",
-    alarm_on: options.AlarmOn = "novelty",
+    alarm_on: options.AlarmOn = "either",
     params_file: options.ParamsFile = None,
     node: options.Node = "bnn_perception",
     record: Annotated[bool, typer.Option("--record", help="Also write the node's topics to a bag.")] = False,
@@ -97,7 +97,6 @@ def run_replay(
     domain: int | None,
     **run_options: Any,
 ) -> None:
-    from bnn_perception.inference.parameters import LoopParameters
     from bnn_perception.sources import open_source
 
     def make_engine() -> "Engine":
@@ -119,12 +118,12 @@ def run_replay(
         from bnn_perception.replay.run import replay as run
         from bnn_perception.reports.replay import render_report
 
-        settings = parameters.model_dump(include=set(LoopParameters.model_fields)) | {"live": live, "speed": speed}
-        summary = run(cameras, make_engine, out, settings=settings, render_report=render_report, **run_options)
+        run_options |= {"parameters": parameters, "settings": {"live": live, "speed": speed}}
+        summary = run(cameras, make_engine, out, render_report=render_report, **run_options)
     for fallback in summary["fallbacks"]:
         warn(f"{fallback}.")
     for drive in summary["inputs"]:
-        _describe(drive, has_alarm=summary["bundle"]["false_alarm_rate"] is not None)
+        _describe(drive)
         if drive["stack"]:
             _describe_stack(drive["stack"])
     if run_options["record"]:
@@ -132,7 +131,9 @@ def run_replay(
     say(f"Report: {out / 'report.html'}")
 
 
-def _describe(drive: dict[str, Any], *, has_alarm: bool) -> None:
+def _describe(drive: dict[str, Any]) -> None:
+    from bnn_perception.replay import wording
+
     for warning in drive["warnings"]:
         warn(warning)
     for cause, count in drive["rejections"].items():
@@ -141,13 +142,16 @@ def _describe(drive: dict[str, Any], *, has_alarm: bool) -> None:
         if state != "ok":
             warn(f"{drive['input']}: {count} of its frames were {state}.")
     dropped = f", {drive['frames_dropped']} dropped" if drive["frames_dropped"] else ""
-    if not has_alarm:
-        say(f"{drive['input']}: {drive['frames']} frames{dropped}. With no feature layer, there is no alarm.")
-        return
-    say(f"{drive['input']}: {drive['frames']} frames{dropped}, {drive['flagged_share']:.0%} flagged.")
-    spans = [f"{alarm['start']:.1f} s (until {alarm['end']:.1f} s)" for alarm in drive["alarms"]]
-    more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""
-    say(f"The alarm rose at {', '.join(spans[:5])}{more}." if spans else "The alarm stayed quiet.")
+    say(f"{drive['input']}: {drive['frames']} frames{dropped}. {wording.flags(drive)}")
+    if drive["flagged_by"]:
+        spans = [
+            f"{alarm['start']:.1f} s ({wording.by(alarm['raised_by'])}, until {alarm['end']:.1f} s)"
+            for alarm in drive["alarms"]
+        ]
+        more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""
+        say(f"The alarm rose at {', '.join(spans[:5])}{more}." if spans else "The alarm stayed quiet.")
+    for sentence in wording.withheld_bounds(drive["frames_without_bound"], drive["frames"]):
+        say(sentence)
 
 
 def _describe_stack(stack: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,7 @@ _SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_
 PICTURE_WIDTH = 480
 _MAX_REASONS = 5
 MOST_ONSETS = 24
+_EMPTY_BOUND = "The bound was 1, which says nothing."
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Snapshot:
     decision: Decision | None = None
     is_onset: bool = False
     """Whether the alarm rose at this frame."""
+    why_no_bound: str = ""
 
 
 class Clock:
@@ -80,21 +83,29 @@ def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
     }
 
 
+def why_no_bound(risk: Risk | None) -> str:
+    """It is empty where a bound below 1 is claimed, and where nothing is segmented."""
+    return (risk.why_no_bound or _EMPTY_BOUND) if risk and risk.error_bound >= 1 else ""
+
+
 class Drive:
-    def __init__(self, *, name: str, topic: str, manifest: Description, max_snapshots: int) -> None:
+    def __init__(
+        self, *, name: str, topic: str, manifest: Description, alarm_sources: Sequence[str], max_snapshots: int
+    ) -> None:
         self.name = name
         self.topic = topic
         self.warnings: list[str] = []
         self.dropped = 0
         self.samples = 0
-        self.alarm_on = "novelty"
+        self.alarm_sources = alarm_sources
+        self.without_bound: Counter[str] = Counter()
+        """The frames on which no error bound is claimed, by the reason."""
         self.rejections: Counter[str] = Counter()
         self.states: Counter[str] = Counter()
         self._manifest = manifest
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
-        self._flagged = array("b")
-        """Whether each frame counted towards the alarm."""
+        self._flags = {source: array("b") for source in alarm_sources}
         self.risk: Risk | None = None
         """That of the last frame, for its limit and its confidence."""
         self.speeds = array("f")
@@ -117,6 +128,11 @@ class Drive:
     def times(self) -> NDArray[np.float64]:
         return np.array(self._times)
 
+    @property
+    def flagged(self) -> NDArray[np.bool_]:
+        """Say of each frame whether it counted towards the alarm."""
+        return np.array(list(self._flags.values()), bool).reshape(len(self._flags), self.frames).sum(axis=0) > 0
+
     def series(self, column: str) -> NDArray[np.float64]:
         """Return a column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
@@ -135,8 +151,10 @@ class Drive:
         self._keep_pictures(step.result, row, planned)
         self.states[row.state] += 1
         self.samples, self.risk = step.result.samples, step.result.prediction.risk
-        self.alarm_on = step.result.alarm_on
-        self._flagged.append(step.result.flagged)
+        if reason := why_no_bound(self.risk):
+            self.without_bound[reason] += 1
+        for source, flags in self._flags.items():
+            flags.append(source in step.result.flagged_by)
         if planned:
             self.speeds.append(planned.decision.speed)
         self.true_angles.append(math.nan if true_angle is None else true_angle)
@@ -151,14 +169,21 @@ class Drive:
         by_index = {snapshot.index: snapshot for snapshot in (*self._evenly, *self._onsets, self.strangest) if snapshot}
         return [by_index[index] for index in sorted(by_index)]
 
-    def alarms(self) -> list[tuple[float, float]]:
-        """Return when each alarm rose, and when it cleared or the drive ended."""
+    def alarms(self) -> list[dict[str, Any]]:
+        """Return when each alarm rose, when it cleared or the drive ended, and which flags raised it."""
         edges = np.flatnonzero(np.diff(self.series("alarm"), prepend=0, append=0))
-        return [(rise, fall) for rise, fall in self.times[np.minimum(edges, self.frames - 1)].reshape(-1, 2).tolist()]
+        return [
+            {
+                "start": self._times[rise],
+                "end": self._times[fall],
+                "raised_by": [source for source, flags in self._flags.items() if flags[rise]],
+            }
+            for rise, fall in np.minimum(edges, self.frames - 1).reshape(-1, 2).tolist()
+        ]
 
     def thinning_warning(self, rate: float) -> str:
-        """Say what thinning may have hidden. The alarm needs several flagged frames in a row."""
-        flagged = np.array(self._flagged)
+        """Say what thinning may have hidden. The alarm needs a run of flagged frames."""
+        flagged = self.flagged
         stretches = np.split(np.arange(self.frames), np.flatnonzero(np.diff(flagged)) + 1)
         alarm = self.series("alarm")
         missed = [self.times[stretch[0]] for stretch in stretches if flagged[stretch[0]] and not alarm[stretch].any()]
@@ -181,10 +206,12 @@ class Drive:
             "rejections": dict(self.rejections),
             "states": dict(self.states),
             "duration": self.clock.time,
-            "flagged_share": float(np.mean(self._flagged)),
+            "flagged_share": float(self.flagged.mean()),
+            "flagged_by": {source: float(np.mean(flags)) for source, flags in self._flags.items()},
+            "frames_without_bound": dict(self.without_bound),
             "harm": self._harm(),
             "alarm_share": float(self.series("alarm").mean()),
-            "alarms": [{"start": rise, "end": fall} for rise, fall in self.alarms()],
+            "alarms": self.alarms(),
             "means": {column: None if math.isnan(mean) else mean for column, mean in means.items()},
             "warnings": self.warnings,
             "stack": self.stack,
@@ -207,9 +234,8 @@ class Drive:
         pictures = draw_pictures(result, self._manifest)
         if planned and planned.draw:
             pictures = {"camera": pictures["camera"], "grid": to_jpeg(planned.draw(PICTURE_WIDTH))} | pictures
-        snapshot = Snapshot(
-            self.frames, self.clock.time, row, pictures, planned.decision if planned else None, is_onset
-        )
+        decision, reason = planned.decision if planned else None, why_no_bound(result.prediction.risk)
+        snapshot = Snapshot(self.frames, self.clock.time, row, pictures, decision, is_onset, reason)
         if is_onset:
             self._onsets.append(snapshot)
         if stranger:

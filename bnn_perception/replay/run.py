@@ -9,6 +9,8 @@ from typing import Any, TextIO
 
 from bnn_perception import __version__
 from bnn_perception.errors import InputError
+from bnn_perception.inference.loop import alarm_sources
+from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Drive
@@ -28,6 +30,7 @@ def replay(
     make_engine: Callable[[], Engine],
     out: Path,
     *,
+    parameters: LoopParameters,
     settings: Mapping[str, Any],
     render_report: Callable[[Sequence[Drive], Mapping[str, Any], Description], str],
     rate: float | None = None,
@@ -36,13 +39,17 @@ def replay(
     overwrite: bool = False,
     stack: StackOptions | None = None,
 ) -> dict[str, Any]:
-    """Write the results into `out`, whole or not at all, and return the summary. `settings` are noted in it."""
+    """Write the results into `out`, whole or not at all, and return the summary.
+
+    `parameters` are those that the engine runs with. They are noted in the summary, with any other `settings`.
+    """
     names = [name for name, wanted in (("recording", record), ("decisions.csv", stack)) if wanted]
     outputs = Outputs("replay", [*names, "frames.csv", "report.html", "summary.json"], _unrecorded)
     inputs = [path for source, _ in cameras for path in (source.path, *source.files)]
     stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
     with new_files(out, outputs, inputs=inputs, overwrite=overwrite) as folder:
         engine, drives = make_engine(), []
+        sources = alarm_sources(parameters, engine.manifest)
         if stack:
             stack.check(engine.manifest)
         with ExitStack() as files:
@@ -58,16 +65,21 @@ def replay(
             for number, ((source, topic), stages) in enumerate(zip(cameras, stacks, strict=True), 1):
                 snapshots = max(1, _SNAPSHOTS // len(cameras))
                 drive = Drive(
-                    name=str(source.path), topic=topic.name, manifest=engine.manifest, max_snapshots=snapshots
+                    name=str(source.path),
+                    topic=topic.name,
+                    manifest=engine.manifest,
+                    alarm_sources=sources,
+                    max_snapshots=snapshots,
                 )
                 bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
                 frames = source.frames(topic, rate=rate, limit=limit)
                 run.replay(frames, drive, stages, bag if record else None, topic.expected(rate=rate, limit=limit))
                 drive.warnings = source.warnings
-                if rate and source.was_thinned and engine.manifest.novelty:
+                if rate and source.was_thinned and sources:
                     source.warn(drive.thinning_warning(rate))
                 drives.append(drive)
-        summary = _summary(drives, engine, {**settings, "samples": drives[0].samples, "rate": rate, "limit": limit})
+        noted = {**parameters.model_dump(include=set(LoopParameters.model_fields)), **settings}
+        summary = _summary(drives, engine, noted | {"samples": drives[0].samples, "rate": rate, "limit": limit})
         report = render_report(drives, summary, engine.manifest)
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -125,6 +137,7 @@ def _summary(drives: Sequence[Drive], engine: Engine, settings: Mapping[str, Any
             "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
         },
         "settings": dict(settings),
+        "alarm_sources": list(drives[0].alarm_sources),
         "backend": engine.backend,
         "fallbacks": list(engine.fallbacks),
         **{count: sum(entry[count] for entry in inputs) for count in ("frames", "frames_dropped", "frames_rejected")},

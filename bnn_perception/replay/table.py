@@ -38,6 +38,7 @@ class Row:
     drivable_expected_error: float | None
     drivable_error_bound: float | None
     risk_flagged: int | None
+    flagged_by: str
 
     @classmethod
     def of(cls, result: Result, frame: Frame, input_name: str) -> "Row":
@@ -64,6 +65,7 @@ class Row:
             drivable_expected_error=_number(risk.drivable_expected_error) if risk else None,
             drivable_error_bound=_number(risk.drivable_error_bound) if risk else None,
             risk_flagged=int(risk.flagged) if risk else None,
+            flagged_by=" ".join(result.flagged_by),
         )
 
 

@@ -35,14 +35,12 @@ def draw_timelines(
 
 
 def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, float]], width: str) -> bytes:
-    # A long drive is drawn from the strangest frame of each stretch, so that no peak is lost.
+    # A long drive is drawn from the strangest frame of each stretch, a flagged one first, so that no peak is lost.
     score = drive.series(
         "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
     )
-    if drive.alarm_on == "expected_error":
-        peaks = drive.series("expected_error")
-    else:
-        peaks = score + drive.series("risk_flagged") if drive.alarm_on == "either" else score
+    peaks = score if "novelty" in drive.alarm_sources or not drive.risk else drive.series("expected_error")
+    peaks = peaks + drive.flagged * np.ptp(peaks) * 2
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
     shown = np.array([stretch[peaks[stretch].argmax()] for stretch in stretches])
     times = drive.times[shown]
@@ -85,11 +83,13 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
         panel("Novelty score: mean distance from the training features", "score", score)
     if risk := drive.risk:
         title, bound = "Expected share of wrong pixels", 100 * drive.series("error_bound")
-        title += f", with its {risk.confidence:.0%} bound (shaded)" if bound.min() < 100 else ""
+        is_claimed = bound < 100
+        title += f", with its {risk.confidence:.0%} bound (shaded)" if is_claimed.any() else ""
+        title += " where one is claimed" if is_claimed.any() and not is_claimed.all() else ""
         title += "" if np.isnan(risk.limit) else f": flagged above {risk.limit:.1%} (dashed)"
         axis = panel(title, "%", 100 * drive.series("expected_error"))
-        if bound.min() < 100:
-            axis.fill_between(times, 0, bound[shown], color=_BLUE, alpha=0.2, linewidth=0)
+        if is_claimed.any():
+            axis.fill_between(times, 0, bound[shown], where=is_claimed[shown], color=_BLUE, alpha=0.2, linewidth=0)
         axis.axhline(100 * risk.limit, color=_RED, linestyle="--", linewidth=0.9)
         axis.set_ylim(bottom=0)
     if classifies:

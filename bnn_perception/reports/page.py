@@ -5,7 +5,7 @@ import math
 
 import jinja2
 
-from bnn_perception.replay import timeline
+from bnn_perception.replay import timeline, wording
 from bnn_perception.reports.terms import terms_in
 
 
@@ -19,11 +19,9 @@ def render_page(template: str, **content: object) -> str:
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["degrees"] = math.degrees
-    environment.filters["percent"] = lambda share: (
-        "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
-    )
+    environment.filters["percent"] = wording.percent
     environment.filters["figure"] = _figure
-    environment.globals |= {"terms_in": terms_in, "narrow": "screen and (max-width: 760px)"}
+    environment.globals |= {"terms_in": terms_in, "wording": wording, "narrow": "screen and (max-width: 760px)"}
     return environment.get_template(template).render(axes=timeline.AXES, **content)
 
 

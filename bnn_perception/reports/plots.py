@@ -20,7 +20,7 @@ _COLOURS = {
     **dict.fromkeys(("variation_ratio", "aleatoric"), "#2c8a4b"),
     "novelty": "#a335b5",
     "steering_epistemic": "#7a4a1e",
-    "expected_error": "#0f8f94",
+    **dict.fromkeys(("expected_error", "error_probability"), "#0f8f94"),
     "oracle": "black",
 }
 _PANELS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bnn_perception.evaluation.suite.names import FRAME_MEASURES, PIXEL_MEASURES, STEERING_MEASURES
+from bnn_perception.evaluation.suite.names import ERROR_MEASURES, FRAME_MEASURES, PIXEL_MEASURES, STEERING_MEASURES
 from bnn_perception.evaluation.suite.wording import score_words, shown, words
 from bnn_perception.ood.risk import HARM_CASES
 
@@ -110,11 +110,13 @@ def tables(classes: Iterable[str]) -> dict[str, ScoreTable]:
     steering = {"rmse": "RMSE ↓", "rmse_straight": "RMSE of going straight", **likelihood}
     steering |= {"coverage_90": "Coverage of 90%", "auce": "AUCE ↓", "large_errors": "Large errors ↓"}
     pixel_errors = {"ause": "AUSE ↓", "pavpu": "PAvPU ↑", "pavpu_threshold": "Its threshold", **_ERRORS}
-    alarm = {"flagged": "Flagged", "up": "Alarm up", "false_per_hour": "False alarms an hour ↓"}
+    alarm = {"flagged": "Flagged", "by_novelty": "By novelty", "by_expected_error": "By expected error"}
+    alarm |= {"up": "Alarm up", "false_per_hour": "False alarms an hour ↓"}
     alarm |= {"delay": "Delay ↓", "missed": "Onsets missed ↓"}
     ious = {"segmentation.iou": "IoU ↑", "segmentation.deterministic.iou": "In one pass ↑"}
     risk = {"expected_error": "Expected error", "true_error": "True error", "mae": "Mean absolute error ↓"}
-    risk |= {"pearson": "Pearson ↑", "error_bound": "Mean bound ↓", "coverage": "Frames under their bound"}
+    risk |= {"pearson": "Pearson ↑", "error_bound": "Mean bound ↓"}
+    risk |= {"bounded": "Frames with a bound", "coverage": "Of those, under it"}
     areas, cases = {"whole frame": "risk", "drivable area": "risk.drivable"}, _measures("harm", HARM_CASES.values())
     harm = {"share": "Share of frames", "flagged": "Of those, flagged by expected error"}
     return {
@@ -126,7 +128,7 @@ def tables(classes: Iterable[str]) -> dict[str, ScoreTable]:
         "pixels": ScoreTable("ood.pixel", _measures("ood.pixel", PIXEL_MEASURES), _DETECTION),
         "segmentation": ScoreTable("segmentation", _ways("segmentation"), segmentation),
         "classes": ScoreTable("segmentation", {name: name for name in classes}, ious, is_transposed=True),
-        "pixel_errors": ScoreTable("segmentation", _measures("segmentation.errors", PIXEL_MEASURES), pixel_errors),
+        "pixel_errors": ScoreTable("segmentation", _measures("segmentation.errors", ERROR_MEASURES), pixel_errors),
         "steering": ScoreTable("steering", _ways("steering"), steering),
         "steering_errors": ScoreTable("steering", _measures("steering.errors", STEERING_MEASURES), _ERRORS),
     }

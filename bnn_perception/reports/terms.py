@@ -25,10 +25,12 @@ _TERMS = {
     "epistemic": "from the sampled networks disagreeing, which more training data would reduce",
     "aleatoric": "from noise, which more training data would not reduce",
     "novelty": "the distance of a frame's features from the familiar ones",
+    "expected error": "the share of a frame's pixels that the model expects to have wrong",
+    "error probability": "the chance that a pixel's published label is wrong",
     "softmax": "1 less the top probability of one ordinary pass, which is the usual measure of doubt without sampling",
     "p": "the share of familiar frames that were at least as novel as this one",
-    "flagged": "said of one frame that is past its threshold. One flagged frame does not raise the alarm",
-    "alarm": "it rises once frames have been flagged for a moment, and clears once they have not been for a moment",
+    "flagged": "said of a frame whose novelty or expected error is past its limit. One such frame raises no alarm",
+    "alarm": "it rises on a run of mostly flagged frames, and clears once none has been flagged for a moment",
 }
 
 

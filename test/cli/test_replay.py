@@ -1,13 +1,17 @@
+import html
 import json
 import os
 import resource
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 
 from bnn_perception.errors import OutputError
+from bnn_perception.model.bundle import load_bundle, write_bundle
+from bnn_perception.ood.risk import NOT_FITTED
 from bnn_perception.replay.cdr import typestore
 from support.bags import PERIOD, START, camera_info, drive, raw, read_recording, write_bag
 from support.commands import ROOT, here, read_rows, refusal, succeed
@@ -38,8 +42,9 @@ def test_the_table_and_summary_tell_what_happened(offline):
     assert "".join(row["ood_flagged"] for row in rows) == "000000111111"
     assert "".join(row["alarm"] for row in rows) == "000000000111"
     assert (summary["frames"], summary["frames_rejected"]) == (12, 1)
-    assert summary["inputs"][0]["alarms"] == [pytest.approx({"start": 1.0, "end": 1.2})]
-    assert "The alarm rose at 1.0 s" in run.stdout
+    (alarm,) = summary["inputs"][0]["alarms"]
+    assert (alarm["start"], alarm["end"]) == pytest.approx((1.0, 1.2))
+    assert "The alarm rose at 1.0 s (by novelty" in run.stdout
     assert "rejected 1 of its frames. The step is 8" in run.stderr
     assert sorted(path.name for path in out.glob("[!.]*")) == ["frames.csv", "recording", "report.html", "summary.json"]
 
@@ -176,12 +181,30 @@ def test_the_node_the_replay_and_the_evaluation_agree_on_the_nodes_own_file(offl
             assert float(evaluated[column]) == pytest.approx(float(row[column]), abs=1e-5), column
 
 
+def test_frames_flagged_by_expected_error_alone_and_a_withheld_bound_show_everywhere(tiny, tmp_path, capsys):
+    bundle = load_bundle(tiny)
+    risk = bundle.manifest.risk.without_bounds().model_copy(update={"limit": 1e-6})
+    (model := tmp_path / "model").mkdir()
+    write_bundle(replace(bundle, manifest=bundle.manifest.model_copy(update={"risk": risk})), model)
+    flags = [write_bag(tmp_path / "bag", drive(4)), "--model", model, "--out", tmp_path, "--overwrite"]
+    assert here("replay", *flags) == 0
+    assert [row["flagged_by"] for row in read_rows(tmp_path)] == ["expected_error"] * 4
+    (summary,) = json.loads((tmp_path / "summary.json").read_text())["inputs"]
+    assert summary["flagged_by"] == {"novelty": 0, "expected_error": 1}
+    assert summary["alarms"][0]["raised_by"] == ["expected_error"]
+    for text in (capsys.readouterr().out, html.unescape((tmp_path / "report.html").read_text())):
+        assert "Flagged: 100%, with 0% by novelty and 100% by expected error." in text
+        assert f"No error bound is claimed on 4 of 4 frames. {NOT_FITTED}" in text
+    assert here("replay", *flags, "--alarm-on", "novelty") == 0
+    assert "100% would be flagged by expected error" in capsys.readouterr().out
+
+
 def test_thinning_says_which_alarm_it_hid(tiny, tmp_path, capsys):
     pictures = [strange(n) if 8 <= n < 15 else road(n) for n in range(25)]
     bag = write_bag(tmp_path / "bag", [("/cam", raw(rgb, START + n * PERIOD)) for n, rgb in enumerate(pictures)])
-    here("replay", bag, "--model", tiny, "--rate", 10, "--out", tmp_path / "whole")
+    here("replay", bag, "--model", tiny, "--alarm-on", "novelty", "--rate", 10, "--out", tmp_path / "whole")
     printed = capsys.readouterr()
     assert ("The alarm rose at 1.1 s" in printed.out, "thinned" in printed.err) == (True, False)
-    here("replay", bag, "--model", tiny, "--rate", 1, "--out", tmp_path / "thin")
+    here("replay", bag, "--model", tiny, "--alarm-on", "novelty", "--rate", 1, "--out", tmp_path / "thin")
     for text in (capsys.readouterr().err, (tmp_path / "thin/report.html").read_text()):
         assert "Flagged frames raised no alarm at 0.9 s" in text

@@ -1,4 +1,5 @@
 from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.replay.engine import OfflineEngine
 from bnn_perception.replay.run import replay
 from bnn_perception.reports.replay import render_report
@@ -13,13 +14,14 @@ HOSTILE = "/<script>document.title='run'</script><img src=x>"
 def report(perception, folder, count):
     pictures = [road(index) if index < count // 2 else strange(index) for index in range(count)]
     bag = write_bag(folder / "bag", [(HOSTILE, raw(rgb, index * PERIOD)) for index, rgb in enumerate(pictures)])
+    parameters = LoopParameters(alarm_on="novelty")
     with open_source(bag) as source:
-        settings = {"samples": 32, "seed": 0, "live": False, "alarm_on": "novelty"}
         replay(
             [(source, source.camera())],
-            lambda: OfflineEngine(FrameLoop(perception)),
+            lambda: OfflineEngine(FrameLoop(perception, parameters)),
             folder,
-            settings=settings,
+            parameters=parameters,
+            settings={"live": False},
             render_report=render_report,
         )
     return folder / "report.html"
@@ -27,7 +29,7 @@ def report(perception, folder, count):
 
 def test_it_works_in_a_browser(perception, tmp_path):
     with opened(report(perception, tmp_path, 20)) as page:
-        assert "1.3 to 1.9 s" in page.inner_text(".verdict")
+        assert "1.3 to 1.9 s by novelty" in page.inner_text(".verdict")
         assert HOSTILE in page.inner_text("section h2")
         assert page.title() == "bnn_perception replay"
         assert "the strangest frame" in page.inner_text("figure:visible")
@@ -41,7 +43,8 @@ def test_it_works_in_a_browser(perception, tmp_path):
         assert page.inner_text("figure:visible b") == "0.5 s"
         page.locator("input").fill("12")
         assert page.inner_text("figure:visible b") == "1.2 s"
-        assert page.locator("figure:visible img").count() == 4
+        assert page.locator("figure:visible img").count() == 5
+        assert page.locator("figure:visible img[alt=error_probability]").is_visible()
 
 
 def test_a_long_drive_has_a_bounded_number_of_pictures_and_among_them_the_alarms_first(perception, tmp_path):

@@ -1,13 +1,17 @@
 """Scores of the alarm over time: how often it rises for nothing, and how soon it rises when it should."""
 
-from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally
+from collections.abc import Sequence
+
+from bnn_perception.evaluation.metrics.histogram import Histogram, Scores, Tally, under
 from bnn_perception.inference.loop import Result
 
 
 class Stretch:
     """This follows an unbroken run of frames that are all in, or all out of, distribution."""
 
-    def __init__(self, *, out: bool, was_up: bool) -> None:
+    def __init__(self, *, out: bool, was_up: bool, sources: Sequence[str]) -> None:
+        """`sources` name what can flag a frame."""
+        self._sources = sources
         self._out = out
         self._was_up = was_up
         self._start: float | None = None
@@ -18,6 +22,7 @@ class Stretch:
         flagged, rose = result.flagged, result.alarm and not self._was_up
         self._was_up = result.alarm
         tally = {"frames": Histogram.single(1, flagged, result.alarm, period)}
+        tally |= {f"by.{source}": Histogram.single(source in result.flagged_by) for source in self._sources}
         if not self._out:
             return tally | {"rises": Histogram.single(rose)}
         if self._start is None:
@@ -38,6 +43,7 @@ def alarm_scores(tally: Tally) -> Scores:
         return {}
     frames, flagged, up, seconds = tally["frames"].totals()
     scores = {"flagged": flagged / frames, "up": up / frames}
+    scores |= {f"by_{source}": flags.totals()[0] / frames for source, flags in under("by", tally).items()}
     if "rises" in tally and seconds:
         scores["false_per_hour"] = 3600 * tally["rises"].totals()[0] / seconds
     noticed, missed, delay = tally["onsets"].totals() if "onsets" in tally else (0, 0, 0)

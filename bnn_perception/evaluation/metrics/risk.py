@@ -41,17 +41,22 @@ def mistakes(
 
 
 def tally_risk(expected: float, bound: float, true: float) -> Tally:
-    """All three are shares of pixels. A bound of 1 was never calibrated, or says nothing, and always holds."""
-    sums = 1, expected, true, expected**2, true**2, expected * true, abs(expected - true), bound, true <= bound
-    return {"sums": Histogram.single(*sums, at=int(_LEVELS * math.sqrt(expected)))}
+    """All three are shares of pixels. A bound of 1 claims nothing, so it neither holds nor fails."""
+    sums = 1, expected, true, expected**2, true**2, expected * true, abs(expected - true), bound
+    claim = bound < 1, true <= bound < 1
+    return {"sums": Histogram.single(*sums, *claim, at=int(_LEVELS * math.sqrt(expected)))}
 
 
 def risk_scores(tally: Tally) -> Scores:
     if not tally:
         return {}
     frames, *sums = tally["sums"].totals()
-    expected, true, expected_squared, true_squared, product, gap, bound, covered = (each / frames for each in sums)
-    scores = {"expected_error": expected, "true_error": true, "mae": gap, "error_bound": bound, "coverage": covered}
+    expected, true, expected_squared, true_squared, product, gap, bound, claimed, held = (
+        each / frames for each in sums
+    )
+    scores = {"expected_error": expected, "true_error": true, "mae": gap, "error_bound": bound, "bounded": claimed}
+    if claimed:
+        scores["coverage"] = held / claimed
     variances = expected_squared - expected**2, true_squared - true**2
     if min(variances) > 1e-12:
         scores["pearson"] = (product - expected * true) / math.sqrt(math.prod(variances))

@@ -48,6 +48,9 @@ class Judged:
 
     truth: NDArray[np.uint8]
     chosen: NDArray[np.uint8]
+    """The published labels. Accuracy, IoU and the wrong pixels are theirs."""
+    likeliest: NDArray[np.uint8]
+    """The top class of the probabilities, which `confidence` is about. An adopted network's mask can differ from it."""
     confidence: Map
     likelihood: Map
     brier: Map
@@ -56,18 +59,28 @@ class Judged:
     rows: slice
 
     @classmethod
-    def of(cls, probabilities: NDArray[np.float32], labels: NDArray[np.uint8], rows: slice = ALL_ROWS) -> "Judged":
-        """`probabilities` is `classes x h x w`, at any size. One class at a time is enlarged."""
+    def of(
+        cls,
+        probabilities: NDArray[np.float32],
+        labels: NDArray[np.uint8],
+        rows: slice = ALL_ROWS,
+        mask: NDArray[np.uint8] | None = None,
+    ) -> "Judged":
+        """`probabilities` is `classes x h x w`, at any size. One class at a time is enlarged.
+
+        `mask` is from `published_labels`. Without one, the likeliest class is chosen.
+        """
         truth = labels[rows]
-        chosen = np.zeros_like(truth)
+        likeliest = np.zeros_like(truth)
         confidence, likelihood, brier = np.zeros((3, *truth.shape), np.float32)
         for index, coarse in enumerate(probabilities):
             share, here = to_size(coarse, labels.shape, rows), truth == index
-            np.copyto(chosen, np.uint8(index), where=share > confidence)
+            np.copyto(likeliest, np.uint8(index), where=share > confidence)
             np.maximum(confidence, share, out=confidence)
             np.copyto(likelihood, share, where=here)
             brier += (share - here) ** 2
-        return cls(truth, chosen, confidence, likelihood, brier, labels.shape, rows)
+        chosen = likeliest if mask is None else mask[rows]
+        return cls(truth, chosen, likeliest, confidence, likelihood, brier, labels.shape, rows)
 
     @property
     def known(self) -> NDArray[np.bool_]:
@@ -86,6 +99,12 @@ def merged_probabilities(probabilities: NDArray[np.float32], merged: Sequence[in
     for index, label in enumerate(merged):
         summed[label] += probabilities[index]
     return summed
+
+
+def published_labels(mask: NDArray[np.uint8], shape: tuple[int, ...], merged: Sequence[int]) -> NDArray[np.uint8]:
+    """Give a published mask at the labels' `shape`, with the label of each class where some classes share one."""
+    resized = np.asarray(cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+    return np.array(merged, np.uint8)[resized] if len(merged) else resized
 
 
 def to_size(values: Map, shape: tuple[int, ...], rows: slice = ALL_ROWS) -> Map:
@@ -107,14 +126,19 @@ class JudgedFrame(NamedTuple):
 
     @classmethod
     def of(
-        cls, probabilities: NDArray[np.float32], labels: NDArray[np.uint8], measures: Mapping[str, Map]
+        cls,
+        probabilities: NDArray[np.float32],
+        labels: NDArray[np.uint8],
+        measures: Mapping[str, Map],
+        mask: NDArray[np.uint8] | None = None,
     ) -> "JudgedFrame":
         tally: Tally = {}
         chosen, is_sure = np.empty_like(labels), np.empty(labels.shape, bool)
         for rows in bands(labels.shape):
-            judged = Judged.of(probabilities, labels, rows)
+            judged = Judged.of(probabilities, labels, rows, mask)
             tally = merged([tally, tally_pixels(judged, measures)])
-            chosen[rows], is_sure[rows] = judged.chosen, judged.confidence >= CONFIDENT
+            chosen[rows] = judged.chosen
+            is_sure[rows] = (judged.confidence >= CONFIDENT) & (judged.likeliest == judged.chosen)
         return cls(tally, chosen, is_sure)
 
 
@@ -129,7 +153,7 @@ def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
     levels = np.minimum(confidence * _BINS, _BINS - 1).astype(np.int64)
     tally = {
         "confusion": Histogram.of(judged.truth[known].astype(np.int64) << 8 | judged.chosen[known], everyone),
-        "reliability": Histogram.of(levels, everyone, right, confidence),
+        "reliability": Histogram.of(levels, everyone, (judged.likeliest == judged.truth)[known], confidence),
         "likelihood": Histogram.single(len(wrong), log_probability),
         "oracle": Histogram.of(quantise(brier, PIXEL_STEPS), right, wrong, brier),
     }
@@ -156,7 +180,7 @@ def pixel_scores(tally: Tally, classes: Sequence[str]) -> Scores:
     _, right, confidence = tally["reliability"].sums.T
     scores = {
         "miou": sum(iou.values()) / len(iou),
-        "accuracy": float(right.sum() / pixels),
+        "accuracy": float(confusion.trace() / pixels),
         "log_probability": log_probability / pixels,
         "brier": tally["oracle"].totals()[2] / pixels,
         "ece": float(np.abs(right - confidence).sum() / pixels),

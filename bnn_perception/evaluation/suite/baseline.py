@@ -24,6 +24,7 @@ _TOLERANCES = {
     "segmentation.ece": 0.01,
     "segmentation.log_probability": 0.02,
     "segmentation.errors.entropy.ause": 0.01,
+    "segmentation.errors.error_probability.auroc": 0.01,
     "risk.mae": 0.01,
     "steering.rmse": 0.0005,
     "steering.log_probability": 0.1,
@@ -33,8 +34,7 @@ _TOLERANCES = {
     "ood.frame.steering_epistemic.auroc": 0.02,
     "ood.pixel.novelty.ap": 0.02,
     "ood.pixel.novelty.fpr95": 0.02,
-    "alarm.in.flagged": 0.02,
-    "alarm.out.flagged": 0.02,
+    **{f"alarm.{side}.{flag}": 0.02 for side in ("in", "out") for flag in ("flagged", "by_novelty")},
 }
 _CLASS_TOLERANCE = 0.05
 _BY_CHANCE = 0.025
@@ -113,7 +113,8 @@ def changes(
         units = group["resampled"]
         is_paired = same_blocks and all(units.get(family, text) == text for family, text in old_group.resampled.items())
         for score, old in old_group.scores.items():
-            new, tolerance = group["scores"].get(score, {}), tolerance_of(score, tolerances)
+            new = group["scores"].get(_counterpart(score, baseline, summary), {})
+            tolerance = tolerance_of(score, tolerances)
             # A class with no true pixels has an IoU only while it is wrongly predicted.
             is_absent_class = ".iou." in score and not new and old.value == 0
             if tolerance is None or name.startswith("input:") or is_absent_class:
@@ -123,6 +124,14 @@ def changes(
                 differences = _differences(old.replicates, new.get("replicates")) if is_paired else None
                 row = {"score": score, "group": name, "old": old.value, "new": new.get("value"), "tolerance": tolerance}
                 yield row | _judged(score, old.value, new.get("value"), tolerance, differences)
+
+
+def _counterpart(score: str, baseline: Baseline, summary: Mapping[str, Any]) -> str:
+    """Name the score that counts the same thing, where the baseline's alarm heard one flag and this run's both."""
+    then = baseline.settings.get("alarm_on", "novelty")
+    if score.startswith("alarm.") and then != "either" and summary["settings"]["alarm_on"] == "either":
+        return score.replace(".flagged", f".by_{then}")
+    return score
 
 
 def _differences(old: bytes | None, new: str | None) -> NDArray[np.float32] | None:

@@ -11,7 +11,7 @@ from bnn_perception.evaluation.suite.config import Limit, Settings, Suite
 from bnn_perception.evaluation.suite.gate import Check
 from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.summary import suite_identity
-from bnn_perception.inference.loop import load_model
+from bnn_perception.inference.loop import alarm_sources, load_model
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Clock
 
@@ -33,7 +33,7 @@ def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings, baseline:
             for name in ("all", group.distribution, f"input:{job.name}", *(f"tag:{tag}" for tag in group.tags)):
                 offered[name] |= given | {group.distribution}
     for limit in suite.limits:
-        if cause := _obstacle(limit, offered, manifest):
+        if cause := _obstacle(limit, offered, manifest, alarm_sources(settings, manifest)):
             yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
     if baseline and len(read) == len(plain) and (cause := baseline.obstacle(suite_identity(read, settings))):
         yield Check(False, cause)
@@ -71,7 +71,7 @@ def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -
     return " ".join([line, *source.warnings]), facts
 
 
-def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description) -> str:
+def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description, sources: Sequence[str]) -> str:
     if limit.group not in offered:
         return "no frame belongs to that group"
     score, has = limit.score, offered[limit.group]
@@ -99,8 +99,14 @@ def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description)
     of_pixels = of_risk or any(w in score for w in ("segmentation", "softmax", "entropy", "information", "variation"))
     if (of_pixels and not manifest.segmentation) or ("steering" in score and not manifest.steering):
         return "the bundle lacks that head"
-    if not manifest.novelty and any(word in score for word in ("novelty", "alarm.", "flagged", "harm.")):
+    is_of_alarm = score.startswith("alarm.")
+    of_novelty = any(word in score for word in ("novelty", "flagged", "harm."))
+    if not manifest.novelty and (not sources if is_of_alarm else of_novelty):
         return "the network has no feature layer and no calibration, and so no novelty"
+    if is_of_alarm and ".by_" in score and score.partition(".by_")[2] not in sources:
+        return "the alarm does not listen to that"
+    if score.endswith(".coverage") and not (manifest.risk and manifest.risk.frame.bound):
+        return "the model claims no error bound"
     classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
     if ".iou." in score and score.partition(".iou.")[2] not in classes:
         return "the bundle has no such class"

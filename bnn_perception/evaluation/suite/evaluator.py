@@ -21,7 +21,7 @@ from bnn_perception.evaluation.suite.config import FrameGroup, Settings
 from bnn_perception.evaluation.suite.gallery import Gallery
 from bnn_perception.evaluation.suite.jobs import Job
 from bnn_perception.evaluation.suite.judge import Rules, judge
-from bnn_perception.inference.loop import FrameLoop, Result
+from bnn_perception.inference.loop import FrameLoop, Result, alarm_sources
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock, Drive
 from bnn_perception.replay.engine import Step
@@ -53,8 +53,15 @@ class _Pass:
         self._camera: Topic = source.camera(job.contents.topic)
         manifest = loop.perception.manifest
         self._truths = TruthReader(source, job, manifest, settings.msg_path)
+        self._sources = alarm_sources(settings, manifest)
         snapshots = SNAPSHOTS if self._plain else 0
-        self._drive = Drive(name=job.name, topic=self._camera.name, manifest=manifest, max_snapshots=snapshots)
+        self._drive = Drive(
+            name=job.name,
+            topic=self._camera.name,
+            manifest=manifest,
+            alarm_sources=self._sources,
+            max_snapshots=snapshots,
+        )
         self._gallery = Gallery(manifest)
         self._rules = Rules(settings.large_error, settings.harmful_error, manifest.drivable, loop.perception.ignore)
         self._blocks = Blocks(settings.block_seconds)
@@ -79,6 +86,7 @@ class _Pass:
         pictured_frames = self._gallery.pictured_frames()
         for shot in self._drive.snapshots():
             facts = {"fault": shot.row.ood_score or 0.0, "file": shot.row.file, "p_value": shot.row.ood_p_value}
+            facts["flagged_by"] = shot.row.flagged_by.split()
             pictured_frames.append(
                 (
                     shard.PicturedFrame(section="timeline", time=shot.time, is_onset=shot.is_onset, **facts),
@@ -149,10 +157,10 @@ class _Pass:
         judgement = judge(result.prediction, truth, self._rules, out=out)
         # The median, so that a hole in the recording does not count as time without a false alarm.
         tallies, period = judgement.tallies, statistics.median(self._gaps or [0])
-        if self._plain and self._loop.perception.manifest.novelty:
+        if self._plain and self._sources:
             if self._stretch and self._stretch[1] != group:
                 self._end_stretch()
-            stretch = self._stretch[0] if self._stretch else Stretch(out=out, was_up=self._alarm)
+            stretch = self._stretch[0] if self._stretch else Stretch(out=out, was_up=self._alarm, sources=self._sources)
             self._stretch, self._alarm = (stretch, group, time), result.alarm
             tallies = tallies | {f"alarm.{group.distribution}": stretch.tally(result, time=time, period=period)}
         if self._plain:
@@ -177,7 +185,7 @@ class _Pass:
                 raise InputError(
                     f"{drive.name} has no frame in the range from {part.start:g} s. It lasts {drive.clock.time:.1f} s."
                 )
-        if self._job.contents.rate and self._source.was_thinned and self._loop.perception.manifest.novelty:
+        if self._job.contents.rate and self._source.was_thinned and self._sources:
             self._source.warn(drive.thinning_warning(self._job.contents.rate))
         return {
             "topic": drive.topic,
@@ -188,6 +196,7 @@ class _Pass:
             "frames_outside_ranges": drive.dropped,
             "frames_rejected": drive.rejections.total(),
             "frames_without_truth": self._truths.missing,
+            "frames_without_bound": dict(drive.without_bound),
             "rejections": dict(drive.rejections),
             "states": dict(drive.states),
             "warnings": self._source.warnings,

@@ -1,31 +1,34 @@
 """The scores in plain words, for the top of the report. They inform; only the gate passes or fails."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bnn_perception.evaluation.suite.gate import Check
 from bnn_perception.evaluation.suite.groups import value_of
 from bnn_perception.evaluation.suite.severity import unnoticed
+from bnn_perception.replay.wording import by, withheld_bounds
 
+_REMEDY = " `bnn calibrate --labels` fits it to your roads."
 _SIDES = {"in": "In distribution", "out": "Out of distribution"}
 
 
 def findings(summary: Mapping[str, Any]) -> list[Check]:
-    return [*_alarm(summary), *_calibration(summary["groups"]), *_risk(summary), *_shifts(summary), *_gaps(summary)]
+    parts = _alarm, _calibration, _risk, _bounds, _harm, _shifts, _gaps
+    return [finding for part in parts for finding in part(summary)]
 
 
 def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
     groups, rate = summary["groups"], summary["bundle"]["false_alarm_rate"]
-    alarm_on = summary["settings"]["alarm_on"]
     everything = groups["all"]
     if (flagged := value_of(everything, "alarm.in.flagged")) is not None:
-        basis = f", at a nominal {100 * rate:g}%" if alarm_on == "novelty" else f" (alarm_on: {alarm_on})"
-        text = f"{flagged:.1%} of frames in distribution are flagged{basis}."
+        basis = f", at a nominal {100 * rate:g}%" if rate else ""
+        text = f"{flagged:.1%} of frames in distribution are flagged{_flagged_by(summary, 'in')}{basis}."
         remedy = " If the camera is new to the bundle, run `bnn calibrate`." if flagged > 0.5 else ""
-        yield Check(flagged <= 2 * rate, text + _extreme(groups, "alarm.in.flagged", 1) + remedy)
+        yield Check(flagged <= 2 * (rate or 0), text + _extreme(groups, "alarm.in.flagged", 1) + remedy)
     if (flagged := value_of(everything, "alarm.out.flagged")) is not None:
-        text = f"{flagged:.1%} of frames out of distribution are flagged."
+        text = f"{flagged:.1%} of frames out of distribution are flagged{_flagged_by(summary, 'out')}."
         yield Check(flagged >= 0.9, text + _extreme(groups, "alarm.out.flagged", -1))
     if (auroc := value_of(everything, "ood.frame.novelty.auroc")) is not None:
         text = f"By frame, novelty has an AUROC of {auroc:.3f}{_rivals(everything, 'ood.frame.%s.auroc')}."
@@ -38,7 +41,15 @@ def _alarm(summary: Mapping[str, Any]) -> Iterator[Check]:
         )
 
 
-def _calibration(groups: Mapping[str, Any]) -> Iterator[Check]:
+def _flagged_by(summary: Mapping[str, Any], side: str) -> str:
+    if len(sources := summary["alarm_sources"]) == 1:
+        return f" {by(sources)}"
+    shares = {source: value_of(summary["groups"]["all"], f"alarm.{side}.by_{source}") for source in sources}
+    return f" ({', '.join(f'{share:.1%} {by([source])}' for source, share in shares.items())})"
+
+
+def _calibration(summary: Mapping[str, Any]) -> Iterator[Check]:
+    groups = summary["groups"]
     for side, words in _SIDES.items():
         group = groups.get(side)
         if (ece := value_of(group, "segmentation.ece")) is not None:
@@ -54,21 +65,33 @@ def _calibration(groups: Mapping[str, Any]) -> Iterator[Check]:
 
 
 def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
+    everything, pattern = summary["groups"]["all"], "segmentation.errors.%s.auroc"
+    if (auroc := value_of(everything, pattern % "error_probability")) is not None:
+        rivals = _rivals(everything, pattern, "entropy")
+        yield Check(auroc >= 0.85, f"On wrong pixels, error probability has an AUROC of {auroc:.3f}{rivals}.")
+    if (true := value_of(everything, "risk.true_error")) is not None:
+        expected, gap = (value_of(everything, f"risk.{name}") or 0 for name in ("expected_error", "mae"))
+        text = f"It expected {expected:.1%} of pixels to be wrong, and {true:.1%} were; a frame is off by {gap:.1%}."
+        yield Check(gap <= 0.04 and true <= summary["settings"]["harmful_error"], text)
+
+
+def _bounds(summary: Mapping[str, Any]) -> Iterator[Check]:
     everything, confidence = summary["groups"]["all"], summary["bundle"]["bound_confidence"]
-    if (true := value_of(everything, "risk.true_error")) is None:
-        return
-    expected, gap, covered = (value_of(everything, f"risk.{n}") or 0 for n in ("expected_error", "mae", "coverage"))
-    text = f"It expected {expected:.1%} of pixels to be wrong, and {true:.1%} were; a frame is off by {gap:.1%}."
-    yield Check(gap <= 0.04 and true <= summary["settings"]["harmful_error"], text)
-    remedy = " `bnn calibrate --labels` fits it to your roads."
-    if confidence is None:
-        yield Check(False, f"The model has no error bound.{remedy}")
-    else:
-        drivable = value_of(everything, "risk.drivable.coverage")
+    if (covered := value_of(everything, "risk.coverage")) is not None:
+        drivable, bounded = (value_of(everything, f"risk.{name}") for name in ("drivable.coverage", "bounded"))
         holds = min(covered, 1 if drivable is None else drivable) >= confidence - 0.05
-        text = f"Its {confidence:.0%} error bound held on {covered:.1%} of frames"
-        text += "." if drivable is None else f", and that of the drivable area on {drivable:.1%}."
-        yield Check(holds, text if holds else text + remedy)
+        text = f"Its {confidence:.0%} error bound was claimed on {bounded:.1%} of labelled frames, "
+        text += f"and held on {covered:.1%} of those."
+        text += "" if drivable is None else f" That of the drivable area held on {drivable:.1%}."
+        yield Check(holds, text if holds else text + _REMEDY)
+    reasons = sum((Counter(facts["frames_without_bound"]) for facts in summary["inputs"].values()), Counter())
+    # It is right to withhold a bound from strange frames. It is weak to have none for most of the familiar ones.
+    is_expected = reasons.total() <= everything["frames"]["out"] + everything["frames"]["in"] / 2
+    yield from (Check(bool(confidence) and is_expected, text) for text in withheld_bounds(reasons, summary["frames"]))
+
+
+def _harm(summary: Mapping[str, Any]) -> Iterator[Check]:
+    everything = summary["groups"]["all"]
     if (missed := value_of(everything, "harm.familiar_but_wrong.share")) is not None:
         needless = value_of(everything, "harm.strange_but_right.share")
         text = f"{missed:.1%} of labelled frames are familiar but wrong, and {needless:.1%} strange but right."
@@ -79,7 +102,7 @@ def _risk(summary: Mapping[str, Any]) -> Iterator[Check]:
         # A limit that flags everything catches every shift too.
         needless = value_of(everything, "harm.familiar_and_right.flagged") or 0
         if is_hasty := needless > 0.2:
-            text += f" But expected error also flags {needless:.1%} of the frames that are familiar and right.{remedy}"
+            text += f" But expected error also flags {needless:.1%} of the frames that are familiar and right.{_REMEDY}"
         yield Check(caught >= 0.9 and not is_hasty, text)
 
 
@@ -105,8 +128,9 @@ def _gaps(summary: Mapping[str, Any]) -> Iterator[Check]:
     yield from (Check(False, f"{what}: {count}.") for what, count in counts.items() if count)
 
 
-def _rivals(group: Mapping[str, Any], pattern: str) -> str:
-    values = {words: value_of(group, pattern % words.replace(" ", "_")) for words in ("mutual information", "softmax")}
+def _rivals(group: Mapping[str, Any], pattern: str, *more: str) -> str:
+    rivals = (*more, "mutual information", "softmax")
+    values = {words: value_of(group, pattern % words.replace(" ", "_")) for words in rivals}
     return "".join(
         f", {words} {value:{'.1%' if pattern.endswith('.ap') else '.3f'}}"
         for words, value in values.items()

@@ -53,7 +53,9 @@ class Gallery:
             if any(pictured.fault >= fault for pictured in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
                 continue
             pictures = pictures or self._draw(result, judgement)
-            pictured = PicturedFrame(section=section, fault=fault, time=time, file=file, p_value=p_value)
+            pictured = PicturedFrame(
+                section=section, fault=fault, time=time, file=file, p_value=p_value, flagged_by=result.flagged_by
+            )
             rivals = [(pictured, pictures), *(pair for pair in kept if pair[0] not in near)]
             self._kept[section] = sorted(rivals, key=lambda pair: -pair[0].fault)[:SHOWN]
 

@@ -13,7 +13,7 @@ from bnn_perception.datasets.truth import Truth
 from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
 from bnn_perception.evaluation.metrics.risk import mistakes, tally_harm, tally_risk
-from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities
+from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities, published_labels
 from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
 from bnn_perception.inference.prediction import Map, Prediction, Risk
 from bnn_perception.ood.detector import IgnoreMask
@@ -79,7 +79,12 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
         labels, known = truth.labels, truth.labels != VOID
         one_pass = merged_probabilities(plain.probabilities, truth.merged)
         tallies["segmentation.deterministic"] = JudgedFrame.of(one_pass, labels, softmax).tally
-        judged = JudgedFrame.of(merged_probabilities(segmentation.probabilities, truth.merged), labels, maps)
+        judged = JudgedFrame.of(
+            merged_probabilities(segmentation.probabilities, truth.merged),
+            labels,
+            maps | {"error_probability": segmentation.error_probability},
+            published_labels(segmentation.labels, labels.shape, truth.merged),
+        )
         tallies["segmentation"], pixels = judged.tally, (known & (judged.chosen != labels), judged.is_sure)
         if labelled := np.count_nonzero(known):
             faults["wrong_pixels"] = np.count_nonzero(pixels[0]) / labelled

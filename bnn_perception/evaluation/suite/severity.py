@@ -21,6 +21,7 @@ _KEPT = (
     "ood.",
     "risk.",
     *(f"segmentation.{s}" for s in ("miou", "ece")),
+    "segmentation.errors.error_probability.auroc",
     "steering.rmse",
     "steering.coverage_90",
 )

@@ -15,7 +15,7 @@ from bnn_perception.evaluation.suite.config import Distribution
 from bnn_perception.schema import Schema
 
 ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"
-SHARD_FORMAT = 2
+SHARD_FORMAT = 3
 """It is part of a shard's key, so that a shard of another format is made again."""
 
 
@@ -37,6 +37,7 @@ class PicturedFrame(Schema):
     p_value: float | None
     is_onset: bool = False
     """Whether the alarm rose at it."""
+    flagged_by: tuple[str, ...] = ()
 
 
 class Index(Schema):

@@ -16,6 +16,7 @@ from bnn_perception.evaluation.suite.groups import Scorer, groups_of, pieces_of
 from bnn_perception.evaluation.suite.jobs import Job, digest
 from bnn_perception.evaluation.suite.severity import pooled_scores, shift_scores, unnoticed
 from bnn_perception.evaluation.suite.shard import Shard
+from bnn_perception.inference.loop import alarm_sources
 from bnn_perception.model.interface import Model
 from bnn_perception.progress import track
 
@@ -71,6 +72,7 @@ def summarise(
         },
         "versions": versions(),
         "settings": settings.model_dump(mode="json") | {"ignore_mask": settings.ignore_mask or None},
+        "alarm_sources": list(alarm_sources(settings, manifest)),
         "backends": sorted({shard.index.backend for _, shard in shards}),
         **{
             n: sum(facts[n] for facts in inputs.values())

@@ -23,11 +23,14 @@ _ENDINGS = _ACRONYMS | {
     "log_probability": "log predictive probability",
     "rmse_straight": "RMSE of going straight",
     "coverage_90": "coverage of the 90% interval",
-    "coverage": "share of frames under their error bound",
+    "coverage": "share of claimed error bounds that held",
+    "bounded": "share of frames with an error bound",
     "mae": "miss of the expected error",
     "pearson": "correlation of expected and true error",
     "flagged": "share of frames flagged",
     "risk_flagged": "share of frames flagged by expected error",
+    "by_novelty": "share of frames flagged by novelty",
+    "by_expected_error": "share of frames flagged by expected error",
     "up": "share of frames with the alarm up",
     "false_per_hour": "false alarms an hour",
     "delay": "delay of the alarm",
@@ -50,7 +53,8 @@ _SENTENCES = {
 }
 _SHARES = re.compile(
     r"(.*\.iou\..*|.*\.(miou|accuracy|ece|ap|fpr95|precision|recall|pavpu|coverage(_90)?|large_errors|mae|share|up|missed"
-    r"|(risk_)?flagged|(expected|true)_error|error_bound)|mean\.(softmax|variation_ratio)|shifts\.doubled\..*)"
+    r"|(risk_)?flagged|by_(novelty|expected_error)|(expected|true)_error|error_bound|bounded)"
+    r"|segmentation\.errors\.error_probability\.pavpu_threshold|mean\.(softmax|variation_ratio)|shifts\.doubled\..*)"
 )
 _LOWER_IS_BETTER = re.compile(
     r"alarm\.in\..*|shifts\.unnoticed\..*|.*\.(ece|brier|ause|rmse|auce|large_errors|fpr95|delay|missed|mae|true_error"

@@ -6,14 +6,17 @@ from bnn_perception.evaluation.metrics.alarm import Stretch, alarm_scores
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.ood.alarm import Alarm
 
+SOURCES = ("novelty", "expected_error")
+
 
 def scores_of(flags, *, out, was_up=False):
-    """A frame every tenth of a second, flagged where `flags` has an x."""
-    alarm, stretch, tallies = Alarm(), Stretch(out=out, was_up=was_up), []
+    """A frame every tenth of a second, flagged by novelty where `flags` has an x, and by expected error at an e."""
+    alarm, stretch, tallies = Alarm(), Stretch(out=out, was_up=was_up, sources=SOURCES), []
     alarm.update(-(10**8), was_up)
     for index, flag in enumerate(flags):
         stamp = index * 10**8
-        result = SimpleNamespace(flagged=flag == "x", stamp_ns=stamp, alarm=alarm.update(stamp, flag == "x"))
+        by = [source for source, mark in zip(SOURCES, "xe", strict=True) if flag == mark]
+        result = SimpleNamespace(flagged=bool(by), flagged_by=by, alarm=alarm.update(stamp, bool(by)))
         tallies.append(stretch.tally(result, time=index / 10, period=0.1))
     return alarm_scores(merged([*tallies, stretch.end()]))
 
@@ -23,6 +26,11 @@ def test_false_alarms_are_rising_edges_of_the_debounced_alarm():
     scores = scores_of(flags, out=False)
     assert scores["false_per_hour"] == pytest.approx(2 * 3600 / 6)
     assert scores["flagged"] == pytest.approx(14 / 60)
+
+
+def test_each_source_has_its_own_share():
+    scores = scores_of("x.eee...", out=False)
+    assert (scores["flagged"], scores["by_novelty"], scores["by_expected_error"]) == (4 / 8, 1 / 8, 3 / 8)
 
 
 def test_an_alarm_left_over_from_a_real_cause_is_not_false():

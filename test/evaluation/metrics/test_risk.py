@@ -16,6 +16,13 @@ def test_the_scores_are_numpys():
     assert "pearson" not in risk_scores(merged([tally_risk(0.1, 1, 0.2)] * 3))
 
 
+def test_a_withheld_bound_does_not_count_as_one_that_held():
+    withheld, held, broken = tally_risk(0.1, 1, 0.5), tally_risk(0.1, 0.2, 0.1), tally_risk(0.1, 0.2, 0.5)
+    scores = risk_scores(merged([withheld] * 16 + [held] + [broken] * 3))
+    assert (scores["bounded"], scores["coverage"]) == pytest.approx((0.2, 0.25))
+    assert "coverage" not in risk_scores(withheld)
+
+
 def test_strange_and_wrong_are_counted_apart():
     frames = [(True, False, False), (False, True, True), (False, True, False), (False, False, False)]
     scores = harm_scores(merged(tally_harm(strange=s, wrong=w, flagged=f) for s, w, f in frames))

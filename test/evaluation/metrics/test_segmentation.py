@@ -11,7 +11,13 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.segmentation import Judged, pixel_scores, tally_pixels
+from bnn_perception.evaluation.metrics.segmentation import (
+    Judged,
+    JudgedFrame,
+    pixel_scores,
+    published_labels,
+    tally_pixels,
+)
 
 CLASSES = ["a", "b", "c", "d"]
 
@@ -75,6 +81,24 @@ def test_pavpu_equals_torch_uncertainty():
     pavpu = peer("segmentation/patch_accuracy_vs_uncertainty.py", "PAvPU")(4, 0.5, threshold)
     pavpu.update(*(torch.tensor(each)[None] for each in (probabilities, truth.astype(int), truth == VOID)))
     assert scores["errors.softmax.pavpu"] == pytest.approx(pavpu.compute().item())
+
+
+def test_the_mask_gives_the_accuracy_and_the_probabilities_give_the_calibration():
+    (probabilities, truth), mask = frame(), frame(seed=1)[0].argmax(axis=0).astype(np.uint8)
+    known, doubt = truth != VOID, 1 - np.take_along_axis(probabilities, mask[None], 0)[0]
+    judged = JudgedFrame.of(probabilities, truth, {"doubt": doubt}, mask)
+    scores, of_top_class = pixel_scores(judged.tally, CLASSES), pixel_scores(tally(probabilities, truth), CLASSES)
+    assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(truth[known], mask[known]))
+    assert scores["miou"] == pytest.approx(metrics.jaccard_score(truth[known], mask[known], average="macro"))
+    auroc = metrics.roc_auc_score((mask != truth)[known], doubt[known])
+    assert scores["errors.doubt.auroc"] == pytest.approx(auroc, abs=2e-3)
+    assert scores["ece"] == pytest.approx(of_top_class["ece"])
+    np.testing.assert_array_equal(judged.is_sure, doubt <= 0.1)
+
+
+def test_a_mask_is_brought_to_the_size_and_the_classes_of_the_labels():
+    mask = np.array([[0, 1, 2]], np.uint8)
+    assert published_labels(mask, (2, 6), [0, 0, 2]).tolist() == [[0, 0, 0, 0, 2, 2]] * 2
 
 
 def test_the_last_bin_of_confidence_is_closed():

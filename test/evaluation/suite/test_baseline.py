@@ -58,6 +58,17 @@ def test_a_baseline_that_cannot_be_paired_is_held_to_the_tolerance_alone():
     )
 
 
+def test_a_baseline_whose_alarm_heard_only_novelty_is_compared_with_novelty():
+    old, new = summary(BLOCKS, "alarm.in.flagged"), summary(BLOCKS + 0.1, "alarm.in.flagged")
+    new["groups"]["all"]["scores"] |= summary(BLOCKS, "alarm.in.by_novelty")["groups"]["all"]["scores"]
+    new["groups"]["in"] = new["groups"]["all"]
+    outcomes = []
+    for then in ("novelty", "either"):
+        old["settings"]["alarm_on"], new["settings"]["alarm_on"] = then, "either"
+        outcomes += [row["outcome"] for row in changes(Baseline.model_validate(old), new, {})]
+    assert outcomes == ["same", "worse"]
+
+
 def test_every_score_has_words_of_its_own():
     texts = {score_words(score) for score in SCORES}
     assert len(texts) == len(SCORES)

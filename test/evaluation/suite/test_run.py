@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from bnn_perception.evaluation.metrics.segmentation import to_size
 from bnn_perception.evaluation.shifts import shifted
 from bnn_perception.evaluation.suite.names import SCORES
 from bnn_perception.sources import open_source
@@ -63,6 +64,10 @@ def test_scores_are_those_of_the_librarys_own_predictions(run, perception):
     )
     scores = values(summary, "input:plain")
     assert scores["segmentation.miou"] == pytest.approx(metrics.jaccard_score(truth, chosen, average="macro"), abs=1e-4)
+    chances = np.ravel([to_size(p.segmentation.error_probability, p.segmentation.labels.shape) for p in predictions])
+    auroc = metrics.roc_auc_score(truth != chosen, chances)
+    assert scores["segmentation.errors.error_probability.auroc"] == pytest.approx(auroc, abs=0.01)
+    assert scores["alarm.in.by_expected_error"] == pytest.approx(np.mean([p.risk.flagged for p in predictions]))
     rmse = metrics.root_mean_squared_error(angles, [p.steering.mean for p in predictions])
     assert scores["steering.rmse"] == pytest.approx(rmse, rel=1e-4)
     assert scores["segmentation.deterministic.brier"] != scores["segmentation.brier"]
@@ -144,6 +149,7 @@ def test_the_report_works_in_a_browser(run):
         assert page.inner_text("h1 + .verdict").startswith("The gate passed.")
         assert page.locator(".plots:has(.plot)").count() == 6
         assert f"{values(summary)['segmentation.miou']:.1%}" in page.inner_text("#segmentation-scores")
+        assert "error probability" in page.inner_text("#pixel_errors-scores table")
         page.click("#frames-scores summary")
         assert "tag <b>blotches" in page.inner_text("#frames-scores")
         assert page.locator(".gallery h3").all_inner_texts() == galleries_called_for(read_rows(folder / "out"))
@@ -152,7 +158,7 @@ def test_the_report_works_in_a_browser(run):
         timeline = player.locator(".timeline")
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 8 / 37), "y": 40})
         assert player.locator("figure:visible b").inner_text() == "1.0 s"
-        assert player.locator("figure:visible img").count() == 4
+        assert player.locator("figure:visible img").count() == 5
 
 
 def test_strange_but_right_and_familiar_but_wrong_frames_are_shown_apart(tmp_path, tiny):
