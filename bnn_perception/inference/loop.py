@@ -20,6 +20,9 @@ from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
+from bnn_perception.inference.picture.blank import FLAT_COLOUR, blank_part, is_flat
+from bnn_perception.inference.picture.cells import GRID, Cells
+from bnn_perception.inference.picture.frozen import FreezeDetector
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.model.interface import Model
 from bnn_perception.model.kinds import make_model, read_model
@@ -28,9 +31,6 @@ from bnn_perception.ood.alarm import Alarm
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.sources import Frame
 from bnn_perception.sources.folder import read_mask
-
-_BLANK_RANGE = 4
-_FROZEN_REPEATS = 4
 
 
 class State(enum.IntEnum):
@@ -53,9 +53,6 @@ class State(enum.IntEnum):
     def of(cls, error: Exception) -> "State":
         """Return the state of a frame that raised `error`."""
         return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
-
-
-_DETAILS = {State.BLANK: "The picture is one flat colour.", State.FROZEN: "The picture has stopped changing."}
 
 
 @dataclass(frozen=True)
@@ -109,6 +106,7 @@ class FrameLoop:
         self.perception = perception
         self._parameters = parameters or LoopParameters()
         self._seed = perception.seed
+        self._counted_cells = perception.ignore.counted(GRID)
         check_alarm(self._parameters, perception.manifest)
         self.restart()
 
@@ -126,8 +124,7 @@ class FrameLoop:
         """Forget the frames so far, as at the start of a drive."""
         parameters = self._parameters
         self._alarm = Alarm(raise_after=parameters.alarm_raise_after, clear_after=parameters.alarm_clear_after)
-        self._previous: NDArray[np.uint8] = np.zeros(0, np.uint8)
-        self._repeats = 0
+        self._freezes = FreezeDetector()
         self._last: tuple[int, tuple[int, ...]] | None = None
 
     def process(self, frame: Frame) -> Result:
@@ -167,8 +164,8 @@ class FrameLoop:
         if prediction.risk and (limit := self._parameters.expected_error_limit):
             prediction = dataclasses.replace(prediction, risk=prediction.risk.with_limit(limit))
         alarm = self._alarm.update(stamp_ns, bool(flagged_by(prediction, alarm_on)))
-        state, change = self._state(rgb), self._change(stamp_ns, rgb.shape[:2])
-        samples, detail = self.perception.samples, _DETAILS.get(state, "")
+        state, detail = self._state(stamp_ns, rgb)
+        change, samples = self._change(stamp_ns, rgb.shape[:2]), self.perception.samples
         return Result(
             stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on, detail
         )
@@ -191,13 +188,12 @@ class FrameLoop:
             changes.append("The stamp has not advanced.")
         return " ".join(changes)
 
-    def _state(self, rgb: NDArray[np.uint8]) -> State:
-        rows = _some_rows(rgb).copy()
-        self._repeats = self._repeats + 1 if np.array_equal(rows, self._previous) else 0
-        self._previous = rows
-        if _is_blank(rgb):
-            return State.BLANK
-        return State.FROZEN if self._repeats >= _FROZEN_REPEATS else State.OK
+    def _state(self, stamp_ns: int, rgb: NDArray[np.uint8]) -> tuple[State, str]:
+        cells = Cells.of(rgb, self._counted_cells)
+        frozen = self._freezes.update(stamp_ns, cells)
+        if blank := FLAT_COLOUR if is_flat(rgb) else blank_part(cells):
+            return State.BLANK, blank
+        return State.FROZEN if frozen else State.OK, frozen
 
 
 def load_model(parameters: LoopParameters) -> Model:
@@ -225,8 +221,8 @@ def check_alarm(parameters: LoopParameters, model: Description) -> None:
 
 def usable_picture(frame: Frame) -> NDArray[np.uint8]:
     """Decode a frame to calibrate on. A blank one raises `FrameError` too."""
-    if _is_blank(rgb := frame.decode()):
-        raise FrameError("The picture is one flat colour.")
+    if is_flat(rgb := frame.decode()):
+        raise FrameError(FLAT_COLOUR)
     return rgb
 
 
@@ -243,13 +239,3 @@ def decoded_ahead(frames: Iterable[Frame], count: int = 1) -> Iterator[Frame]:
 
 def _mask(parameters: LoopParameters) -> NDArray[np.bool_] | None:
     return read_mask(Path(parameters.ignore_mask)) if parameters.ignore_mask else None
-
-
-def _is_blank(rgb: NDArray[np.uint8]) -> bool:
-    rows = _some_rows(rgb)
-    # One column settles nearly every frame, in a hundredth of the time.
-    return all(np.ptp(part[..., channel]) <= _BLANK_RANGE for part in (rows[:, 0], rows) for channel in range(3))
-
-
-def _some_rows(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return rgb[:: max(1, len(rgb) // 64)]

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from bnn_perception import Perception
 from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError, FrameError
 from bnn_perception.inference.loop import FrameLoop, State, alarm_sources
@@ -22,6 +23,23 @@ def test_a_flat_picture_is_blank(perception, colour):
 
 def test_a_repeated_picture_is_frozen_until_it_changes(perception):
     assert states(FrameLoop(perception), [road()] * 5 + [road(1)]) == [State.OK] * 4 + [State.FROZEN, State.OK]
+
+
+def test_a_half_black_picture_is_blank_unless_that_half_is_ignored(perception, tiny):
+    rgb = road()
+    rgb[48:] = 0
+    result = FrameLoop(perception).process(frame_of(rgb))
+    assert result.state == State.BLANK
+    assert "of the picture is black" in result.detail
+    masked = Perception.load(tiny, device="cpu", ignore=rgb[:, :, 0] == 0)
+    assert states(FrameLoop(masked), [rgb]) == [State.OK]
+
+
+def test_a_restart_forgets_the_pictures_so_far(perception):
+    loop, pictures = FrameLoop(perception), [road(seed) for seed in range(4)]
+    assert states(loop, pictures * 2) == [State.OK] * 7 + [State.FROZEN]
+    loop.restart()
+    assert states(loop, pictures) == [State.OK] * 4
 
 
 def test_resampling_follows_the_stamp_not_the_frame_count(perception):

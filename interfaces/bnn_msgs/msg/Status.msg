@@ -2,8 +2,8 @@
 # Treat every state but OK, including ones added later, as "do not trust this frame".
 
 uint8 OK=0
-uint8 BLANK=1               # results were published, but the picture is one flat colour
-uint8 FROZEN=2              # results were published, but the picture has stopped changing
+uint8 BLANK=1               # results were published, but all or much of the picture is black or one flat colour
+uint8 FROZEN=2              # results were published, but all or much of the picture is old
 uint8 REJECTED=3            # no results: the image could not be decoded
 uint8 FAILED=4              # no results: inference failed, or came too late
 uint8 NO_INPUT=5            # no frame: the camera has stopped
@@ -25,7 +25,7 @@ float32 variation_ratio     # [share of samples]
 float32 ood_score           # [unitless] mean novelty; higher is stranger
 float32 ood_p_value         # [probability] of a familiar frame scoring at least as high
 bool ood_flagged            # [flag] the p-value is below the bundle's false-alarm rate
-bool alarm                  # [flag] ood_flagged, debounced by stamp
+bool alarm                  # [flag] ood_flagged or Risk.flagged, as alarm_on chooses, debounced by stamp
 
 uint32 samples              # [count] networks sampled
 float32 inference_time      # [s]

@@ -118,7 +118,7 @@ def test_a_silent_camera_is_named_and_recovers_even_as_best_effort(running):
     probe, _ = running
     assert probe.diagnosed("No image on /cam/image_raw").level == DiagnosticStatus.ERROR
     camera = probe.camera("/cam/image_raw", qos=qos_profile_sensor_data)
-    frames = (image(road(index % 6), index) for index in range(10**6))
+    frames = (image(road(100 + index), index) for index in range(10**6))
     probe.until(lambda: camera.publish(next(frames)) or probe.diagnostic().level == DiagnosticStatus.OK)
     probe.wait(1)
 
