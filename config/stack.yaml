@@ -12,6 +12,8 @@
     max_range: 30.0            # metres from the rear axle that the grid reaches
     min_range: 0.0             # metres from a camera within which a bonnet hides the ground
     memory: 3.0                # seconds in which free ground loses half its certainty
+    max_age: 0.4               # seconds behind another camera from which one is dead, and its ground is not free
+    pitch_uncertainty: 0.035   # radians of slope, dive and mounting error that the picture may not show
     novelty_limit: 0.0         # from this novelty a cell is never free; 0 takes the bundle's
     input_timeout: 1.5         # seconds with no frame before a diagnostic error
     nav2: false                # true publishes blocked and novel cells on ~/obstacles

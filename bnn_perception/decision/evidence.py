@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,6 +13,9 @@ from bnn_perception.errors import FrameError
 Map = NDArray[np.float32]
 _FAMILIAR_UP_TO = 0.75
 """As a share of the novelty limit."""
+_PICTURE_WIDTH, _LEAST_ODDS = 128, 1e-12
+_GREY_LEVELS = 16
+"""So many count as much as a log odds of 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,8 @@ class Evidence:
     """From 0 to 1: how much the pixel counts."""
     strangeness: Map
     """Novelty as a share of its limit. From 1, a pixel is novel."""
+    texture: Map | None = None
+    """Fine detail that moves with the ground: the picture's, or else that of the log odds. It may be of any size."""
 
     @classmethod
     def of(
@@ -34,19 +40,31 @@ class Evidence:
         mutual_information: Map | None = None,
         novelty: Map | None = None,
         novelty_limit: float = math.inf,
+        picture: NDArray[np.uint8] | None = None,
     ) -> "Evidence":
-        """`probabilities` is `classes x h x w`, and `drivable` has a flag for each class."""
-        share = probabilities[np.asarray(drivable, bool)].sum(axis=0).clip(0, 1)
+        """`probabilities` is `classes x h x w`, and `drivable` has a flag for each class.
+
+        `picture` is the frame, in RGB or grey and of any size. A frozen camera shows far more clearly with it.
+        """
+        flags = np.asarray(drivable, bool)
+        share = probabilities[flags].sum(axis=0).clip(0, 1)
         strangeness = np.zeros_like(share) if novelty is None else novelty / np.float32(novelty_limit)
         trust = ((1 - strangeness) / (1 - _FAMILIAR_UP_TO)).clip(0, 1)
         if mutual_information is not None:  # At log 2, the networks are split evenly between two classes.
             trust *= (1 - mutual_information / math.log(2)).clip(0, 1)
         if not np.isfinite([share, trust, strangeness]).all():
             raise FrameError("The segmentation is not finite.")
-        return cls(share, trust, strangeness)
+        if picture is None:
+            rest = np.maximum(probabilities[~flags].sum(axis=0), 1 - share - 1e-6)
+            shades = np.log((rest + _LEAST_ODDS) / (share + _LEAST_ODDS), dtype=np.float32)
+        else:
+            shades = small_grey(picture).astype(np.float32) / _GREY_LEVELS
+        return cls(share, trust, strangeness, shades - np.asarray(cv2.blur(shades, (7, 7)), np.float32))
 
     @classmethod
-    def of_message(cls, message: Any, *, novelty_limit: float = 0.0) -> "Evidence":
+    def of_message(
+        cls, message: Any, *, novelty_limit: float = 0.0, picture: NDArray[np.uint8] | None = None
+    ) -> "Evidence":
         """Read a `bnn_msgs/Segmentation`. A `novelty_limit` of 0 takes the message's."""
         shape, limit = (message.height, message.width), novelty_limit or message.novelty_limit
         if not any(message.drivable) or not min(shape) or (len(message.novelty) and not limit > 0):
@@ -58,5 +76,18 @@ class Evidence:
         except ValueError as error:
             raise FrameError("The segmentation's maps do not match its size.") from error
         return cls.of(
-            probabilities, message.drivable, mutual_information=information, novelty=novelty, novelty_limit=limit
+            probabilities,
+            message.drivable,
+            mutual_information=information,
+            novelty=novelty,
+            novelty_limit=limit,
+            picture=picture,
         )
+
+
+def small_grey(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Give as much of a frame as fusion needs. Averaging its pixels takes out most of the sensor's noise."""
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) if picture.ndim == 3 else picture
+    width = min(grey.shape[1], _PICTURE_WIDTH)
+    size = width, max(1, round(width * grey.shape[0] / grey.shape[1]))
+    return np.asarray(cv2.resize(grey, size, interpolation=cv2.INTER_AREA), np.uint8)

@@ -1,6 +1,6 @@
 """The ground as cells: what fusion publishes and the planner reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,13 @@ class Grid:
     resolution: float
     """Metres across a cell."""
     view: "Grid | None" = None
-    """The ground that the cameras can see, in the vehicle's frame: 0 in sight, and `UNKNOWN` out of it."""
+    """The ground that the working cameras can see, in the vehicle's frame: 0 in sight, and `UNKNOWN` out of it."""
+    range_error: "Grid | None" = None
+    """In the vehicle's frame: by how many per cent of its distance a cell may be nearer than it is drawn."""
+    movers: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 5)))
+    """Courses that upright things may take, several for each. A row is x, y, their rates and the thing's radius."""
+    fault: str = ""
+    """Why a camera gives no free ground, or nothing."""
 
     @classmethod
     def of(cls, message: Any) -> "Grid":

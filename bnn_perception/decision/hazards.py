@@ -36,6 +36,10 @@ class Course(NamedTuple):
     horizon: float
     """Nothing further than this along an arc can limit the speed."""
 
+    @property
+    def direction(self) -> str:
+        return "behind" if self.reverse else "ahead"
+
     def bumper_paths(self, curvatures: Floats, along: Floats) -> Floats:
         """Give `arcs x points x 2`: where the middle of the leading bumper goes."""
         x, y, yaw = np.moveaxis(arc_poses(np.arctan(curvatures), wheelbase=1, distances=along), -1, 0)
@@ -45,9 +49,12 @@ class Course(NamedTuple):
 
 class Hazards:
     def __init__(self, grid: Grid, pose: Pose, course: Course, *, metres: float) -> None:
-        """It finds those that the body could reach by driving so many metres."""
+        """It finds those that the body could reach by driving so many metres, if they are as near as they may be."""
+        self._range_error, most = grid.range_error, grid.range_error.cells.max() if grid.range_error else 0
+        metres = metres + math.hypot(*course.body)
+        metres, self._sign = metres / max(0.1, 1 - most / 100), -1 if course.reverse else 1
         self._body, self._half_diagonal = course.body, grid.resolution / math.sqrt(2)
-        x, y, values = _cells_round(grid, pose, metres + math.hypot(*course.body) + 2 * grid.resolution)
+        x, y, values = _cells_round(grid, pose, metres + 2 * grid.resolution)
         x = -x if course.reverse else x
         is_passed = course.body.contains(x, y) | ((values < 0) & (x**2 + y**2 < course.blind_range**2))
         is_not_free = ((values < 0) | (values > FREE_UP_TO)) & ~is_passed
@@ -59,6 +66,13 @@ class Hazards:
         is_edge = is_obstacle & (cv2.erode(is_obstacle.astype(np.uint8), np.ones((3, 3), np.uint8)) == 0)
         self.obstacles = Cells(x[is_edge], y[is_edge], values[is_edge])
         self.lone_doubts = Cells(x[is_alone], y[is_alone], values[is_alone])
+
+    def nearer_by(self, cells: Cells) -> Floats:
+        """Give the metres by which each cell may be nearer than it is drawn. Unknown ground ends where it is drawn."""
+        if self._range_error is None:
+            return np.zeros(len(cells.x))
+        error = self._range_error.at(np.column_stack([self._sign * cells.x, cells.y]), Pose(0.0, 0.0, 0.0))
+        return np.where(cells.values < 0, 0, error.clip(0) / 100 * np.hypot(cells.x, cells.y))
 
     def distances(self, cells: Cells, curvatures: Floats) -> Floats:
         """Give `arcs x cells`: the metres along each arc before the body could touch any part of each cell."""
@@ -110,6 +124,13 @@ def blind_range_of(view: Grid, body: Body, *, reverse: bool) -> float | None:
     return math.hypot(ahead[rows[0]] + size, across[-1]) if len(rows) else None
 
 
+def looks_that_way(view: Grid, body: Body, *, reverse: bool) -> bool:
+    """Tell whether a working camera sees any of the ground straight ahead of the leading end."""
+    ahead = np.arange(body.front, view.cells.shape[1] * view.resolution / 2, view.resolution)
+    points = np.column_stack([-ahead if reverse else ahead, 0 * ahead])
+    return bool((view.at(points, Pose(0.0, 0.0, 0.0)) != UNKNOWN).any())
+
+
 def _cells_round(grid: Grid, pose: Pose, metres: float) -> Cells:
     """Give a square of cells round the vehicle as maps. It ends one unknown cell past the grid's edge."""
     to_vehicle = np.linalg.inv(pose.matrix) @ grid.origin.matrix
@@ -120,5 +141,5 @@ def _cells_round(grid: Grid, pose: Pose, metres: float) -> Cells:
     )
     padded = np.pad(grid.cells, 1, constant_values=UNKNOWN)
     along, up = (columns + 0.5) * grid.resolution, (rows[:, None] + 0.5) * grid.resolution
-    x, y = (a * along + b * up + c for a, b, c in to_vehicle[:2])
+    x, y = (a * along + (b * up + c) for a, b, c in to_vehicle[:2])
     return Cells(x, y, padded[rows[0] + 1 : rows[-1] + 2, columns[0] + 1 : columns[-1] + 2])

@@ -15,8 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
+from bnn_perception.decision.corridor import chance_of_blockage
 from bnn_perception.decision.grid import Grid
-from bnn_perception.decision.hazards import Course, Hazards, blind_range_of, hidden_ground, name_of
+from bnn_perception.decision.hazards import Course, Hazards, blind_range_of, hidden_ground, looks_that_way, name_of
+from bnn_perception.decision.movers import Braking, in_vehicle_frame, speed_before
 from bnn_perception.decision.poses import Pose
 from bnn_perception.decision.sweep import Body, Floats
 from bnn_perception.schema import Schema
@@ -28,6 +30,7 @@ _CREEP = 0.5
 _STANDING, _TURNING = 0.05, 0.1
 """Odometry under this share of the creeping speed, and under these rad/s, is taken as noise."""
 _ARCS_PAST_THE_LOCK = 8
+_RISK_QUANTILES = 0.1, 0.3, 0.5, 0.7, 0.9
 _NEARLY_CRUISING = 0.85
 """Above this share of the cruise speed, easing off for a bend still counts as driving."""
 _FAN_OFFSETS = np.concatenate([np.arange(1, 16) * 0.0025, 0.04 * 1.12 ** np.arange(39)])
@@ -88,7 +91,7 @@ class Decision:
     confidence_bound: float = math.nan
     """How far that share may be from its probability."""
     free_distance: float = math.nan
-    """Metres that every checked path runs free."""
+    """Metres that every checked path runs free, to the near end of an obstacle's range."""
     paths: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 0, 2)))
     """`paths x points x 2`: where the middle of the front bumper would go, in the vehicle's frame."""
     free_points: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, int))
@@ -97,6 +100,8 @@ class Decision:
     """The highest safe speed on this path. `speed` is lower if a command asks for less, and negative in reverse."""
     yaw_rate: float | None = None
     """Radians a second, for a command that was given so. Otherwise it follows from the speed and the angle."""
+    movers: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 5)))
+    """Those of the grid, in the vehicle's frame."""
 
 
 def chernoff_bound(samples: int, gamma: float = GAMMA) -> float:
@@ -174,6 +179,16 @@ class Planner:
         angle, wanted = math.atan(self.settings.wheelbase * yaw_rate / speed), self.settings.cruise_speed
         return self._check(np.array([angle]), grid, pose, alarm, [], wanted=math.copysign(wanted, speed))
 
+    def corridor_risk(self, speed: float, angles: ArrayLike, grid: Grid, *, pose: Pose) -> float:
+        """Give the probability that the ground which a stop from `speed` needs, with the margin, is not free.
+
+        `angles` are samples of the steering, or the one angle that is driven.
+        """
+        course, settings = self._course(grid, reverse=speed < 0), self.settings
+        curvatures = np.tan(np.quantile(np.asarray(angles, float), _RISK_QUANTILES)) / settings.wheelbase
+        needed = self._stopping_distance(abs(speed)) + course.margin
+        return chance_of_blockage(grid, pose, course, curvatures, min(needed, _LONGEST_PATH))
+
     def stop(self, reason: str) -> Decision:
         """Stop for a fault. The wheels keep their last angle: straightening them in a bend would leave the road."""
         return Decision(Action.STOP, reason, angle=self._last_angle)
@@ -202,6 +217,8 @@ class Planner:
         if not grid.covers(pose):
             return self.stop("The vehicle is outside the grid.")
         course = self._course(grid, reverse=wanted < 0)
+        if grid.view and not looks_that_way(grid.view, course.body, reverse=course.reverse):
+            return self.stop(grid.fault or f"No camera sees the ground {course.direction}. Check the mounting.")
         if course.blind_range > max(settings.max_blind_range, settings.blind_range):
             return self.stop(
                 f"The cameras see the ground only from {course.blind_range:.1f} m. "
@@ -210,6 +227,10 @@ class Planner:
         curvatures = np.tan(angles) / settings.wheelbase
         runs, ground_limits = self._ground_limits(curvatures, grid, pose, course)
         limits = [_Limit(settings.cruise_speed, "The way is free."), *ground_limits, *limits]
+        movers = in_vehicle_frame(grid.movers, pose)
+        braking = Braking(settings.cruise_speed, settings.reaction_time, settings.deceleration)
+        if meeting := speed_before(movers, course, curvatures[0], braking):
+            limits.append(_Limit(meeting[0], f"Something {meeting[1]:.1f} m away may move into the path."))
         if curvatures[0]:
             speed = max(self._creep, math.sqrt(settings.max_lateral_acceleration / abs(curvatures[0])))
             limits.append(_Limit(speed, "The bend limits the speed."))
@@ -236,6 +257,7 @@ class Planner:
             paths=course.bumper_paths(curvatures[order], along),
             free_points=np.searchsorted(along, runs[order], "right"),
             speed_limit=limit,
+            movers=movers,
         )
 
     def _course(self, grid: Grid, *, reverse: bool) -> Course:
@@ -244,9 +266,7 @@ class Planner:
         seen_from = (blind_range_of(grid.view, body, reverse=reverse) if grid.view else None) or 0.0
         # The vehicle stops while an obstacle's foot is still in sight, and so can see it leave.
         margin = max(settings.margin, seen_from - body.front)
-        stopping = settings.cruise_speed * settings.reaction_time + settings.cruise_speed**2 / (
-            2 * settings.deceleration
-        )
+        stopping = self._stopping_distance(settings.cruise_speed)
         return Course(
             body, reverse, seen_from if reverse else max(settings.blind_range, seen_from), margin, stopping + margin
         )
@@ -254,19 +274,28 @@ class Planner:
     def _ground_limits(self, curvatures: Floats, grid: Grid, pose: Pose, course: Course) -> tuple[Floats, list[_Limit]]:
         """Give the metres that each arc runs free, and the limits that what lies on the ground sets."""
         hazards, limits = Hazards(grid, pose, course, metres=min(course.horizon, _LONGEST_PATH)), []
-        direction, distances = "behind" if course.reverse else "ahead", hazards.distances(hazards.obstacles, curvatures)
+        drawn = hazards.distances(hazards.obstacles, curvatures)
+        # The worst range is taken for the commanded arc alone. With the worst steering too, every bend would be slow.
+        is_commanded = np.arange(len(curvatures))[:, None] == 0
+        distances = (drawn - is_commanded * hazards.nearer_by(hazards.obstacles)).clip(0)
         runs = distances.min(axis=1, initial=_LONGEST_PATH)
         if (free := float(runs.min())) < course.horizon:
-            nearest = hazards.obstacles.values[distances.min(axis=0) <= free + 2 * grid.resolution]
-            limits.append(
-                _Limit(self._stoppable(free - course.margin), f"{name_of(nearest)} {free:.1f} m {direction}.")
-            )
-        if (doubt := float(hazards.distances(hazards.lone_doubts, curvatures).min(initial=np.inf))) < course.horizon:
+            are_nearest = distances.min(axis=0) <= free + 2 * grid.resolution
+            metres = float(drawn[:, are_nearest].min())
+            reason = f"{name_of(hazards.obstacles.values[are_nearest])} {metres:.1f} m {course.direction}"
+            reason += f", and perhaps only {free:.1f} m." if metres - free > grid.resolution else "."
+            limits.append(_Limit(self._stoppable(free - course.margin), reason))
+        doubts = hazards.distances(hazards.lone_doubts, curvatures)
+        doubts -= is_commanded * hazards.nearer_by(hazards.lone_doubts)
+        if (doubt := float(doubts.clip(0).min(initial=np.inf))) < course.horizon:
             speed = max(self.settings.slow_speed, self._stoppable(doubt - course.margin))
-            limits.append(_Limit(speed, f"A doubtful spot {doubt:.1f} m {direction}."))
+            limits.append(_Limit(speed, f"A doubtful spot {doubt:.1f} m {course.direction}."))
         if hidden := hidden_ground(grid, pose, course, curvatures[0]):
             limits.append(_Limit(0.0, hidden))
         return runs, limits
+
+    def _stopping_distance(self, speed: float) -> float:
+        return speed * self.settings.reaction_time + speed**2 / (2 * self.settings.deceleration)
 
     def _stoppable(self, metres: float) -> float:
         """Give the highest speed from which the vehicle stops within this distance."""

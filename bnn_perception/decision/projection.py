@@ -1,6 +1,11 @@
-"""Where one camera's pixels lie on flat ground, and the reverse."""
+"""Where one camera's pixels lie on the ground, and the reverse.
+
+A direction is a bearing, left of the camera's heading, and a depression below the horizontal. If the camera looks
+`tilt` radians further down on the ground than its mounting says, true depressions are greater by tilt * cos(bearing).
+"""
 
 import functools
+import math
 from typing import NamedTuple
 
 import cv2
@@ -12,59 +17,110 @@ from bnn_perception.decision.lens import Lens
 from bnn_perception.decision.poses import Mounting
 from bnn_perception.errors import InputError
 
+HIGHEST = -0.2
+"""The least depression that is looked at. No road is seen so far above the horizon."""
+_BEARINGS, _DEPRESSION_STEP = 256, 0.003
 
-class Sampled(NamedTuple):
-    """Each is a map of the grid's cells."""
+
+class Directions(NamedTuple):
+    """These arrays have one shape. Angles are radians."""
+
+    bearing: Map
+    depression: Map
+
+
+class Places(NamedTuple):
+    """These arrays have one shape, and say where points of the ground are in the image."""
 
     seen: NDArray[np.bool_]
-    distance: Map
-    """From the rear axle, as a share of the greatest range."""
-    values: list[Map]
+    across: Map
+    down: Map
+    """As shares of the image."""
+
+    def sample(self, values: Map) -> Map:
+        height, width = values.shape
+        columns, rows = self.across * width - 0.5, self.down * height - 0.5
+        return np.asarray(cv2.remap(values, columns, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE), np.float32)
 
 
 class Projection:
-    """All lengths are metres in the vehicle's frame. The camera is fixed, so this is worked out once."""
+    """All lengths are metres in the vehicle's frame. The camera is fixed, so its table is worked out once."""
 
-    def __init__(self, lens: Lens, mounting: Mounting, *, resolution: float, reach: int, ranges: tuple[float, float]):
-        """`reach` is in cells. `ranges` are the least from the camera and the greatest from the rear axle."""
-        self._lens, self._mounting, self._ranges = lens, mounting, ranges
-        self._resolution, self._reach = resolution, reach
-        along = np.arange(-reach, reach + 1) * resolution
-        ground = np.stack([*np.meshgrid(along, along), np.zeros((len(along),) * 2)], axis=-1).reshape(-1, 3)
-        places = lens.project((ground - mounting.position) @ mounting.axes)
-        table = np.column_stack([places, np.hypot(*ground.T[:2]) / ranges[1], np.ones(len(ground))])
-        table[np.isnan(places[:, 0]) | ~self._in_range(ground[:, :2])] = 0
-        self._table = table.reshape(len(along), len(along), 4).astype(np.float32)
-        self.in_sight = self._table[:, :, 3] > 0
-        """For each point of a lattice round the rear axle, whether the camera sees it."""
-        if not self.in_sight.any():
-            raise InputError(
-                f"The camera sees no ground from {ranges[0]:g} to {ranges[1]:g} m. Check its mounting: angles are "
-                "radians, a positive pitch is down, and a TF frame must be the optical one."
-            )
-        self.ground_of_pixels = functools.lru_cache(maxsize=2)(self._ground_of_pixels)
-
-    def sample(self, maps: list[Map], cells_to_vehicle: NDArray[np.float64], shape: tuple[int, ...]) -> Sampled:
-        """Look up the maps at the centre of each cell. `cells_to_vehicle` is `2 x 3`, from a column, a row and 1."""
-        to_table = cells_to_vehicle / self._resolution + [0, 0, self._reach]
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        across, down, distance, sight = cv2.split(cv2.warpAffine(self._table, to_table, shape, flags=flags))
-        height, width = maps[0].shape
-        columns, rows = across * width - 0.5, down * height - 0.5
-        found = [cv2.remap(each, columns, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE) for each in maps]
-        return Sampled(
-            sight > 0.999, np.asarray(distance, np.float32), [np.asarray(each, np.float32) for each in found]
+    def __init__(self, lens: Lens, mounting: Mounting, *, min_range: float):
+        self._lens, self._axes, self._min_range = lens, mounting.axes, min_range
+        self.x, self.y, self.height = mounting.position.tolist()
+        self.heading = math.atan2(mounting.axes[1, 2], mounting.axes[0, 2])
+        self.of_pixels = functools.lru_cache(maxsize=2)(self._of_pixels)
+        coarse = self._directions(*np.meshgrid(*2 * [np.linspace(0.001, 0.999, 49)]))
+        if not (is_low := coarse.depression > 0).any():
+            raise no_ground()
+        bearings, steepest = coarse.bearing[coarse.depression > HIGHEST], float(coarse.depression[is_low].max())
+        self.bearings = np.linspace(bearings.min() - 0.07, bearings.max() + 0.07, _BEARINGS, dtype=np.float32)
+        self.depressions = np.arange(HIGHEST, steepest + 0.05, _DEPRESSION_STEP, dtype=np.float32)
+        azimuth, depression = np.meshgrid(self.bearings + self.heading, self.depressions)
+        rays = np.stack(
+            [np.cos(azimuth) * np.cos(depression), np.sin(azimuth) * np.cos(depression), -np.sin(depression)]
         )
+        shares = lens.project(rays.reshape(3, -1).T @ mounting.axes)
+        table = np.column_stack([shares, np.ones((len(shares), 2))])
+        table[np.isnan(shares[:, 0]) | self._is_hidden(depression.ravel())] = 0
+        self._table = table.reshape(*depression.shape, 4).astype(np.float32)
+        self.panorama = _places(self._table)
+        """`depressions x bearings`: the image, with upright things in its columns."""
 
-    def _ground_of_pixels(self, height: int, width: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Give the flat indices of a map's pixels that show ground within range, and that ground as `N x 2`."""
-        shares = np.stack(np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height), axis=-1)
-        rays = self._lens.rays(shares.reshape(-1, 2)) @ self._mounting.axes.T
-        downward = np.flatnonzero(rays[:, 2] < 0)
-        position = self._mounting.position
-        ground = position[:2] - rays[downward, :2] * position[2] / rays[downward, 2:]
-        return downward[self._in_range(ground)], ground[self._in_range(ground)]
+    def directions(self, x: Map, y: Map, tilt: float = 0.0) -> Directions:
+        """Say where these points of the ground appear."""
+        cos, sin, x, y = math.cos(self.heading), math.sin(self.heading), x - self.x, y - self.y
+        ahead, left = cos * x + sin * y, cos * y - sin * x
+        distance = np.sqrt(ahead**2 + left**2) + 1e-6
+        return Directions(np.arctan2(left, ahead), np.arctan(self.height / distance) - tilt * ahead / distance)
 
-    def _in_range(self, ground: NDArray[np.float64]) -> NDArray[np.bool_]:
-        from_camera = np.hypot(*(ground - self._mounting.position[:2]).T)
-        return (from_camera >= self._ranges[0]) & (np.hypot(*ground.T) <= self._ranges[1])
+    def ranges(self, directions: Directions, tilt: float = 0.0) -> Map:
+        """Give the metres from the camera to the ground in these directions. They are vast above the horizon."""
+        depression = directions.depression + tilt * np.cos(directions.bearing)
+        return np.asarray(self.height / np.tan(depression.clip(1e-5, math.pi / 2 - 1e-5)), np.float32)
+
+    def ground(self, directions: Directions, tilt: float = 0.0) -> tuple[Map, Map]:
+        """Undo `directions`."""
+        ranges, azimuth = self.ranges(directions, tilt), directions.bearing + self.heading
+        return self.x + ranges * np.cos(azimuth), self.y + ranges * np.sin(azimuth)
+
+    def column(self, bearing: Map) -> Map:
+        """Give the place of each bearing among `bearings`."""
+        return (bearing - self.bearings[0]) * ((_BEARINGS - 1) / (self.bearings[-1] - self.bearings[0]))
+
+    def places(self, directions: Directions) -> Places:
+        """`directions` are 2-dimensional."""
+        columns, rows = self.column(directions.bearing), (directions.depression - HIGHEST) / _DEPRESSION_STEP
+        return _places(cv2.remap(self._table, columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR))
+
+    def pixel_angle(self, height: int, width: int) -> float:
+        """Give the radians across the middle pixel of a map, or across a step of the panorama if that is more."""
+        matrix, window = self._lens.matrix, self._lens.window
+        return max(_DEPRESSION_STEP, window[2] / width / abs(matrix[0]), window[3] / height / abs(matrix[4]))
+
+    def _of_pixels(self, height: int, width: int) -> Directions:
+        """Give the direction of each pixel of a map, in one row. It is NaN on the bonnet, and outside the lens."""
+        found = self._directions(*np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height))
+        found.depression[self._is_hidden(found.depression)] = np.nan
+        return found
+
+    def _directions(self, across: NDArray[np.float64], down: NDArray[np.float64]) -> Directions:
+        x, y, z = self._axes @ self._lens.rays(np.column_stack([across.ravel(), down.ravel()])).T
+        bearing = (np.arctan2(y, x) - self.heading + math.pi) % math.tau - math.pi
+        return Directions(bearing.astype(np.float32), np.arctan2(-z, np.hypot(x, y)).astype(np.float32))
+
+    def _is_hidden(self, depression: Map) -> NDArray[np.bool_]:
+        return depression > math.atan2(self.height, self._min_range)
+
+
+def no_ground() -> InputError:
+    return InputError(
+        "The camera sees no ground between min_range and max_range. Check its mounting: angles are radians, a positive "
+        "pitch is down, and a TF frame must be the optical one."
+    )
+
+
+def _places(table: NDArray[np.generic]) -> Places:
+    across, down, sight, _ = (np.asarray(each, np.float32) for each in cv2.split(np.asarray(table, np.float32)))
+    return Places(sight > 0.999, across, down)

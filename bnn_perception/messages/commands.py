@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bnn_perception.decision.movers import tracks
 from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.messages.standard import Fields, time
 
@@ -92,13 +93,18 @@ def autoware_control(header: Fields, decision: Decision, *, speed: float, decele
 
 
 def fan_markers(header: Fields, decision: Decision) -> Fields:
-    """Return the paths in the decision's colour as far as they are free and grey beyond, and the reason as text."""
+    """Return the paths in the decision's colour as far as they are free and grey beyond, and the reason as text.
+
+    Where things may move is drawn in blue.
+    """
     parts: dict[str, list[Fields]] = {"free": [], "beyond": []}
     shown = np.linspace(0, len(decision.paths) - 1, min(len(decision.paths), _PATHS_SHOWN)).round().astype(int)
     for path, free in zip(decision.paths[shown], decision.free_points[shown], strict=True):
         for name, points in (("free", path[:free]), ("beyond", path[max(0, free - 1) :])):
             corners = np.concatenate([points[:-1:_EVERY], points[-1:]])
             parts[name] += [{"x": x, "y": y, "z": 0.1} for x, y in corners.repeat(2, axis=0)[1:-1].tolist()]
+
+    parts["movers"] = [{"x": x, "y": y, "z": 0.3} for x, y in tracks(decision.movers).reshape(-1, 2).tolist()]
 
     def marker(name: str, kind: int, colour: tuple[float, ...], size: float, **more: object) -> Fields:
         return {
@@ -113,7 +119,7 @@ def fan_markers(header: Fields, decision: Decision) -> Fields:
             **more,
         }
 
-    colours = {"free": _COLOURS[decision.action], "beyond": (0.5, 0.5, 0.5)}
+    colours = {"free": _COLOURS[decision.action], "beyond": (0.5, 0.5, 0.5), "movers": (0.0, 0.75, 1.0)}
     lines = [
         marker(name, _LINE_LIST, colours[name], 0.04, points=points, action=_ADD if points else _DELETE)
         for name, points in parts.items()

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.decision.evidence import small_grey
 from bnn_perception.inference.loop import Result
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import Map, Segmentation, Steering
@@ -51,6 +52,7 @@ class Topics:
         if self.manifest.segmentation:
             types |= {"risk": "bnn_msgs/msg/Risk", "segmentation/mask": IMAGE, "segmentation/confidence": IMAGE}
             types |= {"segmentation/distribution": "bnn_msgs/msg/Segmentation", "segmentation/camera_info": CAMERA_INFO}
+            types |= {"segmentation/picture": IMAGE}
             types |= {f"uncertainty/{name}": IMAGE for name in SEGMENTATION_MAPS}
         for name in overlay_names(self.manifest):
             types |= {f"overlay/{name}": IMAGE, f"overlay/{name}/compressed": COMPRESSED_IMAGE}
@@ -73,6 +75,7 @@ class Topics:
             if segmentation:
                 yield "segmentation/camera_info", functools.partial(scaled, *segmentation.labels.shape)
         if segmentation:
+            yield "segmentation/picture", lambda: standard.image(header, small_grey(result.rgb))
             yield "segmentation/distribution", functools.partial(self._distribution, header, segmentation, novelty)
             yield "segmentation/mask", lambda: standard.image(header, segmentation.labels)
             yield "segmentation/confidence", lambda: standard.image(header, _confidence(segmentation))

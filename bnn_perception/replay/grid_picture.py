@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, Grid
+from bnn_perception.decision.movers import tracks
 from bnn_perception.decision.planner import Action, Decision, PlannerSettings
 from bnn_perception.decision.poses import Pose
 from bnn_perception.model.manifest import SemanticClass
@@ -17,6 +18,7 @@ _KINDS = [
     SemanticClass(name="blocked", colour=(135, 50, 45)),
     SemanticClass(name="novel", colour=(190, 70, 200)),
 ]
+_MOVER = SemanticClass(name="in 2 s", colour=(0, 190, 255))
 _ACTION_COLOURS = {Action.DRIVE: (30, 160, 70), Action.SLOW: (240, 150, 0), Action.STOP: (230, 50, 40)}
 _VEHICLE, _BEYOND = (40, 120, 230), (140, 140, 140)
 
@@ -39,9 +41,13 @@ def draw_ground(
     for path, free in zip(decision.paths, decision.free_points, strict=True):
         line(path[max(0, free - 1) :], _BEYOND)
         line(path[:free], _ACTION_COLOURS[decision.action])
+    for track, radius in zip(tracks(decision.movers), decision.movers[:, 4], strict=True):
+        line(track, _MOVER.colour)
+        end = np.rint(axle - scale * track[1, ::-1]).astype(int).tolist()
+        cv2.circle(picture, end, max(2, round(scale * radius)), _MOVER.colour, 1, cv2.LINE_AA)
     front, rear, side = vehicle.vehicle_front, -vehicle.vehicle_rear, vehicle.vehicle_width / 2
     line(np.array([[front, side], [front, -side], [rear, -side], [rear, side]]), _VEHICLE, closed=True)
-    legend.class_key(picture, _KINDS)
+    legend.class_key(picture, [*_KINDS, _MOVER] if len(decision.movers) else _KINDS)
     legend.caption(
         picture, f"{decision.action.name} {decision.speed:.1f} m/s   from above, to {metres:g} m", alarm=False
     )

@@ -135,13 +135,12 @@ class StackReplay:
         order = self._planner.decide()
         decision = order.decision
         if order.is_fault:
-            decision = dataclasses.replace(
-                decision, reason=" ".join(filter(None, [decision.reason, self._fusion.cameras[0].problem]))
-            )
+            if (problem := self._fusion.cameras[0].problem) not in decision.reason:
+                decision = dataclasses.replace(decision, reason=f"{decision.reason} {problem}")
             self._faults[decision.reason] += 1
         self._actions[decision.action] += 1
         built = dict(self._planner.messages(order, frame.stamp_ns))
-        for topic in ("decision", "command"):
+        for topic in ("decision", "command", "corridor_risk"):
             self._record(f"/{PLANNER_NODE}/{topic}", planner.output_types(self._options.planner)[topic], built[topic])
         on_vehicle = standard.header(frame.stamp_ns, self._options.planner.base_frame)
         self._record(f"/{PLANNER_NODE}/fan", _MARKERS, lambda: commands.fan_markers(on_vehicle, decision))

@@ -5,9 +5,11 @@ from collections import deque
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnn_perception.decision.lens import stereo_offset
 from bnn_perception.decision.poses import Mounting, Pose, Track, Transforms
+from bnn_perception.errors import FrameError
 from bnn_perception.sources.source import stamp_ns
 
 _HELD = 10
@@ -24,6 +26,7 @@ class CameraInputs:
         self.fused_at = -math.inf
         self._frames: deque[Any] = deque(maxlen=_HELD)
         self._statuses: deque[Any] = deque(maxlen=2 * _HELD)
+        self._pictures: deque[Any] = deque(maxlen=2 * _HELD)
 
     @property
     def alarm(self) -> bool:
@@ -44,7 +47,19 @@ class CameraInputs:
         if topic == "segmentation/camera_info":
             self.camera_info = message
         else:
-            (self._statuses if topic == "status" else self._frames).append(message)
+            {"status": self._statuses, "segmentation/picture": self._pictures}.get(topic, self._frames).append(message)
+
+    def picture(self, frame: Any) -> NDArray[np.uint8] | None:
+        """Give the small grey picture that came with a frame. A recording of an older release has none."""
+        message = self._picture_of(frame)
+        if message is None:
+            return None
+        if message.encoding != "mono8" or not 0 < len(message.data) == message.height * message.width:
+            raise FrameError("The picture is not mono8, or its data do not match its size.")
+        return np.frombuffer(bytes(message.data), np.uint8).reshape(message.height, message.width)
+
+    def _picture_of(self, frame: Any) -> Any:
+        return next((each for each in self._pictures if stamp_ns(each.header) == stamp_ns(frame.header)), None)
 
     def take(self, track: Track) -> tuple[Any, Pose] | None:
         """Return the newest frame that is ready, and the vehicle's pose at its stamp. Older ones are dropped."""
@@ -59,6 +74,8 @@ class CameraInputs:
                 self.problem = f"No status on {self.name}/status for the frame."
             elif status.state != status.OK:
                 self.problem = f"{self.name}: {status.detail}"
+            elif self._pictures and self._picture_of(frame) is None:
+                self.problem = f"No picture on {self.name}/segmentation/picture for the frame."
             elif pose is None:
                 self.problem = f"No odometry round the stamps of {self.name}. Do they share a clock?"
             else:

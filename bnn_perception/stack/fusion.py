@@ -11,27 +11,28 @@ from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.lens import Lens
 from bnn_perception.decision.poses import Pose, Track, Transforms
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
+from bnn_perception.messages.ground import mover_cloud, obstacle_cloud, occupancy_grid
 from bnn_perception.messages.standard import Message, header
-from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
+from bnn_perception.sources.source import CAMERA_INFO, IMAGE, stamp_ns
 from bnn_perception.stack.camera import CameraInputs
 from bnn_perception.stack.odometry import read_odometry
 from bnn_perception.stack.parameters import TF, FusionParameters, parse_mounting
 
-GRID = "nav_msgs/msg/OccupancyGrid"
+GRID, CLOUD = "nav_msgs/msg/OccupancyGrid", "sensor_msgs/msg/PointCloud2"
 CAMERA_TOPICS = {
     "segmentation/camera_info": CAMERA_INFO,
     "status": "bnn_msgs/msg/Status",
+    "segmentation/picture": IMAGE,
     "segmentation/distribution": "bnn_msgs/msg/Segmentation",
 }
 """What it takes from each perception node."""
-LATCHED_TOPICS = {"view": GRID, "alarm": "std_msgs/msg/Bool"}
+LATCHED_TOPICS = {"view": GRID, "range_error": GRID, "alarm": "std_msgs/msg/Bool", "fault": "std_msgs/msg/String"}
 """These are published only when they change."""
 
 
 def output_types(settings: FusionParameters) -> dict[str, str]:
-    cloud = {"obstacles": "sensor_msgs/msg/PointCloud2"} if settings.nav2 else {}
-    return {"grid": GRID, "uncertainty": GRID} | LATCHED_TOPICS | cloud
+    cloud = {"obstacles": CLOUD} if settings.nav2 else {}
+    return {"grid": GRID, "uncertainty": GRID, "movers": CLOUD} | LATCHED_TOPICS | cloud
 
 
 class FusionStage:
@@ -46,6 +47,7 @@ class FusionStage:
         self._odometry_problem = ""
         self._alarm: bool | None = None
         self._view: Grid | None = None
+        self._fault = ""
 
     def receive_odometry(self, message: Any) -> None:
         frames = {"odom_frame": self._settings.odom_frame, "base_frame": self._settings.base_frame}
@@ -61,6 +63,8 @@ class FusionStage:
 
     def receive(self, camera: CameraInputs, topic: str, message: Any) -> None:
         camera.receive(topic, message)
+        if topic == "status" and message.state != message.OK:
+            self._drop(camera, f"{camera.name}: {message.detail}")
         if (alarm := any(each.alarm for each in self.cameras)) != self._alarm:
             self._alarm = alarm
             self._publish([("alarm", lambda: {"data": alarm})])
@@ -70,6 +74,7 @@ class FusionStage:
         """Say what is wrong with each camera that has had no frame fused for `patience` seconds."""
         late = [camera for camera in self.cameras if time.monotonic() - camera.fused_at > patience]
         problems = [self._odometry_problem, *(camera.problem or f"{camera.name} has gone silent." for camera in late)]
+        problems += [each for each in (*self.fusion.faults, *self.fusion.warnings) if each not in problems]
         return " ".join(filter(None, problems))
 
     def _fuse(self) -> None:
@@ -78,10 +83,21 @@ class FusionStage:
                 try:
                     self._add(camera, *ready)
                 except BnnError as error:
-                    camera.problem = f"{camera.name}: {error}"
+                    self._drop(camera, f"{camera.name}: {error}")
+                    self._publish_fault(camera.problem)
                 else:
                     camera.fused_at, camera.problem = time.monotonic(), ""
                     self._publish_grids(*ready)
+
+    def _drop(self, camera: CameraInputs, reason: str) -> None:
+        camera.problem = reason
+        if camera.mounting:
+            self.fusion.drop(camera.mounting, reason)
+
+    def _publish_fault(self, fault: str) -> None:
+        if fault != self._fault:
+            self._fault = fault
+            self._publish([("fault", lambda: {"data": fault})])
 
     def _add(self, camera: CameraInputs, frame: Any, pose: Pose) -> None:
         stamp, newest = stamp_ns(frame.header), self.fusion.stamp_ns
@@ -89,16 +105,19 @@ class FusionStage:
             raise InputError(f"A frame came {(newest - stamp) / 1e9:.1f} s after a newer one, and was left out.")
         lens = Lens.of(camera.camera_info, rectified=camera.rectified)
         mounting = camera.locate(self.transforms, frame.header.frame_id, self._settings.base_frame)
-        evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit)
-        self.fusion.add(evidence, lens, mounting, pose=pose, stamp_ns=stamp)
+        evidence = Evidence.of_message(frame, novelty_limit=self._settings.novelty_limit, picture=camera.picture(frame))
+        self.fusion.add(evidence, lens, mounting, pose=pose, stamp_ns=stamp, pitch=self.track.pitch_at(stamp))
 
     def _publish_grids(self, frame: Any, pose: Pose) -> None:
         settings, grid = self._settings, self.fusion.occupancy()
         on_ground = header(self.fusion.stamp_ns or 0, settings.odom_frame)
         on_vehicle = header(stamp_ns(frame.header), settings.base_frame)
-        if grid.view and grid.view is not self._view:
+        self._publish_fault(grid.fault)
+        if grid.view and grid.range_error and grid.view is not self._view:
             self._view = grid.view
             self._publish([("view", functools.partial(occupancy_grid, on_vehicle, grid.view))])
+            self._publish([("range_error", functools.partial(occupancy_grid, on_vehicle, grid.range_error))])
+        self._publish([("movers", lambda: mover_cloud(on_ground, grid))])
         self._publish([("grid", lambda: occupancy_grid(on_ground, grid))])
         self._publish([("uncertainty", lambda: occupancy_grid(on_ground, self.fusion.uncertainty()))])
         if settings.nav2:

@@ -12,9 +12,10 @@ from bnn_perception.decision.planner import Decision, Planner
 from bnn_perception.decision.poses import Transforms
 from bnn_perception.errors import InputError
 from bnn_perception.messages import commands
+from bnn_perception.messages.ground import read_movers
 from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.sources.source import stamp_ns
-from bnn_perception.stack.fusion import GRID, LATCHED_TOPICS
+from bnn_perception.stack.fusion import CLOUD, GRID, LATCHED_TOPICS
 from bnn_perception.stack.odometry import Motion, Reading, read_odometry
 from bnn_perception.stack.parameters import PLANNER_NODE, PlannerParameters
 
@@ -35,7 +36,11 @@ _OPTIONAL = {
 
 def output_types(settings: PlannerParameters) -> dict[str, str]:
     """A command that is guarded is always passed on in its own type too."""
-    types = {"command": COMMAND_TYPES["twist_stamped"], "decision": "bnn_msgs/msg/Decision"}
+    types = {
+        "command": COMMAND_TYPES["twist_stamped"],
+        "decision": "bnn_msgs/msg/Decision",
+        "corridor_risk": "std_msgs/msg/Float32",
+    }
     guarded = COMMAND_TYPES[settings.command_type] if settings.path_from == "command" else None
     return types | {
         topic: kind for name, (topic, kind) in _OPTIONAL.items() if getattr(settings, name) or kind == guarded
@@ -75,6 +80,7 @@ class Order(NamedTuple):
     """The stamp of the oldest input that it rests on, or 0 for a fault."""
     present_speed: float = 0.0
     is_fault: bool = True
+    corridor_risk: float = 1.0
 
 
 class PlannerStage:
@@ -84,6 +90,7 @@ class PlannerStage:
             "odom": Input("odom", "nav_msgs/msg/Odometry", clock),
             "status": Input(f"{settings.perception}/status", "bnn_msgs/msg/Status", clock),
             "grid": Input(f"{settings.fusion}/grid", GRID, clock),
+            "movers": Input(f"{settings.fusion}/movers", CLOUD, clock),
             **{
                 name: Input(f"{settings.fusion}/{name}", kind, clock, is_stamped=False)
                 for name, kind in LATCHED_TOPICS.items()
@@ -107,7 +114,7 @@ class PlannerStage:
         try:
             return self._decide()
         except InputError as error:
-            return Order(self.planner.stop(str(error)))
+            return Order(self.planner.stop(f"{error} {self._fusion_fault()}".strip()))
 
     def messages(self, order: Order, now_ns: int) -> list[Message]:
         settings, decision = self._settings, order.decision
@@ -121,6 +128,7 @@ class PlannerStage:
             ("speed_limit", lambda: self._speed_limit(order, now_ns)),
             ("velocity_limit", lambda: commands.autoware_velocity_limit(now, decision, sender=PLANNER_NODE, **braking)),
             ("decision", lambda: commands.decision_fields(header(order.stamp_ns, settings.base_frame), decision)),
+            ("corridor_risk", lambda: {"data": order.corridor_risk}),
         ]
         return [message for message in messages if message[0] in self._types]
 
@@ -150,10 +158,29 @@ class PlannerStage:
         stamped = [inputs[name].fresh(timeout, beside=odometry) for name in ("steering", "grid") if name in inputs]
         if stamped[-1].header.frame_id != settings.odom_frame:
             raise InputError(f"The grid is in {stamped[-1].header.frame_id!r}, not {settings.odom_frame!r}.")
-        view, any_alarm = inputs["view"].message, inputs["alarm"].message
-        grid = dataclasses.replace(Grid.of(stamped[-1]), view=None if view is None else Grid.of(view))
+        grid, any_alarm = self._grid(stamped[-1], odometry), inputs["alarm"].message
         decision = self._check_path(motion, grid, status.alarm or (any_alarm is not None and any_alarm.data))
-        return Order(decision, min(stamp_ns(message.header) for message in stamped), motion.speed, is_fault=False)
+        stamp, risk = min(stamp_ns(message.header) for message in stamped), 1.0
+        if is_checked := not math.isnan(decision.free_distance):
+            angles = inputs["steering"].message.samples if "steering" in inputs else [decision.angle]
+            risk = self.planner.corridor_risk(motion.speed, angles, grid, pose=motion.pose)
+        return Order(decision, stamp, motion.speed, is_fault=not is_checked, corridor_risk=risk)
+
+    def _grid(self, message: Any, odometry: Any) -> Grid:
+        """Join what fusion publishes. A grid from another source may come alone."""
+        view, range_error = (
+            None if (latched := self.inputs[name].message) is None else Grid.of(latched)
+            for name in ("view", "range_error")
+        )
+        grid = dataclasses.replace(Grid.of(message), view=view, range_error=range_error, fault=self._fusion_fault())
+        if self.inputs["movers"].message is None:
+            return grid
+        movers = read_movers(self.inputs["movers"].fresh(self._settings.input_timeout, beside=odometry))
+        return dataclasses.replace(grid, movers=movers)
+
+    def _fusion_fault(self) -> str:
+        message = self.inputs["fault"].message
+        return "" if message is None else str(message.data)
 
     def _check_path(self, motion: Reading, grid: Grid, alarm: bool) -> Decision:
         settings, pose = self._settings, motion.pose

@@ -44,10 +44,10 @@ class Driver:
         else:
             samples, variances = steering.samples, steering.sample_variances
         alarm = self._name == "everything" and self._alarm.update(stamp_ns, prediction.ood.flagged)
-        self.fusion.add(self._evidence(prediction), LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
+        self.fusion.add(self._evidence(prediction, seen), LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
         return self._planner.decide(samples, variances, self.fusion.occupancy(), pose=pose, alarm=alarm)
 
-    def _evidence(self, prediction: Prediction) -> Evidence:
+    def _evidence(self, prediction: Prediction, seen: Observation) -> Evidence:
         segmentation = prediction.segmentation
         assert segmentation
         return Evidence.of(
@@ -56,4 +56,5 @@ class Driver:
             mutual_information=None if self._name == BASELINE else segmentation.mutual_information,
             novelty=prediction.novelty if self._name == "everything" else None,
             novelty_limit=self._novelty_limit,
+            picture=seen.rgb,
         )

@@ -123,3 +123,39 @@ def test_a_mounting_that_sees_no_ground_is_refused(pitch, message):
 def test_a_tf_frame_that_is_not_optical_is_refused():
     with pytest.raises(BnnError, match="must be the optical one"):
         Mounting(np.array([1.8, 0, 1.5]), np.eye(3))
+
+
+def blocked_after(drivable, frames):
+    """Ground that was free on five frames, and then has this probability of being drivable."""
+    fusion = Fusion()
+    for step in range(5 + frames):
+        x, y = ground_of_pixels()
+        look(fusion, evidence(np.where(np.hypot(x - 10, y) < 1, 1 if step < 5 else drivable, x > 0)), step / 10)
+    return cell(fusion.occupancy()) > FREE_UP_TO
+
+
+def test_a_flicker_of_the_mask_is_passed_over_but_a_sure_or_lasting_obstacle_is_not():
+    assert not blocked_after(0.35, 3)
+    assert blocked_after(0.35, 4)
+    assert blocked_after(0.1, 1)
+
+
+def test_the_odometrys_pitch_brings_things_nearer_as_the_nose_dives():
+    def nearest(pitch):
+        fusion, (x, _) = Fusion(), ground_of_pixels()
+        fusion.add(evidence(x < 25), LENS, FRONT, pose=HOME, stamp_ns=0, pitch=0.1)
+        fusion.add(evidence(x < 20), LENS, FRONT, pose=HOME, stamp_ns=10**8, pitch=0.1 + pitch)
+        grid = fusion.occupancy()
+        return np.hypot(*grid.centres(grid.cells >= BLOCKED_FROM).T).min()
+
+    assert nearest(0) == pytest.approx(20, abs=1)
+    assert nearest(0.03) == pytest.approx(1.8 + 1.5 / (1.5 / 18.2 + 0.03), abs=1)
+
+
+@pytest.mark.parametrize(("error", "warnings"), [(0.0, 0), (0.04, 1)])
+def test_a_camera_that_looks_further_down_than_its_mounting_says_is_reported(error, warnings):
+    fusion, stated = Fusion(), Mounting.of_angles([*MOUNTING[:4], MOUNTING[4] - error, 0])
+    for step in range(3):
+        look(fusion, evidence(ground_of_pixels()[0] > 0), step, Pose(110.0 * step, 0, 0), stated)
+    assert len(fusion.warnings) == warnings
+    assert all("Add about 0.03" in warning for warning in fusion.warnings)

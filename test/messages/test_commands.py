@@ -50,7 +50,7 @@ def test_the_fan_changes_colour_where_it_is_blocked():
     cells = np.zeros((80, 80), np.int8)
     cells[:, 40:] = 100
     decision = Planner().decide([0.0], [1e-6], Grid(cells, Pose(0, -10, 0), 0.25), pose=Pose(0, 0, 0))
-    free, beyond, text = to_message("visualization_msgs/MarkerArray", commands.fan_markers(HEADER, decision)).markers
+    free, beyond, _, text = to_message("visualization_msgs/MarkerArray", commands.fan_markers(HEADER, decision)).markers
     assert max(point.x for point in free.points) == pytest.approx(10, abs=0.3)
     assert min(point.x for point in beyond.points) == pytest.approx(10, abs=0.3)
     # The object begins 6.4 m from the bumper, and the distance must never be overstated.

@@ -106,3 +106,15 @@ def test_a_calibration_that_cannot_be_right_gives_a_stop_with_the_cause(cause):
     decision, stack = drive(info=MISCALIBRATED[cause])
     assert decision.action == Action.STOP
     assert cause in stack.fusion.problems(patience=0)
+
+
+@pytest.mark.parametrize("roll", [math.pi, math.pi / 2])
+def test_a_mounting_that_the_picture_contradicts_gives_a_stop_with_the_cause(roll):
+    decision, _ = drive((link("base_link", "camera", MOUNTING[:3], (roll, *MOUNTING[4:])), CAMERA[1]))
+    assert decision.action == Action.STOP
+    assert "Check its roll" in decision.reason
+
+
+def test_a_camera_that_really_is_upside_down_works(plain):
+    decision, _ = drive((link("base_link", "camera", MOUNTING[:3], (math.pi, *MOUNTING[4:])), CAMERA[1]), turned=True)
+    assert decision.free_distance == pytest.approx(plain[0].free_distance, abs=0.3)

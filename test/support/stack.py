@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from bnn_perception.messages.standard import header
+from bnn_perception.messages.standard import header, image
 from bnn_perception.replay.cdr import build_message
 from bnn_perception.stack import fusion
 from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
@@ -42,7 +42,7 @@ class Stack:
                 self.planner.inputs[topic].receive(build_message(fusion.output_types(self._settings)[topic], build()))
 
     def _stamped(self, kind, frame, fields):
-        return build_message(kind, {"header": header(round((100 + self.seconds) * 1e9), frame), **fields})
+        return build_message(kind, fields | {"header": header(round((100 + self.seconds) * 1e9), frame)})
 
     def odometry(self, seconds, pose, linear=(0, 0, 0), yaw_rate=0.0, child="base_link"):
         self.seconds = seconds
@@ -53,14 +53,14 @@ class Stack:
         self.planner.inputs["odom"].receive(message)
         self.fusion.receive_odometry(message)
 
-    def frame(self, drivable, camera=0, *, status=(), info=(), lost=()):
+    def frame(self, drivable, camera=0, *, status=(), info=(), lost=(), picture=None):
         """The first camera's status goes to the planner too."""
         maps = {"probabilities": np.ravel(drivable), "mutual_information": np.zeros(HEIGHT * WIDTH)}
         distribution = {"height": HEIGHT, "width": WIDTH, "drivable": [True], **maps}
-        contents = info_fields(**dict(info)), dict(status), distribution
-        for topic, fields in zip(
-            ("segmentation/camera_info", "status", "segmentation/distribution"), contents, strict=True
-        ):
+        contents = {"segmentation/camera_info": info_fields(**dict(info)), "status": dict(status)}
+        contents |= {} if picture is None else {"segmentation/picture": image({}, picture)}
+        contents |= {"segmentation/distribution": distribution}
+        for topic, fields in contents.items():
             if topic not in lost:
                 message = self._stamped(fusion.CAMERA_TOPICS[topic], "optical", fields)
                 self.fusion.receive(self.fusion.cameras[camera], topic, message)

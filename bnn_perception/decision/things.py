@@ -1,0 +1,162 @@
+"""Following upright things from frame to frame, each with a Kalman filter of constant velocity.
+
+The filter takes the bearing and the depression of a thing's foot. So it knows that a distant thing's range, and with it
+its speed towards us, is far less certain than its direction.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bnn_perception.decision.outline import Sighting
+from bnn_perception.decision.poses import Pose
+from bnn_perception.decision.projection import Projection
+from bnn_perception.decision.sweep import Floats
+
+_SPEED_ALONG, _SPEED_ACROSS = 10.0, 2.0
+"""The standard deviations of a new thing's m/s, along the vehicle's heading and across it."""
+_WANDER_ALONG, _WANDER_ACROSS = 1.0, 0.2
+"""By how many m/s those may change in a second."""
+_PIXEL_NOISE, _PITCH_NOISE, _SHAPE_NOISE = np.array([0.4, 0.9]), 0.003, 0.15
+"""Of a sighting: in pixels across and down, in radians of depression, and as a share of its half width."""
+_GATE = 16.0
+"""The greatest squared Mahalanobis distance of a sighting from its thing."""
+_FURTHEST = 200.0
+_CONFIRMED = 3
+"""Sightings."""
+_LOST_IN_SIGHT, _LOST_OUT_OF_SIGHT = 0.45, 2.5
+"""Seconds."""
+_DEVIATIONS = 1.5
+_STANDING = 1.5
+"""The m/s to which a speed must be known before it is taken as zero."""
+_TIME_SCALE = np.array([1, 1, 2.0, 2.0])
+"""Velocities are weighed against positions by what they do in two seconds."""
+
+
+@dataclass(eq=False)
+class Thing:
+    number: int
+    mean: Floats
+    """x, y and their rates, in the odometry's frame."""
+    covariance: Floats
+    radius: float
+    sightings: int = 1
+    unseen_for: float = 0.0
+    sighting: Sighting | None = None
+    """In the newest frame."""
+
+    @property
+    def stands(self) -> bool:
+        """Tell whether it is known to stand still, and so is left to the grid."""
+        velocity, spread = self.mean[2:], self.covariance[2:, 2:]
+        return bool(np.trace(spread) < _STANDING**2 and velocity @ np.linalg.solve(spread, velocity) < _DEVIATIONS**2)
+
+    def courses(self, left: Floats) -> Floats:
+        """Give `7 x 5`: its likeliest x, y, their rates and radius, then both ends of its three widest uncertainties.
+
+        Most things keep to their side, so it moves along the unit vector `left` only once it has been seen to.
+        """
+        variances, axes = np.linalg.eigh(self.covariance * np.outer(_TIME_SCALE, _TIME_SCALE))
+        steps = _DEVIATIONS * (axes * np.sqrt(variances.clip(0))).T[1:] / _TIME_SCALE
+        states = self.mean + np.concatenate([np.zeros((1, 4)), steps, -steps])
+        if (self.mean[2:] @ left) ** 2 < _DEVIATIONS**2 * left @ self.covariance[2:, 2:] @ left:
+            states[:, 2:] -= np.outer(states[:, 2:] @ left, left)
+        return np.column_stack([states, np.full(len(states), self.radius)])
+
+
+class Tracker:
+    """This follows what one camera sees."""
+
+    def __init__(self, projection: Projection, numbers: Iterator[int]) -> None:
+        self._projection, self._numbers = projection, numbers
+        self._things: list[Thing] = []
+
+    @property
+    def movers(self) -> list[Thing]:
+        return [thing for thing in self._things if thing.sightings >= _CONFIRMED and not thing.stands]
+
+    @property
+    def in_sight(self) -> list[Thing]:
+        return [thing for thing in self._things if thing.sighting]
+
+    def add(self, sightings: list[Sighting], pose: Pose, *, seconds: float, tilt: float, pixel: float) -> None:
+        """`seconds` have passed since the last frame, and `pixel` is the radians across one."""
+        projection, turn = self._projection, pose.matrix[:2, :2]
+        eye, heading = (pose.matrix @ [projection.x, projection.y, 1])[:2], pose.yaw + projection.heading
+        sightings = [each for each in sightings if _depression(each, tilt) > projection.height / _FURTHEST]
+        angles = np.array([(heading + each.bearing, _depression(each, tilt)) for each in sightings]).reshape(-1, 2)
+        noises = np.array([_noise(each, pixel) for each in sightings]).reshape(-1, 2, 2)
+        step = np.eye(4) + seconds * np.eye(4, k=2)
+        wander = np.kron(
+            [[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]], _spread(turn, _WANDER_ALONG, _WANDER_ACROSS)
+        )
+        left = np.ones(len(sightings), bool)
+        for thing in sorted(self._things, key=lambda each: -each.sightings):
+            thing.mean, thing.covariance = step @ thing.mean, step @ thing.covariance @ step.T + wander
+            thing.unseen_for, thing.sighting = thing.unseen_for + seconds, None
+            if (match := self._correct(thing, eye, angles, noises, left)) is not None:
+                left[match], thing.sighting = False, sightings[match]
+                thing.sightings, thing.unseen_for = thing.sightings + 1, 0.0
+                thing.radius += (thing.sighting.half_width * math.dist(thing.mean[:2], eye) - thing.radius) / 3
+        self._things = [thing for thing in self._things if not self._is_lost(thing, pose, tilt)]
+        for sighting, (azimuth, depression), noise in itertools.compress(
+            zip(sightings, angles, noises, strict=True), left
+        ):
+            metres = projection.height / math.tan(depression)
+            offset, covariance = metres * np.array([math.cos(azimuth), math.sin(azimuth)]), np.zeros((4, 4))
+            to_ground = np.linalg.inv(self._expected(offset)[1][:, :2])
+            covariance[:2, :2] = to_ground @ noise @ to_ground.T
+            covariance[2:, 2:] = _spread(turn, _SPEED_ALONG, _SPEED_ACROSS)
+            mean, radius = np.array([*eye + offset, 0, 0]), sighting.half_width * metres
+            self._things.append(Thing(next(self._numbers), mean, covariance, radius, sighting=sighting))
+
+    def _correct(self, thing: Thing, eye: Floats, angles: Floats, noises: Floats, left: Floats) -> int | None:
+        """Update the thing by the likeliest of the sightings that are `left`, and say which that was."""
+        if not left.any():
+            return None
+        expected, slopes = self._expected(thing.mean[:2] - eye)
+        errors, spreads = (
+            (angles - expected + math.pi) % math.tau - math.pi,
+            slopes @ thing.covariance @ slopes.T + noises,
+        )
+        weights = np.linalg.inv(spreads)
+        distances = np.where(left, np.einsum("ni,nij,nj->n", errors, weights, errors), np.inf)
+        if distances[match := int(distances.argmin())] > _GATE:
+            return None
+        gain = thing.covariance @ slopes.T @ weights[match]
+        thing.mean, thing.covariance = (
+            thing.mean + gain @ errors[match],
+            thing.covariance - gain @ spreads[match] @ gain.T,
+        )
+        return match
+
+    def _expected(self, offset: Floats) -> tuple[Floats, Floats]:
+        """Give the azimuth and depression of ground so far from the camera, and their `2 x 4` slopes by the state."""
+        (x, y), height = offset.tolist(), self._projection.height
+        metres = max(math.hypot(x, y), 0.01)
+        fall = -height / (metres**2 + height**2) / metres
+        slopes = [[-y / metres**2, x / metres**2, 0, 0], [fall * x, fall * y, 0, 0]]
+        return np.array([math.atan2(y, x), math.atan2(height, metres)]), np.array(slopes)
+
+    def _is_lost(self, thing: Thing, pose: Pose, tilt: float) -> bool:
+        """One that has left the picture may still walk into the vehicle's side, so it is followed for longer."""
+        if thing.unseen_for <= (_LOST_IN_SIGHT if thing.sightings > 1 else 0):
+            return False
+        x, y, _ = np.linalg.solve(pose.matrix, [*thing.mean[:2], 1]).astype(np.float32).reshape(3, 1, 1)
+        is_in_sight = self._projection.places(self._projection.directions(x, y, tilt)).seen.any()
+        return bool(is_in_sight or thing.sightings < 2 * _CONFIRMED or thing.unseen_for > _LOST_OUT_OF_SIGHT)
+
+
+def _depression(sighting: Sighting, tilt: float) -> float:
+    return sighting.depression + tilt * math.cos(sighting.bearing)
+
+
+def _noise(sighting: Sighting, pixel: float) -> Floats:
+    return np.diag((_PIXEL_NOISE * pixel) ** 2 + np.square([_SHAPE_NOISE * sighting.half_width, _PITCH_NOISE]))
+
+
+def _spread(turn: Floats, along: float, across: float) -> Floats:
+    return turn @ np.diag([along**2, across**2]) @ turn.T
