@@ -18,7 +18,7 @@ setup(
         NAME: ["py.typed", "bundles/*/*", "bundles/*/trunk/*", "drives/*/*"],
         f"{NAME}.reports": ["templates/*"],
         f"{NAME}.messages": ["definitions/*.msg"],
-        f"{NAME}.ros.harness": ["*.xml"],
+        f"{NAME}.ros.common": ["*.xml"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  Fast DDS with room for camera frames. Its default shared-memory segment is smaller than one 720p image, so a
-  best-effort subscriber loses most of them. Select this file for the camera's process and for the node's:
+  Fast DDS with room for camera frames. Its default shared-memory segment is smaller than one raw 640x480 image,
+  so many are lost. Our nodes take this profile unless another is set. Select it for the camera's process:
 
     export FASTRTPS_DEFAULT_PROFILES_FILE=THIS_FILE   (Kilted and later: FASTDDS_DEFAULT_PROFILES_FILE)
 

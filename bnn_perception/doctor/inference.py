@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from bnn_perception.doctor.finding import Finding
 from bnn_perception.doctor.libraries import INSTALL
 from bnn_perception.errors import BnnError, InstallError, one_line
+from bnn_perception.inference.gpu import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.model.trunk import find_trunk
 from bnn_perception.tasks.images import blotches
-
-_DRIVER = "Check the driver with `nvidia-smi`, and install a CUDA build of torch (on a Jetson, NVIDIA's wheel)."
 
 
 def print_findings(model: str, device: str) -> None:
@@ -40,13 +39,14 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
     if device == "cpu":
         return
     if device == "auto" and not torch.cuda.is_available():
-        message = f"torch {torch.__version__} sees no CUDA GPU, so the node would run on the CPU."
-        yield Finding("CUDA", "warning", message, _DRIVER)
+        cause = f" {fault}." if (fault := gpu_fault()) else ""
+        message = f"torch {torch.__version__} sees no CUDA GPU, so the node would run on the CPU.{cause}"
+        yield Finding("CUDA", "warning", message, DRIVER_REMEDY)
         return
     try:
         perception = Perception.load(model, device=device)
     except (BnnError, RuntimeError) as error:
-        yield Finding("CUDA", "error", f"The model cannot be loaded on {device}: {one_line(error)}.", _DRIVER)
+        yield Finding("CUDA", "error", f"The model cannot be loaded on {device}: {one_line(error)}.", DRIVER_REMEDY)
         return
     yield compare_with_cpu(perception, on_cpu, frame)
     for fallback in perception.fallbacks:
@@ -68,5 +68,5 @@ def compare_with_cpu(perception: Perception, on_cpu: Perception, frame: NDArray[
     try:
         perception.check_against(on_cpu, frame)
     except (BnnError, RuntimeError) as error:
-        return Finding("CUDA", "error", f"A frame does not give the CPU's result: {one_line(error)}.", _DRIVER)
+        return Finding("CUDA", "error", f"A frame does not give the CPU's result: {one_line(error)}.", DRIVER_REMEDY)
     return Finding("CUDA", "ok", f"A frame gives the same result on the CPU and with {perception.backend}.")

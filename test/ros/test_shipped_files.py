@@ -9,7 +9,7 @@ from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.ros.harness.isolation import profile_variable
+from bnn_perception.ros.common.dds import LOOPBACK_PROFILE, profile_variable
 from support.commands import BIN, ROOT
 from support.launch import launch_commands
 from support.probe import image
@@ -51,17 +51,32 @@ def test_the_rviz_layout_shows_topics_that_exist():
         assert kind.split("/")[-1] == display["Class"].split("/")[-1]
 
 
-def test_the_dds_profile_lets_large_best_effort_frames_through(probe, tiny, tmp_path):
-    # The shipped profile keeps the network, which a test must not; the rest of it is used as it is.
-    whitelist = "<type>UDPv4</type><interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
-    text = (ROOT / "config/fastdds_large_images.xml").read_text()
-    assert text.count("<type>UDPv4</type>") == 1
-    (tmp_path / "profile.xml").write_text(text.replace("<type>UDPv4</type>", whitelist))
-    profile = {profile_variable(): tmp_path / "profile.xml"}
-    probe.start(model=tiny, environment=profile)
+def test_the_loopback_profile_is_the_shipped_one_without_the_network():
+    """So the test below, which must stay on this host, speaks for both."""
+
+    def settings(path):
+        text = re.sub(r"(?s)<!--.*?-->|<interfaceWhiteList>.*</interfaceWhiteList>", "", path.read_text())
+        return re.sub(r'\s|profile_name="\w+"|>(network|loopback)<', "", text)
+
+    assert settings(LOOPBACK_PROFILE) == settings(ROOT / "config/fastdds_large_images.xml")
+
+
+def test_large_frames_get_through_by_default_and_their_loss_is_reported(probe, tiny, tmp_path):
+    no_profile = {profile_variable(): "", "ROS_LOCALHOST_ONLY": "1"}
+    (command,) = launch_commands(ROOT / "launch/perception.launch.xml", model=tiny)
+    probe.spawn(command, **no_profile)
     probe.connect(STATUS)
     for index in range(20):
         save(tmp_path / "frames" / f"{index}.bmp", np.full((1080, 1920, 3), index, np.uint8))
-    camera = probe.spawn([BIN / "bnn", "play", tmp_path / "frames", "--rate", "5"], **profile)
+    camera = probe.spawn([BIN / "bnn", "play", tmp_path / "frames", "--rate", "5"], **no_profile)
     probe.until(lambda: camera.poll() == 0)
     probe.until(lambda: int(probe.values()["frames_received"]) >= 19)
+    assert probe.values()["dds_profile"] == str(LOOPBACK_PROFILE)
+    assert "are lost" not in probe.diagnostic().message
+
+    # This is the default size of a segment, which a camera's driver has unless it is given the profile.
+    small = LOOPBACK_PROFILE.read_text().replace("67108864", "524288").replace("8388608", "65500")
+    (tmp_path / "small.xml").write_text(small)
+    probe.spawn([BIN / "bnn", "play", tmp_path / "frames", "--loop"], **{profile_variable(): tmp_path / "small.xml"})
+    assert "fastdds_large_images.xml" in probe.diagnosed("of the images on /image are lost").message
+    assert int(probe.values()["frames_lost"]) >= 3

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bnn_perception.errors import RosError, one_line
+from bnn_perception.ros.common.dds import use_shipped_profile
 
 
 def require_ros(*packages: str) -> None:
@@ -21,6 +22,7 @@ def ros_context(arguments: Sequence[str] = (), *, domain: int | None = None) -> 
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
+    use_shipped_profile()
     context = rclpy.Context()
     try:
         rclpy.init(

@@ -5,30 +5,21 @@ import random
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import distributions
-from itertools import islice
-from pathlib import Path
 
 from bnn_perception.errors import RosError
+from bnn_perception.ros.common.dds import LOOPBACK_PROFILE, PROFILE_VARIABLES, profile_variable
 
-_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _PRIVATE_DOMAINS = range(60, 102)
 
 
 def stay_on_loopback() -> None:
     """Set the environment of this process and its children. Call it before rclpy starts."""
-    for name in (*_PROFILE_VARIABLES, "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+    for name in (*PROFILE_VARIABLES, "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
         os.environ.pop(name, None)
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
-    os.environ[profile_variable()] = str(Path(__file__).with_name("loopback.xml"))
-
-
-def profile_variable() -> str:
-    """Kilted, whose rclpy is version 9, renamed it and warns about the old name."""
-    renamed = any(int(found.version.split(".")[0]) >= 9 for found in islice(distributions(name="rclpy"), 1))
-    return _PROFILE_VARIABLES[renamed]
+    os.environ[profile_variable()] = str(LOOPBACK_PROFILE)
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.perception import Perception
 from bnn_perception.messages.status import Counts
+from bnn_perception.ros.common.dds import loss_remedy
+from bnn_perception.ros.perception.losses import Losses
 
 Finding = tuple[bytes, str]
 """A `DiagnosticStatus` level and its reason."""
@@ -27,6 +29,7 @@ class Health:
     alarm_sources: tuple[str, ...]
     """What can raise the alarm."""
     counts: Counts = field(default_factory=Counts)
+    losses: Losses = field(default_factory=Losses)
     last_arrival: float = field(default_factory=time.monotonic)
     result: Result | None = None
     fault: str = ""
@@ -68,6 +71,9 @@ class Health:
             found.append((level, f"Rejected a frame from {topic}: {self.fault}"))
         if time.monotonic() - self.change_time < _FAULT_SHOWN_FOR:
             found.append((DiagnosticStatus.WARN, f"{topic}: {self.change}"))
+        if share := self.losses.recent_share(self.counts.frames_received):
+            loss = f"{share:.0%} of the images on {topic} are lost before they reach the node."
+            found.append((DiagnosticStatus.WARN, f"{loss} {loss_remedy()}"))
         if self.mismatch:
             found.append((DiagnosticStatus.WARN, f"{topic}: {self.mismatch}"))
         if self.result and self.result.state != State.OK:
@@ -85,7 +91,8 @@ class Health:
 
     def values(self, perception: Perception) -> dict[str, object]:
         values = {"model": perception.manifest.name, "backend": perception.backend, "samples": perception.samples}
-        values |= dataclasses.asdict(self.counts) | {"alarm_on": " ".join(self.alarm_sources)}
+        values |= dataclasses.asdict(self.counts) | {"frames_lost": self.losses.total}
+        values |= {"alarm_on": " ".join(self.alarm_sources)}
         if result := self.result:
             values |= {"alarm": result.alarm, "ood_p_value": f"{result.prediction.ood.p_value:.4f}"}
             values |= {"alarm_cause": " ".join(self.causes) if result.alarm else ""}

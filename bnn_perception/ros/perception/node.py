@@ -12,6 +12,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks  # Its own module was renamed after Humble.
 from sensor_msgs.msg import CameraInfo
 
 from bnn_perception.backends.shared import SharedBackends
@@ -22,6 +23,7 @@ from bnn_perception.messages.standard import header
 from bnn_perception.messages.status import Counts, failure_status
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import message_class
+from bnn_perception.ros.common.dds import selected_profile
 from bnn_perception.ros.common.diagnostics import Diagnostics, every
 from bnn_perception.ros.common.parameters import declare_parameters, updated
 from bnn_perception.ros.common.publishers import Publishers
@@ -80,7 +82,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         if self._status_only:
             self._status_only.destroy()
         self._configure_error = self._status_only = None
-        for fallback in self._processor.perception.fallbacks:
+        for fallback in filter(None, [self._processor.no_gpu, *self._processor.perception.fallbacks]):
             self.get_logger().warning(fallback)
         return TransitionCallbackReturn.SUCCESS
 
@@ -97,9 +99,10 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
             reliability=ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT,
         )
         receive = processor.receive_packet if is_video else processor.receive
+        kind, events = message_class(self._camera.type), SubscriptionEventCallbacks(message_lost=processor.note_loss)
         self._inputs = [
             self.create_subscription(CameraInfo, self._camera.camera_info, processor.note_camera_info, best_effort),
-            self.create_subscription(message_class(self._camera.type), self._camera.image, receive, image_qos),
+            self.create_subscription(kind, self._camera.image, receive, image_qos, event_callbacks=events),
         ]
         perception = processor.perception
         self.get_logger().info(
@@ -211,7 +214,7 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
             outputs.publish([("status", status.copy)])
 
     def _diagnose(self, level: bytes, findings: list[Finding]) -> None:
-        values: dict[str, object] = {"active": bool(self._inputs)}
+        values: dict[str, object] = {"active": bool(self._inputs), "dds_profile": selected_profile()}
         if processor := self._processor:
             values |= processor.health.values(processor.perception)
             values |= {
@@ -224,8 +227,9 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
         )
 
     def _findings(self) -> list[Finding]:
-        if self._processor and self._inputs:
-            return self._processor.health.findings(self._processor.perception, self._camera.image)
+        if (processor := self._processor) and self._inputs:
+            no_gpu = [(DiagnosticStatus.WARN, processor.no_gpu)] if processor.no_gpu else []
+            return processor.health.findings(processor.perception, self._camera.image) + no_gpu
         if self._configure_error:
             return []
         return [(DiagnosticStatus.WARN, "Inactive." if self._processor else "Not configured.")]

@@ -15,12 +15,14 @@ from rclpy.node import Node
 from bnn_perception.backends.cuda import is_lost
 from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
+from bnn_perception.inference.gpu import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_sources
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
 from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.dds import loss_remedy
 from bnn_perception.ros.common.publishers import Publishers
 from bnn_perception.ros.perception.health import Health
 from bnn_perception.ros.perception.mailbox import Mailbox
@@ -44,6 +46,10 @@ class FrameProcessor:
             require_ros("vision_msgs")
         if settings.cpu_threads:
             torch.set_num_threads(settings.cpu_threads)
+        self.no_gpu = ""
+        """Why `device: auto` has passed over this machine's GPU, if it has."""
+        if settings.device == "auto" and settings.precision != "int8" and (fault := gpu_fault()):
+            self.no_gpu = f"Running on the CPU, because the GPU cannot be used: {fault}. {DRIVER_REMEDY}"
         self._loop = FrameLoop.load(settings, shared=shared)
         self.perception = self._loop.perception
         sources = alarm_sources(settings, self.perception.manifest)
@@ -73,7 +79,7 @@ class FrameProcessor:
     def start(self) -> None:
         self._loop.restart()
         self._packets = PacketDecoder[tuple[int, str]]()
-        self.health = Health(self.health.alarm_sources, self.health.counts)
+        self.health = Health(self.health.alarm_sources, self.health.counts, self.health.losses)
         self._publisher = ThreadPoolExecutor(1, "publishing")
         self._published: Future[None] = self._publisher.submit(lambda: None)
         self._decoder = Mailbox("decoding", ReceivedImage.decode_ahead)
@@ -90,6 +96,11 @@ class FrameProcessor:
 
     def note_camera_info(self, message: Any) -> None:
         self._camera_info = message
+
+    def note_loss(self, event: Any) -> None:
+        """`event` is the middleware's report of a gap in the camera's sequence numbers."""
+        self.health.losses.total += event.total_count_change
+        self._logger.warning(f"Images are lost on their way here. {loss_remedy()}", throttle_duration_sec=60)
 
     def receive(self, message: Any) -> None:
         self._accept(ReceivedImage(header_of(message), functools.partial(decode_message, message, self._pixel_range)))

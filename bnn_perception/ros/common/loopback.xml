@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Fast DDS for live replays and tests: shared memory that fits camera frames, and nothing beyond this host. -->
+<!-- Fast DDS for live replays, tests and ROS_LOCALHOST_ONLY: shared memory that fits camera frames, and nothing beyond this host. -->
 <profiles xmlns="http://www.eprosima.com">
   <transport_descriptors>
     <transport_descriptor>

@@ -1,0 +1,1 @@
+../../../config/fastdds_large_images.xml
