@@ -72,7 +72,7 @@ class Decoder(Generic[T]):
         self._count = self._places = 0
         self._last: Coded[T] | None = None
 
-    def feed(self, packet: av.Packet, tag: T, time: int | None) -> Iterator[Coded[T]]:
+    def feed(self, packet: Any, tag: T, time: int | None) -> Iterator[Coded[T]]:
         self._count += 1
         coded = self._last = Coded(tag, time, self._headers.read(bytes(packet)) if self._headers else None)
         packet.pts, pictures = self._count, []
