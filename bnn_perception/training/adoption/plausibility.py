@@ -56,7 +56,7 @@ def check_mask(network: OnnxNetwork, spec: NetworkSpec, frames: Sequence[Rgb]) -
     own = behaviour({})
     if own.steadiness >= _STEADY and not own.is_blind:
         return
-    others = [(changes, behaviour(changes)) for changes in _other_inputs(given, pictures[0][0])]
+    others = [(changes, behaviour(changes)) for changes in _other_inputs(given, [framed for framed, _ in pictures])]
     least = _STEADY if own.is_blind else max(_STEADY, own.steadiness + _CLEARLY_STEADIER)
     better = [
         (other.steadiness, changes)
@@ -94,7 +94,7 @@ def check_angles(network: OnnxNetwork, spec: NetworkSpec, frames: Sequence[Rgb])
 
     if (own := span({})) >= (least := min(_LEAST_TURN, _LEAST_RANGE * abs(angles.radians))):
         return
-    for changes in _other_inputs(given, pictures[0]):
+    for changes in _other_inputs(given, pictures):
         if span(changes) >= max(least, _CLEARLY_WIDER * own):
             raise ConfigError(
                 "The network gives every picture the same angle. It is probably given its pixels wrongly, so check "
@@ -131,15 +131,15 @@ def _behaviour(network: OnnxNetwork, spec: NetworkSpec, pictures: Sequence[tuple
     return _Behaviour(kappa, float(shares.max()), float((top.values[0] - top.values[1]).median()), is_blind)
 
 
-def _other_inputs(given: InputSpec, framed: Tensor) -> Iterator[dict[str, Any]]:
+def _other_inputs(given: InputSpec, pictures: list[Tensor]) -> Iterator[dict[str, Any]]:
     """Yield the changes that would undo the usual mistakes."""
     if given.order in ("rgb", "bgr"):
         yield from ({"order": order} for order in ("rgb", "bgr") if order != given.order)
     if given.type == "uint8":
         return
     tried = [(given.scale, given.mean, given.std)]
-    centred = {"mean": [round(float(framed.float().mean())) * given.scale]}
-    for changes in (*_USUAL_INPUTS, {"scale": 1}, {"scale": 1 / 255}, centred):
+    centred = [] if any(given.mean) else [{"mean": [round(float(torch.cat(pictures).float().mean())) * given.scale]}]
+    for changes in (*_USUAL_INPUTS, {"scale": 1}, {"scale": 1 / 255}, *centred):
         other = given.model_copy(update=changes)
         if (key := (other.scale, other.mean, other.std)) not in tried and (given.order != "grey" or len(key[1]) == 1):
             tried.append(key)

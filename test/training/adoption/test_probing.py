@@ -133,6 +133,7 @@ def test_a_mean_and_deviation_in_bytes_need_no_scale(read):
 WRONG_INPUTS = {
     "too small": (lambda: ByColour(before=lambda x: x / 255), {}, r"same mask.*too small.*\{scale: 1,"),
     "too large": (ByColour, {"scale": 1}, r"one class.*\{scale: 0.00392157,"),
+    "no mean": (lambda: ByColour(before=lambda x: (x + 115) / 255), {"scale": 1}, r"one class.*\{.*mean: \[1"),
     "divided twice": (ByColour, {"scale": 1 / 255, "std": 255}, "same mask"),
 }
 
