@@ -43,9 +43,10 @@ class FreezeDetector:
         self._fresh: deque[Mask] = deque(maxlen=_REPEATS)
         """The cells that were new, in each of the last pictures that had any."""
         self._previous: Cells | None = None
+        self._was_fresh = np.zeros(GRID, bool)
         self._repeats = 0
         self._text = np.zeros(GRID, bool)
-        """Where a clock or a counter has changed since the rest of the picture stopped."""
+        """Where the picture has changed sharply, or twice running, since the rest of it stopped."""
 
     def update(self, stamp_ns: int, cells: Cells) -> str:
         """Say how the picture is frozen, if it is."""
@@ -54,7 +55,8 @@ class FreezeDetector:
         self._previous, contrast = cells, reduced(np.maximum, change.reshape(len(change), -1)).astype(np.uint8)
         if fresh.any():
             self._fresh.append(fresh)
-        self._text |= fresh & (contrast >= _TEXT_CONTRAST) & ~_MIDDLE
+        self._text |= fresh & ((contrast >= _TEXT_CONTRAST) | self._was_fresh) & ~_MIDDLE
+        self._was_fresh = fresh
         if not fresh.any() or self._is_only_text(cells, fresh):
             self._repeats += 1
         else:
@@ -79,7 +81,7 @@ class FreezeDetector:
         return np.asarray((earlier != hashes).all(axis=0) & cells.counted)
 
     def _is_only_text(self, cells: Cells, fresh: Mask) -> bool:
-        """Tell whether all that is new is small, sharp, and near the top or the bottom, where no pedestrian fits."""
+        """Tell whether all that is new is small, and near the top or the bottom, where no pedestrian fits."""
         is_elsewhere = (fresh & ~grown(self._text)).any()
         return not is_elsewhere and cells.share(self._text) <= _MOST_TEXT and cells.is_photographic(~fresh)
 

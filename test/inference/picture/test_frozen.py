@@ -64,6 +64,11 @@ def test_a_running_clock_does_not_hide_a_frozen_picture(row, every, transport):
     assert "but for a clock" in found[-1]
 
 
+@pytest.mark.parametrize("where", [DOWN == 0, (DOWN > 0.95) & (ACROSS > 0.95)], ids=["first row", "corner"])
+def test_nor_does_a_frame_counter_in_its_pixels(where):
+    assert all(verdicts([painted(DRIVE[0], where, index) for index in range(8)])[4:])
+
+
 PARTS = {
     "top": DOWN < 0.5,
     "bottom": DOWN >= 0.5,
