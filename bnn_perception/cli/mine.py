@@ -29,7 +29,7 @@ def mine(
     ray_cpus: options.RayCpus = 2,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace frames that were picked into --out.")] = False,
 ) -> None:
-    """Pick the frames most worth labelling: uncertain, and unlike each other and the training data."""
+    """Pick the frames most worth labelling: those that the model probably gets wrong, and unlike each other."""
     from bnn_perception.cli.parameters import node_parameters, portable
     from bnn_perception.datasets.description import Contents
     from bnn_perception.evaluation.fleet import Cluster
@@ -46,3 +46,5 @@ def mine(
         say(f"Resumed: {mined.resumed} frames were already done.")
     say(f"Picked {mined.picked} of {mined.frames} frames, into {out / 'images'}. Any masks are model-labelled.")
     say(f"Contact sheet: {out / SHEET}")
+    if config := mined.config:
+        say(f"Once they are labelled: bnn {config.command} {out / config.name} --out BUNDLE")

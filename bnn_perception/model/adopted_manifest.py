@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 from torch import Tensor
 from torch.nn import functional
 
@@ -91,6 +91,8 @@ class NetworkSpec(Schema):
 
 
 class AdoptedManifest(BundleManifest):
+    config: dict[str, JsonValue] = Field(default_factory=dict)
+    """What it was adopted with. Only `bnn mine` reads this, to write it again with new labels."""
     network: NetworkSpec
     distance_term: DistanceTermSpec
     correction: CorrectionSpec | None = None

@@ -9,10 +9,11 @@ from typing import Any
 from bnn_perception.cache import read_entry, write_entry
 from bnn_perception.datasets.description import Input
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.evaluation.mining.pool import Candidate, Pool, pack_candidates, unpack_candidates
+from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock, pack_candidates, unpack_candidates
 from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.progress import track
+from bnn_perception.sources.folder import ImageFiles, has_stamps
 
 CHECKPOINT_SECONDS = 20.0
 
@@ -41,16 +42,18 @@ class Miner:
             pool.offer(candidate)
         self.loop.restart()
         with job.open() as source:
+            has_true_times = not isinstance(source, ImageFiles) or has_stamps(source.files)
+            clock = SceneClock(**facts.get("clock", {"has_true_times": has_true_times}))
             frames = itertools.islice(job.frames(source), facts["frames"], None)
-            for _, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
+            for frame, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
                 if isinstance(result, BnnError) or result.state == State.BLANK:
                     facts["unusable"] += 1
                     facts["cause"] = str(result) if isinstance(result, BnnError) else "The picture is one flat colour."
                 else:
-                    pool.offer(Candidate.of(result, job.number, facts["frames"]))
+                    pool.offer(Candidate.of(result, job.number, facts["frames"], clock, frame.time_ns))
                 facts["frames"] += 1
                 if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    write_entry(job.checkpoint, pack_candidates(pool.candidates, facts))
+                    write_entry(job.checkpoint, pack_candidates(pool.candidates, facts | {"clock": vars(clock)}))
                     saved = time.monotonic()
         if not pool.candidates:
             raise InputError(f"It has no usable frame. {facts['cause']}")

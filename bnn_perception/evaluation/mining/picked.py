@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +17,8 @@ from PIL.PngImagePlugin import PngInfo
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.entries import PICKED
 from bnn_perception.errors import InputError
+from bnn_perception.evaluation.metrics.segmentation import published_labels
+from bnn_perception.evaluation.mining.configs import NextConfig
 from bnn_perception.evaluation.mining.miner import MiningJob
 from bnn_perception.evaluation.mining.pool import Candidate
 from bnn_perception.inference.loop import FrameLoop, Result
@@ -47,8 +48,8 @@ class _Pick(NamedTuple):
         return f"{self.rank:04}_{re.sub(r'[^A-Za-z0-9_-]', '_', origin)[-80:]}"
 
 
-def outputs_of(manifest: Description) -> Outputs:
-    for_labelling = ["model_labelled", "cvat", "label_studio", "train.yaml"] if manifest.segmentation else []
+def outputs_of(config: NextConfig | None) -> Outputs:
+    for_labelling = ["model_labelled", "cvat", "label_studio", config.name] if config else []
     return Outputs("mine", ["images", *for_labelling, SHEET, PICKED], _unrecorded)
 
 
@@ -68,9 +69,8 @@ def _unrecorded(out: Path) -> list[str]:
 
 
 def write_picked(
-    picked: Sequence[Candidate], jobs: Sequence[MiningJob], loop: FrameLoop, model: str, folder: Path
+    picked: Sequence[Candidate], jobs: Sequence[MiningJob], loop: FrameLoop, config: NextConfig | None, folder: Path
 ) -> None:
-    """`model` is the name by which training can start from it."""
     manifest, rows = loop.perception.manifest, []
     classes, maker = (
         manifest.segmentation.classes if manifest.segmentation else [],
@@ -107,8 +107,8 @@ def write_picked(
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["input", "stamp_ns", "file", "score", "reason", "image"])
         table.writerows(map(csv_cell, row[1:]) for row in sorted(rows))
-    if classes:
-        (folder / "train.yaml").write_text(_training_config(manifest.name, model), encoding="utf-8")
+    if config:
+        (folder / config.name).write_text(config.text, encoding="utf-8", errors="backslashreplace")
 
 
 def _frames(picked: Sequence[Candidate], jobs: Sequence[MiningJob]) -> Iterator[_Pick]:
@@ -131,20 +131,10 @@ def _reason(result: Result, manifest: Description) -> str:
         what = "Unlike the familiar frames" if prediction.ood.flagged else "Like the familiar frames"
         parts.append(f"{what} (p = {prediction.ood.p_value:.3f}).")
     if (segmentation := prediction.segmentation) and prediction.risk and manifest.segmentation:
-        doubt = np.bincount(segmentation.probabilities.argmax(axis=0).ravel(), segmentation.entropy.ravel())
+        chances = segmentation.error_probability
+        doubt = np.bincount(published_labels(segmentation.labels, chances.shape, ()).ravel(), chances.ravel())
         name = manifest.segmentation.classes[doubt.argmax()].name
         parts.append(f"It expects {prediction.risk.expected_error:.0%} of pixels to be wrong, and doubts {name} most.")
     elif steering := prediction.steering:
         parts.append(f"The sampled angles differ by {math.degrees(steering.epistemic_variance**0.5):.2f} degrees.")
     return " ".join(parts)
-
-
-def _training_config(name: str, model: str) -> str:
-    return (
-        "# Put the labelling tool's export in this folder, and name it below. Then: bnn train train.yaml --out BUNDLE\n"
-        f"name: {json.dumps(f'{name}, fine-tuned')}\n"
-        f"start_from: {json.dumps(model)}\n"
-        "segmentation:\n"
-        "  train:\n"
-        "    - {images: images, labels: export.zip}  # CVAT's export, or export.json from Label Studio\n"
-    )

@@ -10,11 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.inference.loop import Result
+from bnn_perception.inference.prediction import Prediction
 from bnn_perception.sources.images import Rgb
 
+POOL_FORMAT = 2
+"""It is part of the key of stored candidates, so that those of another format or score are made again."""
 _THUMBNAIL = (32, 24)
 _SAME_LEVELS, _SAME_SHARE = 5, 0.9
 """Two frames show one scene if this share of their thumbnails is within so many grey levels."""
+_SAME_CONTRAST = 0.1
+"""In darkness or fog all scenes are that close, so the levels are at most this share of the thumbnail's deviation."""
+_APART = 10.0
+"""Seconds after which a drive shows another place."""
+_CUT = 0.85
+"""Neighbours whose thumbnails correlate less than this are unrelated. At 10 Hz, those of a drive are above 0.9."""
 _SPARE, _LEAST_KEPT = 4, 200
 """This many candidates are kept for each frame that is wanted, since a later frame may change which are best."""
 
@@ -24,23 +33,49 @@ class Candidate:
     input: int
     number: int
     """The frame's place in its input."""
+    seconds: float
+    """Its time by the `SceneClock` of its input."""
     score: float
     thumbnail: NDArray[np.int16]
     embedding: NDArray[np.float32]
     """At unit length."""
 
     @classmethod
-    def of(cls, result: Result, input_number: int, number: int) -> "Candidate":
-        """The score is the frame's uncertainty, times its distance from the familiar features if that is known."""
+    def of(cls, result: Result, input_number: int, number: int, clock: "SceneClock", time_ns: int) -> "Candidate":
         prediction, thumbnail = result.prediction, _thumbnail(result.rgb)
-        if prediction.segmentation and prediction.means:
-            score = prediction.means.entropy
-        else:
-            score = prediction.steering.epistemic_variance**0.5 if prediction.steering else 1.0
-        embedding = thumbnail - thumbnail.mean() if prediction.embedding is None else prediction.embedding
-        score *= 1.0 if prediction.novelty is None else prediction.ood.score
-        unit = (embedding / max(1e-9, float(np.linalg.norm(embedding)))).astype(np.float32)
-        return cls(input_number, number, score, thumbnail, unit)
+        pattern = _unit(thumbnail - thumbnail.mean())
+        embedding = pattern if prediction.embedding is None else _unit(prediction.embedding)
+        return cls(input_number, number, clock.advance(time_ns, pattern), _score(prediction), thumbnail, embedding)
+
+
+@dataclass
+class SceneClock:
+    """This counts the seconds of an input, so that frames which are near in time are known to show one place.
+
+    Files that are not named by their stamps may be a drive or stills. There, a cut to an unrelated picture counts as a
+    long time.
+    """
+
+    has_true_times: bool
+    seconds: float = 0.0
+    last_ns: int = 0
+    last_pattern: list[float] | None = None
+
+    def advance(self, time_ns: int, pattern: NDArray[np.float32]) -> float:
+        """`pattern` is the frame's thumbnail, less its mean and at unit length."""
+        if self.last_pattern is not None:
+            is_cut = time_ns <= self.last_ns or (not self.has_true_times and pattern @ self.last_pattern < _CUT)
+            self.seconds += _APART if is_cut else (time_ns - self.last_ns) / 1e9
+        self.last_ns, self.last_pattern = time_ns, pattern.tolist()
+        return self.seconds
+
+
+def _score(prediction: Prediction) -> float:
+    """Steering has no expected error, so its spread stands in, times the frame's novelty if that is known."""
+    if prediction.risk:
+        return prediction.risk.expected_error
+    spread: float = prediction.steering.epistemic_variance**0.5 if prediction.steering else 1.0
+    return spread if prediction.novelty is None else spread * prediction.ood.score
 
 
 class Pool:
@@ -51,7 +86,8 @@ class Pool:
 
     def offer(self, candidate: Candidate) -> None:
         """Of frames that show one scene, as at a standstill, only the one with the highest score stays."""
-        near = np.abs(self._thumbnails[: len(self.candidates)] - candidate.thumbnail) <= _SAME_LEVELS
+        levels = int(np.clip(_SAME_CONTRAST * candidate.thumbnail.std(), 1, _SAME_LEVELS))
+        near = np.abs(self._thumbnails[: len(self.candidates)] - candidate.thumbnail) <= levels
         if len(same := np.flatnonzero(near.sum(axis=1, dtype=np.int16) >= _SAME_SHARE * near.shape[1])):
             if all(self.candidates[place].score < candidate.score for place in same):
                 self._hold([each for place, each in enumerate(self.candidates) if place not in same] + [candidate])
@@ -66,15 +102,21 @@ class Pool:
         return self._best(self._wanted)
 
     def _best(self, count: int) -> list[Candidate]:
-        """Each in turn has the highest product of its score and its distance from those before it."""
+        """Each in turn has the highest product of its score and its distance from the nearest of those before it.
+
+        The distance is the root of that between their features, so that a likely failure comes before a frame that is
+        only different. It shrinks with the time between them, since features tell neighbours in a drive too well apart.
+        """
         if not self.candidates:
             return []
         embeddings = np.stack([each.embedding for each in self.candidates])
         scores = np.array([each.score for each in self.candidates]) + 1e-12
+        inputs, seconds = np.array([(each.input, each.seconds) for each in self.candidates]).T
         distances, order = np.full(len(scores), 2.0), []
         for _ in range(min(count, len(scores))):
             order.append(best := int((scores * distances).argmax()))
-            distances = np.minimum(distances, np.sqrt(np.maximum(0, 2 - 2 * embeddings @ embeddings[best])))
+            apart = np.where(inputs == inputs[best], np.minimum(1, np.abs(seconds - seconds[best]) / _APART), 1)
+            distances = np.minimum(distances, apart * np.maximum(0, 2 - 2 * embeddings @ embeddings[best]) ** 0.25)
             distances[best] = -1
         return [self.candidates[place] for place in order]
 
@@ -92,8 +134,12 @@ def pack_candidates(candidates: list[Candidate], facts: dict[str, Any]) -> bytes
 def unpack_candidates(contents: bytes) -> tuple[list[Candidate], dict[str, Any]]:
     with np.load(io.BytesIO(contents)) as stored:
         rows = zip(*(stored[name] for name in Candidate.__dataclass_fields__), strict=True)
-        candidates = [Candidate(int(a), int(b), float(score), *arrays) for a, b, score, *arrays in rows]
+        candidates = [Candidate(*(each if each.ndim else each.item() for each in row)) for row in rows]
         return candidates, json.loads(str(stored["facts"]))
+
+
+def _unit(vector: NDArray[Any]) -> NDArray[np.float32]:
+    return np.asarray(vector / max(1e-9, float(np.linalg.norm(vector))), np.float32)
 
 
 def _thumbnail(rgb: Rgb) -> NDArray[np.int16]:

@@ -11,12 +11,14 @@ from bnn_perception.cache import is_intact, remove_other_entries, write_entry
 from bnn_perception.datasets.description import Contents
 from bnn_perception.errors import InputError, OutputError
 from bnn_perception.evaluation.fleet import Cluster, Workers
+from bnn_perception.evaluation.mining.configs import NextConfig
 from bnn_perception.evaluation.mining.miner import Miner, MiningJob, stored
 from bnn_perception.evaluation.mining.picked import outputs_of, write_picked
-from bnn_perception.evaluation.mining.pool import Pool
+from bnn_perception.evaluation.mining.pool import POOL_FORMAT, Pool
 from bnn_perception.evaluation.suite.jobs import digest, file_states
 from bnn_perception.inference.loop import load_model
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.model.bundle import portable_name
 from bnn_perception.sources.bag import ROS2_SUFFIXES
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
 from bnn_perception.staging import new_files
@@ -29,6 +31,7 @@ class Mined:
     resumed: int
     """The frames that an earlier run had already been through."""
     warnings: list[str]
+    config: NextConfig | None
 
 
 def mine(
@@ -43,7 +46,9 @@ def mine(
 ) -> Mined:
     model, masks = load_model(parameters), [Path(parameters.ignore_mask)] if parameters.ignore_mask else []
     fingerprint, files = model.fingerprint, file_states(masks)
-    shared = [parameters.model_dump(exclude={"model"}), contents.model_dump(), fingerprint, files, count, __version__]
+    shared = [parameters.model_dump(exclude={"model"}), contents.model_dump(), fingerprint, files, count]
+    shared += [__version__, POOL_FORMAT]
+    config = NextConfig.of(model.description, portable_name(parameters.model))
     jobs, shards = [], []
     for number, path in enumerate({path.resolve(): path for path in paths}.values()):
         shards.append(shard := out / "shards" / f"{digest(shared, file_states([path.resolve()]))}.npz")
@@ -51,7 +56,7 @@ def mine(
         jobs.append(MiningJob(str(path), path.absolute(), Path(), contents, number, count, checkpoint))
     workers, problems = Workers(Miner, parameters, fingerprint, cluster), {}
     inputs = [*masks, *(file for path in paths for file in _with_files(path))]
-    with new_files(out, outputs_of(model.description), inputs=inputs, overwrite=overwrite) as folder:
+    with new_files(out, outputs_of(config), inputs=inputs, overwrite=overwrite) as folder:
         (out / "shards").mkdir(exist_ok=True)
         earlier = (stored(shards[job.number]) or stored(job.checkpoint) for job in jobs)
         resumed = sum(found[1]["frames"] for found in earlier if found)
@@ -76,12 +81,16 @@ def mine(
             if facts["unusable"]:
                 warnings.append(f"{job.name}: {facts['unusable']} of its frames were left out. {facts['cause']}")
         picked = pool.picked()
-        write_picked(picked, jobs, workers.local.loop, parameters.model, folder)
+        write_picked(picked, jobs, workers.local.loop, config, folder)
         for suffix in (".npz", ".part.npz"):
             remove_other_entries(out / "shards", suffix, keep=shards)
     if len(picked) < count:
         warnings.append(f"There are only {len(picked)} different scenes, so fewer than {count} frames were picked.")
-    return Mined(len(picked), frames, resumed, warnings)
+    if config and config.missing:
+        warnings.append(
+            f"{out / config.name} is not complete, since the model does not record it all. {config.missing}"
+        )
+    return Mined(len(picked), frames, resumed, warnings, config)
 
 
 def _with_files(path: Path) -> list[Path]:

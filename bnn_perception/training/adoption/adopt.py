@@ -31,6 +31,7 @@ from bnn_perception.staging import new_folder
 from bnn_perception.training import examples
 from bnn_perception.training.adoption.config import AdoptionConfig
 from bnn_perception.training.adoption.from_torch import from_factory, from_transformers
+from bnn_perception.training.adoption.given_config import recorded
 from bnn_perception.training.adoption.imported import Imported, from_onnx
 from bnn_perception.training.adoption.labelled import LabelledPlan, fit_labels
 from bnn_perception.training.adoption.preview import write_preview
@@ -94,6 +95,7 @@ def adopt(
 
         manifest = AdoptedManifest(
             name=config.name,
+            config=recorded(config),
             licence=config.licence or imported.stated.licence,
             trained_on=config.trained_on or imported.stated.trained_on,
             segmentation=SegmentationTask(classes=classes) if classes else None,

@@ -13,7 +13,7 @@ from bnn_perception import Perception
 from bnn_perception.datasets.brush import decode_brush
 from bnn_perception.errors import BnnError, OutputError
 from bnn_perception.evaluation.mining import miner
-from bnn_perception.evaluation.mining.pool import Candidate, Pool
+from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock
 from support.bags import PERIOD, START, raw, write_bag
 from support.commands import here, succeed
 from support.damage import contents, damage
@@ -43,14 +43,15 @@ def mined(tmp_path_factory, tiny):
     return folder / "out", arguments
 
 
-def test_it_picks_each_strange_scene_once(mined, perception):
+def test_it_picks_failures_first_and_a_standstill_once(mined, perception):
     out, rows = mined[0], read_picked(mined[0])
-    assert sorted(row["file"] for row in rows) == ["", *sorted(f"'={index}.png" for index in range(0, 20, 4))]
-    (row,) = [row for row in rows if not row["file"]]
+    assert {row["file"] for row in rows[:4]} <= {"", *(f"'={index}.png" for index in range(0, 20, 4))}
+    (row,) = [row for row in rows if int(row["stamp_ns"]) >= START + 10 * PERIOD]
     rgb = np.asarray(PIL.Image.open(out / row["image"]))
     np.testing.assert_array_equal(rgb, standing((int(row["stamp_ns"]) - START) // PERIOD - 10))
     mask = PIL.Image.open(out / row["image"].replace("images", "model_labelled"))
     np.testing.assert_array_equal(mask, perception(rgb).segmentation.labels)
+    assert float(row["score"]) == pytest.approx(perception(rgb).risk.expected_error)
     assert (mask.text["Comment"], row["reason"][:6]) == ("model-labelled by tiny", "Unlike")
     assert np.asarray(PIL.Image.open(out / "contact_sheet.jpg"))[:170, -200:].std() > 20
 
@@ -59,19 +60,43 @@ def test_the_pool_is_bounded_and_prefers_a_different_frame_to_a_second_of_one_ki
     pool, random = Pool(2), np.random.default_rng(0)
     for number in range(1500):
         embedding = np.eye(2, dtype=np.float32)[int(number == 700)]
-        pool.offer(
-            Candidate(0, number, {3: 2, 700: 0.5}.get(number, 1), random.integers(0, 256, 768, np.int16), embedding)
-        )
+        score, thumbnail = {3: 2, 700: 0.5}.get(number, 1), random.integers(0, 256, 768, np.int16)
+        pool.offer(Candidate(0, number, number, score, thumbnail, embedding))
         assert len(pool.candidates) < 400
     assert [each.number for each in pool.picked()] == [3, 700]
 
 
+def offered(scores, wanted, *, kinship=0.0, contrast=50, has_true_times=False):
+    """Pick from frames at 10 Hz that all differ in their features. Neighbours' thumbnails correlate by `kinship`."""
+    pool, clock, random = Pool(wanted), SceneClock(has_true_times), np.random.default_rng(0)
+    common = random.normal(size=768)
+    for number, score in enumerate(scores):
+        pattern = kinship**0.5 * common + (1 - kinship) ** 0.5 * random.normal(size=768)
+        seconds = clock.advance(number * PERIOD, pattern / np.linalg.norm(pattern))
+        thumbnail, embedding = (128 + contrast * pattern).astype(np.int16), np.eye(len(scores))[number]
+        pool.offer(Candidate(0, number, seconds, score, thumbnail, embedding))
+    return sorted(each.number for each in pool.picked())
+
+
+def test_a_bad_stretch_of_a_drive_does_not_take_most_picks_but_as_many_bad_stills_do():
+    scores = [0.2] * 100 + [0.5] * 40 + [0.2] * 160
+    of_drive = offered(scores, 12, kinship=0.95)
+    assert 2 <= sum(100 <= number < 140 for number in of_drive) <= 5
+    assert min(np.diff(of_drive)) >= 5
+    assert offered(scores, 12, has_true_times=True) == of_drive
+    assert all(100 <= number < 140 for number in offered(scores, 12))
+
+
+def test_different_scenes_in_the_dark_are_not_taken_for_a_standstill():
+    assert len(offered([1] * 5, 5, contrast=2)) == 5
+
+
 def test_an_interrupted_run_resumes_inside_an_input(mined, tmp_path, monkeypatch, capsys):
-    offered, offer = [], Pool.offer
+    seen, offer = [], Pool.offer
 
     def interrupting(pool, candidate):
-        offered.append(None)
-        if len(offered) == 47:
+        seen.append(None)
+        if len(seen) == 47:
             raise KeyboardInterrupt
         offer(pool, candidate)
 

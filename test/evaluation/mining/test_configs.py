@@ -1,0 +1,50 @@
+"""The config that mining writes for a network of the user's own."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from bnn_perception import Perception
+from bnn_perception.errors import ConfigError
+from bnn_perception.evaluation.mining.configs import NextConfig
+from bnn_perception.training.adoption.config import read_adoption
+from support.commands import here
+from support.foreign import ByColour, adopted, save_onnx
+from support.scenes import road, save, strange
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory, tiny_data):
+    folder = tmp_path_factory.mktemp("adopted")
+    network = save_onnx(folder / "theirs.onnx", ByColour(before=lambda x: x.flip(1)))
+    return adopted(folder, tiny_data, network, input={"order": "bgr"})
+
+
+def test_the_config_for_an_adopted_bundle_runs_with_the_tools_export(bundle, tiny_data, tmp_path):
+    for index in range(6):
+        save(tmp_path / "drive" / f"{index}.png", strange(index))
+    out = tmp_path / "out"
+    assert here("mine", tmp_path / "drive", "--model", bundle, "--count", 6, "--out", out) == 0
+    shutil.copy(out / "cvat/model_labelled.zip", out / "export.zip")
+    assert here("adopt", out / "adopt.yaml", "--out", tmp_path / "new", "--cache", tiny_data[0] / "cache") == 0
+    old, new = Perception.load(bundle), Perception.load(tmp_path / "new")
+    np.testing.assert_array_equal(new(road()).segmentation.labels, old(road()).segmentation.labels)
+    assert "6 labelled" in new.manifest.risk.calibrated_on
+    assert NextConfig.of(new.manifest, "new").text.count("export.zip") == 2  # The next round keeps these labels.
+
+
+def test_a_bundle_that_kept_no_config_needs_only_its_familiar_footage(bundle, tmp_path):
+    manifest = Perception.load(bundle).manifest
+    config = NextConfig.of(manifest.model_copy(update={"config": {}}), str(bundle))
+    assert config.missing.startswith("Add `familiar`")
+    (tmp_path / "images").mkdir()
+    (tmp_path / "export.zip").touch()
+    (path := tmp_path / config.name).write_text(config.text)
+    with pytest.raises(ConfigError, match="familiar"):
+        read_adoption(path)
+    path.write_text(f"{config.text}familiar: {json.dumps(str(tmp_path))}\n")
+    read = read_adoption(path)
+    assert read.network.onnx == str(bundle / "network.onnx")
+    assert (read.input.order, read.classes, read.trunk) == ("bgr", manifest.segmentation.classes, str(bundle))
