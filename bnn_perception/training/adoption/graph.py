@@ -45,13 +45,13 @@ def part(model: ModelProto, inputs: Sequence[ValueInfoProto], outputs: Sequence[
 def dequantised(model: ModelProto, output: str) -> str:
     """Give the name of `output` as real numbers. If the graph ends by quantising it, this adds a node to undo that."""
     makers = {name: node for node in model.graph.node for name in node.output}
-    node = last = makers.get(output)
+    node = makers.get(output)
     while node and node.op_type in _MOVERS:
         node = makers.get(node.input[0])
     if node is None or node.op_type not in _QUANTISERS:
         return output
     undoing = helper.make_node("DequantizeLinear", [output, *node.input[_QUANTISERS[node.op_type]]], [f"{output}.real"])
-    if node is last:  # The step may then differ along an axis.
+    if output in node.output:  # The step may then differ along an axis.
         undoing.attribute.extend(attribute for attribute in node.attribute if attribute.name == "axis")
     model.graph.node.append(undoing)
     return str(undoing.output[0])
