@@ -26,7 +26,7 @@ class NextConfig:
         if not manifest.segmentation:
             return None
         if isinstance(manifest, AdoptedManifest):
-            return _adoption((manifest.config or _from_bundle(manifest, model)) | {"trunk": model})
+            return _adoption(_from_bundle(manifest, model))
         if is_factory(model):
             return _adoption({"name": manifest.name, "network": {"factory": model}})
         start = _lines({"name": f"{manifest.name}, fine-tuned", "start_from": model})
@@ -51,15 +51,16 @@ def _adoption(fields: dict[str, Any]) -> NextConfig:
 
 
 def _from_bundle(manifest: AdoptedManifest, model: str) -> dict[str, Any]:
-    """A bundle that kept no config still holds its network, unless that was split at its dropout."""
+    """A bundle holds its network whole, unless that was split at its dropout. One of version 0.2 kept no config."""
     assert manifest.segmentation
     fields = manifest.model_dump(mode="json", include={"name", "licence", "trained_on"})
-    fields["classes"] = manifest.segmentation.model_dump(mode="json")["classes"]
+    fields |= {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": bool(manifest.correction)}
+    fields |= manifest.config | {"classes": manifest.segmentation.model_dump(mode="json")["classes"], "trunk": model}
     if not manifest.network.dropout:
         fields["network"] = {"onnx": str(Path(model.removesuffix("/bundle.json"), SHARED))}
         fields["input"] = manifest.network.input.model_dump(mode="json", exclude={"type"}, exclude_none=True)
         fields["output"] = manifest.network.output.model_dump(mode="json", exclude={"name"}, exclude_none=True)
-    return fields | {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": bool(manifest.correction)}
+    return fields
 
 
 def _lines(fields: dict[str, Any]) -> str:

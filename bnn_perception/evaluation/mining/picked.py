@@ -63,7 +63,8 @@ def _unrecorded(out: Path) -> list[str]:
         names += ["label_studio/labeling_config.xml", "label_studio/tasks.json"]
         for name in (Path(image).name for image in images):
             with PIL.Image.open(out / "model_labelled" / name) as mask:
-                if np.array_equal(mask.convert("RGB"), PIL.Image.open(archive.open(f"SegmentationClass/{name}"))):
+                written = PIL.Image.open(archive.open(f"SegmentationClass/{name}"))
+                if np.array_equal(np.asarray(mask.convert("RGB")), np.asarray(written)):
                     names.append(f"model_labelled/{name}")
     return names
 

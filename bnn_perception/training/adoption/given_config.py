@@ -10,11 +10,16 @@ from bnn_perception.training.adoption.config import AdoptionConfig
 
 
 def recorded(config: AdoptionConfig) -> dict[str, Any]:
-    """Give the keys that were typed, with paths that hold in any folder. The bundle itself names the backbone."""
+    """Give the keys that were typed, with paths that hold in any folder.
+
+    The backbone is left out, since the bundle has it. So is a factory, since a bundle names no code to run.
+    """
     fields: dict[str, Any] = _typed(config)
     fields.pop("trunk", None)
-    for source, text in fields["network"].items():
-        if text and source != "factory" and Path(text).exists():
+    if config.network.factory:
+        del fields["network"]
+    for source, text in fields.get("network", {}).items():
+        if text and Path(text).exists():
             fields["network"][source] = str(Path(text).absolute())
     for key in {"familiar", "labels"} & set(fields):
         fields[key] = [each for entry in getattr(config, key) for each in _entries(entry)]

@@ -19,7 +19,9 @@ from support.scenes import road, save, strange
 def bundle(tmp_path_factory, tiny_data):
     folder = tmp_path_factory.mktemp("adopted")
     network = save_onnx(folder / "theirs.onnx", ByColour(before=lambda x: x.flip(1)))
-    return adopted(folder, tiny_data, network, input={"order": "bgr"})
+    bundle = adopted(folder, tiny_data, network, input={"order": "bgr"})
+    (folder / "theirs.onnx").unlink()  # The bundle has its own copy.
+    return bundle
 
 
 def test_the_config_for_an_adopted_bundle_runs_with_the_tools_export(bundle, tiny_data, tmp_path):
