@@ -41,7 +41,7 @@ class Soak:
             self.last = status
             self.unbalanced += waiting(status) not in (0, 1)
             self.failed += status.state == State.FAILED
-        if status.state == State.OK:
+        if status.state in (State.OK, State.FROZEN):  # The camera here repeats a few pictures.
             self.latencies.append(status.latency)
 
     def step(self):

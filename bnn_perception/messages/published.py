@@ -14,8 +14,13 @@ from bnn_perception.messages.topics import RISK_FIELDS, SEGMENTATION_MAPS
 from bnn_perception.sources.source import stamp_ns
 
 
-def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_on: AlarmOn = "either") -> Result:
-    """`messages` holds one message for each of the node's result topics, by its name below the node's."""
+def published_result(
+    messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_on: AlarmOn = "either", why_no_bound: str = ""
+) -> Result:
+    """`messages` holds one message for each of the node's result topics, by its name below the node's.
+
+    `why_no_bound` is from the node's latest diagnostic, since no message of a frame has it.
+    """
     status = messages["status"]
     segmentation = steering = means = risk = None
     if distribution := messages.get("segmentation/distribution"):
@@ -35,7 +40,8 @@ def published_result(messages: Mapping[str, Any], rgb: NDArray[np.uint8], alarm_
             np.array(message.sample_variances, np.float32),
         )
     if message := messages.get("risk"):
-        risk = Risk(**{name: getattr(message, name) for name in RISK_FIELDS})
+        reason = why_no_bound if message.error_bound >= 1 else ""
+        risk = Risk(**{name: getattr(message, name) for name in RISK_FIELDS}, why_no_bound=reason)
     novelty = _pixels(messages["uncertainty/novelty"], "<f4") if "uncertainty/novelty" in messages else None
     ood = OutOfDistribution(status.ood_score, status.ood_p_value, status.ood_flagged)
     return Result(

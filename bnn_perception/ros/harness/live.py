@@ -130,7 +130,8 @@ class _Link:
             if len(messages) == 1:
                 step = Step(frame, error=status.detail)
             else:
-                step = Step(frame, published_result(messages, frame.decode(), self.alarm_on))
+                why_no_bound = self.listener.diagnostics.get("why_no_bound", "")
+                step = Step(frame, published_result(messages, frame.decode(), self.alarm_on, why_no_bound))
             self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
 
     def _pass_dropped(self, stamp: int) -> Frame:
