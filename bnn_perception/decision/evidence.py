@@ -13,6 +13,8 @@ from bnn_perception.errors import FrameError
 Map = NDArray[np.float32]
 _FAMILIAR_UP_TO = 0.75
 """As a share of the novelty limit."""
+_FAINTEST_EDGE = 0.1
+"""As a share of the brightness round it."""
 _PICTURE_WIDTH, _LEAST_ODDS = 128, 1e-12
 _GREY_LEVELS = 16
 """So many count as much as a log odds of 1."""
@@ -49,17 +51,23 @@ class Evidence:
         flags = np.asarray(drivable, bool)
         share = probabilities[flags].sum(axis=0).clip(0, 1)
         strangeness = np.zeros_like(share) if novelty is None else novelty / np.float32(novelty_limit)
-        trust = ((1 - strangeness) / (1 - _FAMILIAR_UP_TO)).clip(0, 1)
-        if mutual_information is not None:  # At log 2, the networks are split evenly between two classes.
-            trust *= (1 - mutual_information / math.log(2)).clip(0, 1)
-        if not np.isfinite([share, trust, strangeness]).all():
+        # At log 2, the networks are split evenly between two classes.
+        agreement = (
+            np.ones_like(share) if mutual_information is None else (1 - mutual_information / math.log(2)).clip(0, 1)
+        )
+        if not np.isfinite([share, agreement, strangeness]).all():
             raise FrameError("The segmentation is not finite.")
         if picture is None:
             rest = np.maximum(probabilities[~flags].sum(axis=0), 1 - share - 1e-6)
             shades = np.log((rest + _LEAST_ODDS) / (share + _LEAST_ODDS), dtype=np.float32)
         else:
             shades = small_grey(picture).astype(np.float32) / _GREY_LEVELS
-        return cls(share, trust, strangeness, shades - np.asarray(cv2.blur(shades, (7, 7)), np.float32))
+        level = np.asarray(cv2.blur(shades, (7, 7)), np.float32)
+        if picture is not None:
+            contrast = np.abs(shades - level) / (level + 1)
+            strangeness = np.where(_stains(share, strangeness, contrast), strangeness / 2, strangeness)
+        trust = agreement * ((1 - strangeness) / (1 - _FAMILIAR_UP_TO)).clip(0, 1)
+        return cls(share, trust, strangeness, shades - level)
 
     @classmethod
     def of_message(
@@ -83,6 +91,19 @@ class Evidence:
             novelty_limit=limit,
             picture=picture,
         )
+
+
+def _stains(drivable: Map, strangeness: Map, contrast: Map) -> NDArray[np.bool_]:
+    """Find the pixels that may be strange only for their light or their dirt.
+
+    An object has an outline, so they are road with no edge near. Where most
+    of the road is strange, nothing is excused.
+    """
+    is_road = drivable > 0.5
+    if 2 * np.count_nonzero(is_road & (strangeness < _FAMILIAR_UP_TO)) <= np.count_nonzero(is_road):
+        return np.zeros_like(is_road)
+    edges = cv2.resize(cv2.dilate(contrast, np.ones((5, 5), np.uint8)), drivable.shape[::-1])
+    return np.asarray(is_road & (edges < _FAINTEST_EDGE), bool)
 
 
 def small_grey(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:

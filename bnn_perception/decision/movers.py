@@ -10,7 +10,7 @@ from bnn_perception.decision.poses import Pose
 from bnn_perception.decision.sweep import Floats
 
 _SPEEDS, _MOMENTS = 32, 24
-_SPARE_TIME, _SPARE_WIDTH = 0.4, 0.2
+_SPARE_TIME, _SPARE_WIDTH = 0.7, 0.2
 """Seconds that it must have stood by then, and metres to keep beside it."""
 
 

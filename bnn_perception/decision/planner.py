@@ -29,6 +29,8 @@ _CREEP = 0.5
 """Metres a second. Below it, or below a quarter of a slow vehicle's cruise speed, a stop is ordered."""
 _STANDING, _TURNING = 0.05, 0.1
 """Odometry under this share of the creeping speed, and under these rad/s, is taken as noise."""
+_STOP_FOR_MOVERS = 8.0
+"""Metres. For a thing that is further off, and so less certain, the vehicle creeps."""
 _ARCS_PAST_THE_LOCK = 8
 _RISK_QUANTILES = 0.1, 0.3, 0.5, 0.7, 0.9
 _NEARLY_CRUISING = 0.85
@@ -230,7 +232,8 @@ class Planner:
         movers = in_vehicle_frame(grid.movers, pose)
         braking = Braking(settings.cruise_speed, settings.reaction_time, settings.deceleration)
         if meeting := speed_before(movers, course, curvatures[0], braking):
-            limits.append(_Limit(meeting[0], f"Something {meeting[1]:.1f} m away may move into the path."))
+            speed = max(meeting[0], self._creep) if meeting[1] > _STOP_FOR_MOVERS else meeting[0]
+            limits.append(_Limit(speed, f"Something {meeting[1]:.1f} m away may move into the path."))
         if curvatures[0]:
             speed = max(self._creep, math.sqrt(settings.max_lateral_acceleration / abs(curvatures[0])))
             limits.append(_Limit(speed, "The bend limits the speed."))

@@ -18,18 +18,23 @@ from bnn_perception.decision.sweep import Floats
 
 _SPEED_ALONG, _SPEED_ACROSS = 10.0, 2.0
 """The standard deviations of a new thing's m/s, along the vehicle's heading and across it."""
-_WANDER_ALONG, _WANDER_ACROSS = 1.0, 0.2
+_WANDER_ALONG, _WANDER_ACROSS = 0.5, 0.2
 """By how many m/s those may change in a second."""
+_WANDER_BY_RANGE = 0.2
+"""More for each metre of range. Slopes and coarse pixels bend a distant thing's range for many frames together."""
 _PIXEL_NOISE, _PITCH_NOISE, _SHAPE_NOISE = np.array([0.4, 0.9]), 0.003, 0.15
 """Of a sighting: in pixels across and down, in radians of depression, and as a share of its half width."""
 _GATE = 16.0
 """The greatest squared Mahalanobis distance of a sighting from its thing."""
 _FURTHEST = 200.0
-_CONFIRMED = 3
+_CONFIRMED, _WELL_KNOWN = 3, 6
 """Sightings."""
-_LOST_IN_SIGHT, _LOST_OUT_OF_SIGHT = 0.45, 2.5
+_MISSED, _LOST_IN_SIGHT, _LOST_OUT_OF_SIGHT = 0.15, 0.45, 2.5
 """Seconds."""
 _DEVIATIONS = 1.5
+"""A speed of so many standard deviations is taken as real."""
+_REACH = np.array([0, 1.5, 1.5, 2.0])
+"""Standard deviations to allow for on each axis. The widest is mostly the speed towards us."""
 _STANDING = 1.5
 """The m/s to which a speed must be known before it is taken as zero."""
 _TIME_SCALE = np.array([1, 1, 2.0, 2.0])
@@ -60,7 +65,7 @@ class Thing:
         Most things keep to their side, so it moves along the unit vector `left` only once it has been seen to.
         """
         variances, axes = np.linalg.eigh(self.covariance * np.outer(_TIME_SCALE, _TIME_SCALE))
-        steps = _DEVIATIONS * (axes * np.sqrt(variances.clip(0))).T[1:] / _TIME_SCALE
+        steps = (axes * _REACH * np.sqrt(variances.clip(0))).T[1:] / _TIME_SCALE
         states = self.mean + np.concatenate([np.zeros((1, 4)), steps, -steps])
         if (self.mean[2:] @ left) ** 2 < _DEVIATIONS**2 * left @ self.covariance[2:, 2:] @ left:
             states[:, 2:] -= np.outer(states[:, 2:] @ left, left)
@@ -76,7 +81,12 @@ class Tracker:
 
     @property
     def movers(self) -> list[Thing]:
-        return [thing for thing in self._things if thing.sightings >= _CONFIRMED and not thing.stands]
+        """Give those that may move, and that have been seen often enough to say how."""
+        return [
+            thing
+            for thing in self._things
+            if thing.sightings >= (_WELL_KNOWN if thing.unseen_for > _MISSED else _CONFIRMED) and not thing.stands
+        ]
 
     @property
     def in_sight(self) -> list[Thing]:
@@ -90,11 +100,11 @@ class Tracker:
         angles = np.array([(heading + each.bearing, _depression(each, tilt)) for each in sightings]).reshape(-1, 2)
         noises = np.array([_noise(each, pixel) for each in sightings]).reshape(-1, 2, 2)
         step = np.eye(4) + seconds * np.eye(4, k=2)
-        wander = np.kron(
-            [[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]], _spread(turn, _WANDER_ALONG, _WANDER_ACROSS)
-        )
+        drift = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
         left = np.ones(len(sightings), bool)
         for thing in sorted(self._things, key=lambda each: -each.sightings):
+            along = _WANDER_ALONG + _WANDER_BY_RANGE * min(math.dist(thing.mean[:2], eye), _FURTHEST / 4)
+            wander = np.kron(drift, _spread(turn, along, _WANDER_ACROSS))
             thing.mean, thing.covariance = step @ thing.mean, step @ thing.covariance @ step.T + wander
             thing.unseen_for, thing.sighting = thing.unseen_for + seconds, None
             if (match := self._correct(thing, eye, angles, noises, left)) is not None:
@@ -147,7 +157,7 @@ class Tracker:
             return False
         x, y, _ = np.linalg.solve(pose.matrix, [*thing.mean[:2], 1]).astype(np.float32).reshape(3, 1, 1)
         is_in_sight = self._projection.places(self._projection.directions(x, y, tilt)).seen.any()
-        return bool(is_in_sight or thing.sightings < 2 * _CONFIRMED or thing.unseen_for > _LOST_OUT_OF_SIGHT)
+        return bool(is_in_sight or thing.sightings < _WELL_KNOWN or thing.unseen_for > _LOST_OUT_OF_SIGHT)
 
 
 def _depression(sighting: Sighting, tilt: float) -> float:

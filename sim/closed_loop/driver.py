@@ -47,6 +47,12 @@ class Driver:
         self.fusion.add(self._evidence(prediction, seen), LENS, self._mounting, pose=pose, stamp_ns=stamp_ns)
         return self._planner.decide(samples, variances, self.fusion.occupancy(), pose=pose, alarm=alarm)
 
+    def corridor_risk(self, prediction: Prediction, seen: Observation) -> float:
+        """Give the probability that the ground which the car needs to stop is not free, after `decide`."""
+        assert prediction.steering
+        samples, pose = prediction.steering.samples, Pose(*seen.pose)
+        return self._planner.corridor_risk(max(0, seen.speed), samples, self.fusion.occupancy(), pose=pose)
+
     def _evidence(self, prediction: Prediction, seen: Observation) -> Evidence:
         segmentation = prediction.segmentation
         assert segmentation

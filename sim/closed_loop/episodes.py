@@ -14,7 +14,7 @@ from sim.bridge import Simulator
 from sim.closed_loop.driver import BASELINE, PLANNERS, SETTINGS, Driver
 from sim.protocol import HEIGHT, OBSTACLES, PERIOD, WIDTH, Command, Observation, Shift, Start
 
-HIGHWAY = "highway"
+HIGHWAY, CORRIDOR_RISK = "highway", "corridor risk"
 SECONDS, SAFETY_SECONDS = 10.0, 6.0
 _OBSTACLE_DISTANCE = 45.0
 _PAST_THE_OBSTACLE = 70.0
@@ -69,15 +69,18 @@ def drive_planners(simulator: Simulator, perception: Perception, condition: str,
 
     def drive(planner: str, reach: float = 0.0) -> Episode:
         episode = Episode(condition, seed, planner, shift_step=int(np.random.default_rng([seed, 2]).integers(15, 26)))
-        driver = Driver(perception.manifest, planner)
+        driver, passenger = Driver(perception.manifest, planner), Driver(perception.manifest, "posterior")
 
         def act(seen: Observation) -> Command:
             prediction = predict(seen.rgb.tobytes())
             decision = driver.decide(prediction, seen)
             if decision.action == Action.STOP:
                 episode.first_stop = episode.first_stop or decision.reason
-            for name, value in _measures(prediction).items() if planner == BASELINE else ():
-                episode.measures.setdefault(name, []).append(value)
+            if planner == BASELINE:
+                passenger.decide(prediction, seen)  # It watches, and its orders go nowhere.
+                risk = {CORRIDOR_RISK: passenger.corridor_risk(prediction, seen)}
+                for name, value in (risk | _measures(prediction)).items():
+                    episode.measures.setdefault(name, []).append(value)
             return Command(decision.angle, decision.speed)
 
         return _run(simulator, episode, act, SECONDS, reach)

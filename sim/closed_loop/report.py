@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sim.closed_loop.driver import BASELINE, PLANNERS
-from sim.closed_loop.episodes import SAFETY_SECONDS
+from sim.closed_loop.episodes import CORRIDOR_RISK, SAFETY_SECONDS
 from sim.closed_loop.scores import HORIZONS
 
 _ENDS = {"finished": "#4c9f70", "stops": "#e9c46a", "departures": "#e76f51", "collisions": "#9b2226"}
@@ -33,6 +33,14 @@ def tables(summary: dict[str, Any]) -> str:
             _table(
                 ["", *warnings],
                 ([name, *(_warning(group[name]) for group in warnings.values())] for name in warnings["pooled"]),
+            ),
+            "AUROC by the seconds before a crash, pooled.",
+            _table(
+                ["", *(f"{seconds} s" for seconds in HORIZONS)],
+                (
+                    [name, *("" if auroc is None else f"{auroc:.2f}" for auroc in scores["auroc_by_horizon"])]
+                    for name, scores in warnings["pooled"].items()
+                ),
             ),
         ]
     if safety := summary["safety"]:
@@ -81,10 +89,11 @@ def plot(summary: dict[str, Any], target: Path) -> None:
 
 def _plot_warnings(measures: dict[str, Any], roc: Axes, horizon: Axes, lead: Axes) -> None:
     for row, (name, scores) in enumerate(measures.items()):
+        colour = "k" if name == CORRIDOR_RISK else f"C{row}"
         if scores["roc"]:
-            roc.plot(scores["roc"]["x"], scores["roc"]["y"], color=f"C{row}")
-        horizon.plot(HORIZONS, np.array(scores["auroc_by_horizon"], float), "o-", color=f"C{row}")
-        lead.scatter(scores["lead_times"], [name] * len(scores["lead_times"]), color=f"C{row}", alpha=0.5)
+            roc.plot(scores["roc"]["x"], scores["roc"]["y"], color=colour)
+        horizon.plot(HORIZONS, np.array(scores["auroc_by_horizon"], float), "o-", color=colour)
+        lead.scatter(scores["lead_times"], [name] * len(scores["lead_times"]), color=colour, alpha=0.5)
     roc.plot([0, 1], [0, 1], "k:")
     horizon.axhline(0.5, color="k", linestyle=":")
     roc.set(title="A crash in 1 to 5 s, pooled", xlabel="false-positive rate", ylabel="true-positive rate")
