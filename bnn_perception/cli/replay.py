@@ -140,7 +140,7 @@ def _describe(drive: dict[str, Any]) -> None:
         warn(f"{drive['input']}: rejected {count} of its frames. {cause}")
     for state, count in drive["states"].items():
         if state != "ok":
-            warn(f"{drive['input']}: {count} of its frames were {state}.")
+            warn(f"{drive['input']}: {count} of its frames were {state}. {drive['state_details'][state]}")
     dropped = f", {drive['frames_dropped']} dropped" if drive["frames_dropped"] else ""
     say(f"{drive['input']}: {drive['frames']} frames{dropped}. {wording.flags(drive)}")
     if drive["flagged_by"]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.decision.planner import Decision
-from bnn_perception.inference.loop import Result
+from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.prediction import Risk
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.risk import HARM_CASES
@@ -102,6 +102,8 @@ class Drive:
         """The frames on which no error bound is claimed, by the reason."""
         self.rejections: Counter[str] = Counter()
         self.states: Counter[str] = Counter()
+        self.state_details: dict[str, str] = {}
+        """What was wrong with the first frame of each state but OK."""
         self._manifest = manifest
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
@@ -150,6 +152,8 @@ class Drive:
         row = Row.of(step.result, step.frame, self.name)
         self._keep_pictures(step.result, row, planned)
         self.states[row.state] += 1
+        if step.result.state != State.OK:
+            self.state_details.setdefault(row.state, step.result.detail)
         self.samples, self.risk = step.result.samples, step.result.prediction.risk
         if reason := why_no_bound(self.risk):
             self.without_bound[reason] += 1
@@ -205,6 +209,7 @@ class Drive:
             "frames_rejected": self.rejections.total(),
             "rejections": dict(self.rejections),
             "states": dict(self.states),
+            "state_details": self.state_details,
             "duration": self.clock.time,
             "flagged_share": float(self.flagged.mean()),
             "flagged_by": {source: float(np.mean(flags)) for source, flags in self._flags.items()},

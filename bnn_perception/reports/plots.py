@@ -81,6 +81,7 @@ def draw_risk(curves: Curves) -> Plots:
             axis.plot([0, top], [0, top], ":", color="black", linewidth=0.7, label="as expected")
             axis.plot(points["x"], points["y"], "o-", color=_COLOURS["expected_error"], markersize=4, label="found")
             axis.set(title=title, xlabel="expected error", ylabel="mean true error", xlim=(0, top), ylim=(0, top))
+            axis.locator_params(nbins=4)
             _in_per_cent(axis)
             plots[title] = _svg(figure, axis)
     return plots

@@ -199,6 +199,13 @@ def test_frames_flagged_by_expected_error_alone_and_a_withheld_bound_show_everyw
     assert "100% would be flagged by expected error" in capsys.readouterr().out
 
 
+def test_it_says_what_was_wrong_with_the_picture(tiny, tmp_path, capsys):
+    save(tmp_path / "frames/0.png", 0 * road())
+    assert here("replay", tmp_path / "frames", "--model", tiny, "--out", tmp_path) == 0
+    for text in (capsys.readouterr().err, (tmp_path / "report.html").read_text()):
+        assert "The picture is one flat colour." in text
+
+
 def test_thinning_says_which_alarm_it_hid(tiny, tmp_path, capsys):
     pictures = [strange(n) if 8 <= n < 15 else road(n) for n in range(25)]
     bag = write_bag(tmp_path / "bag", [("/cam", raw(rgb, START + n * PERIOD)) for n, rgb in enumerate(pictures)])

@@ -48,7 +48,7 @@ class Miner:
             for frame, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
                 if isinstance(result, BnnError) or result.state == State.BLANK:
                     facts["unusable"] += 1
-                    facts["cause"] = str(result) if isinstance(result, BnnError) else "The picture is one flat colour."
+                    facts["cause"] = str(result) if isinstance(result, BnnError) else result.detail
                 else:
                     pool.offer(Candidate.of(result, job.number, facts["frames"], clock, frame.time_ns))
                 facts["frames"] += 1

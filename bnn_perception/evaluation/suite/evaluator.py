@@ -199,6 +199,7 @@ class _Pass:
             "frames_without_bound": dict(drive.without_bound),
             "rejections": dict(drive.rejections),
             "states": dict(drive.states),
+            "state_details": drive.state_details,
             "warnings": self._source.warnings,
         }
 
