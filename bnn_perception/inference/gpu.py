@@ -27,7 +27,7 @@ def gpu_fault() -> str:
     # torch warns only the first caller, and not at all of a driver that is not loaded or a GPU that has dropped out.
     if _has_gpu():
         try:
-            torch.cuda.init()  # type: ignore[no-untyped-call]
+            torch.cuda.init()
         except (RuntimeError, AssertionError) as error:
             return one_line(error)
     return ""
