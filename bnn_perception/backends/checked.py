@@ -87,6 +87,8 @@ def check_agreement(actual: Measures, expected: Measures) -> None:
         gap = (actual.maps - expected.maps).abs().mean(dim=(0, 2, 3))
         gaps += [("probability", gap[:-3].sum(), 0.03), ("entropy", gap[-3], 0.02), ("variation ratio", gap[-1], 0.02)]
         gaps += [("mutual information", gap[-2], 1e-4 + 0.1 * float(expected.maps[:, -2].mean()))]
+    if actual.opinion is not None and expected.opinion is not None:
+        gaps += [("the second opinion", (actual.opinion - expected.opinion).abs().sum(dim=1).mean(), 0.03)]
     if actual.labels is not None and expected.labels is not None:
         gaps += [("labels", (actual.labels != expected.labels).float().mean(), 0.05)]
     if actual.steering is not None and expected.steering is not None:

@@ -27,6 +27,10 @@ class Measures(NamedTuple):
     """`batch x channels`: the mean direction of the features, each cell weighted by its novelty."""
     features: Tensor | None = None
     """`batch x channels x rows x columns`, in place of `novelty` and `embedding`, from a backend that is shared."""
+    opinion: Tensor | None = None
+    """`batch x classes x h x w`: the probabilities of a second opinion, which judges `labels`."""
+    labelled_novelty: Tensor | None = None
+    """`batch x h x w`: novelty against the labelled footage that the error bound was fitted on."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Measures":
         return Measures._make(None if tensor is None else change(tensor) for tensor in self)

@@ -73,5 +73,8 @@ def make_backend(
         model = model.to(device)
         plain = TorchBackend(model, deterministic=deterministic, novelty=novelty)
         return model, CheckedBackend(plain, cuda_candidates(model, **options))
-    model = model.to(device, "float32" if precision == "auto" else precision)
+    if kind == "auto" and device.type == "cpu" and precision in ("auto", "float32"):
+        model = model.fastest_on_cpu()
+    else:
+        model = model.to(device, "float32" if precision == "auto" else precision)
     return model, TorchBackend(model, deterministic=deterministic, novelty=novelty)

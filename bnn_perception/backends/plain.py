@@ -33,11 +33,12 @@ def without_tf32() -> Iterator[None]:
 
 
 def novelty_measures(detector: Detector, features: Tensor, size: Sequence[int] | None = None) -> dict[str, Tensor]:
-    """Give `novelty` at the size of the maps, and `embedding`."""
+    """Give `novelty` and any `labelled_novelty` at the size of the maps, and `embedding`."""
     cells = detector.map(features)
     novelty = functional.interpolate(cells, size or [MAP_SCALE * side for side in cells.shape[2:]], mode="bilinear")
     directions = functional.normalize(features.float(), dim=1)
-    return {"novelty": novelty[:, 0], "embedding": (directions * cells).mean(dim=(2, 3))}
+    found = {"novelty": novelty[:, 0], "embedding": (directions * cells[:, :1]).mean(dim=(2, 3))}
+    return found | {"labelled_novelty": novelty[:, 1]} if cells.shape[1] > 1 else found
 
 
 class TorchBackend:
@@ -95,6 +96,8 @@ class TorchBackend:
             risk = self.model.description.risk
             logits, detail = outputs.segmentation.at_temperature(risk.temperature if risk else 1)
             found["maps"] = self._maps(logits[:, sampled], detail)
+            if outputs.segmentation.opinion:
+                found["opinion"] = outputs.segmentation.opinion.probabilities(logits)
             if self._deterministic:
                 found["point_probabilities"] = self._maps(logits[:, -1:], detail)[:, :-3]
             lap("reduction")

@@ -9,6 +9,7 @@ from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
 
 if TYPE_CHECKING:
+    from bnn_perception.ood.risk import RiskSpec
     from bnn_perception.training.labelled import LabelChoice
 
 
@@ -24,6 +25,12 @@ def _confidence(value: float) -> float:
     return value
 
 
+def _harmful(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
+        raise typer.BadParameter("must be a share between 0 and 1, such as 0.15 for 15%.")
+    return value
+
+
 def calibrate(
     context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Ordinary drives of one camera.")],
@@ -32,6 +39,13 @@ def calibrate(
     false_alarm_rate: Annotated[
         float, typer.Option(callback=_rate, help="The share of ordinary frames to flag.")
     ] = 0.05,
+    harmful_error: Annotated[
+        float | None,
+        typer.Option(
+            callback=_harmful,
+            help="The highest limit that may be fitted for the expected error. By default the model's, usually 0.15.",
+        ),
+    ] = None,
     frames: Annotated[int, typer.Option(min=1, max=20000, help="About the most frames to use, evenly spaced.")] = 600,
     labels: Annotated[
         Path | None,
@@ -68,15 +82,32 @@ def calibrate(
 
         footage = [Footage(source, camera, rate, limit) for source, camera in zip(sources, cameras, strict=True)]
         calibration = calibrate_model(
-            parameters, footage, out, false_alarm_rate=false_alarm_rate, frames=frames, labels=choice
+            parameters,
+            footage,
+            out,
+            false_alarm_rate=false_alarm_rate,
+            frames=frames,
+            labels=choice,
+            harmful_error=harmful_error,
         )
     for warning in calibration.warnings:
         warn(warning)
     say(f"Calibrated for a false-alarm rate of {100 * false_alarm_rate:g}%, on {calibration.description}.")
-    if risk := calibration.risk:
-        say(f"Refitted the expected error to {risk.calibrated_on}, at a temperature of {risk.temperature:.2f}.")
-        say(f"A frame's expected error is flagged above {risk.limit:.1%}.")
+    if calibration.risk:
+        say_risk(calibration.risk, calibration.accuracy)
     say(f"{calibration.kind}: {out}")
+
+
+def say_risk(risk: "RiskSpec", accuracy: float | None) -> None:
+    """`accuracy` is there if the risk has just been fitted to labels."""
+    if accuracy is not None:
+        say(f"The mask's accuracy on the labelled pixels is {accuracy:.1%}.")
+        say(f"Fitted the expected error to {risk.calibrated_on}, at a temperature of {risk.temperature:.2f}.")
+    say(f"A frame's expected error is flagged above {risk.limit:.1%}.")
+    if risk.frame.bound is None:
+        say("No error bound is claimed, since none was fitted to enough labels from this footage.")
+    else:
+        say(f"The {risk.confidence:.0%} error bound is claimed only on frames like the labelled ones that set it.")
 
 
 def _label_choice(path: Path | None, void: list[int] | None, confidence: float) -> "LabelChoice | None":

@@ -104,10 +104,14 @@ def common_merging(clips: Sequence[Clip[PixelReader]]) -> Sequence[int]:
 
 def thinned(clips: Sequence[Clip[T]], most: int) -> list[Clip[T]]:
     """Keep at most this many frames of all the clips, evenly spaced."""
-    counts = [len(clip.truths) for clip in clips]
-    kept = np.zeros(sum(counts), bool)
-    kept[np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)] = True
-    return only(clips, kept)
+    return only(clips, evenly_spaced(sum(len(clip.truths) for clip in clips), most))
+
+
+def evenly_spaced(total: int, most: int) -> NDArray[np.bool_]:
+    """Flag at most this many of so many frames."""
+    kept = np.zeros(total, bool)
+    kept[np.linspace(0, total - 1, min(most, total)).round().astype(int)] = True
+    return kept
 
 
 def only(clips: Sequence[Clip[T]], kept: NDArray[np.bool_]) -> list[Clip[T]]:

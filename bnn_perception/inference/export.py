@@ -1,6 +1,7 @@
 """`bnn export`: the whole predictor as one ONNX graph, from an 8-bit frame to every measure."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.onnx_network import SHARED
 from bnn_perception.model.runtime import OPSET, new_session
 from bnn_perception.model.stored import StoredModel
+from bnn_perception.ood.detector import nearest
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import ERROR_FLOOR, LEAST_DOUBT, ErrorModel, RiskSpec
 from bnn_perception.staging import flush_to_disk, new_folder
@@ -129,49 +131,62 @@ def _outputs(measures: Measures, perception: Perception) -> Iterator[tuple[str, 
     assert measures.novelty is not None
     assert isinstance(detector, NoveltyDetector)
     counted = torch.from_numpy(perception.ignore.counted(tuple(measures.novelty.shape[1:])).astype(np.float32))[None]
+    score, calibration = _mean(measures.novelty, counted), detector.reference.calibration
+    p = (1 + (calibration >= score[:, None]).float().sum(dim=1)) / (len(calibration) + 1)
+    is_novel = p < detector.spec.least_p_value
     if measures.maps is not None and measures.labels is not None:
         yield "labels", measures.labels.to(torch.int32)
-        yield "probabilities", (probabilities := measures.maps[:, :-3])
+        yield "probabilities", measures.maps[:, :-3]
         for name, place in zip(_MAPS, range(-3, 0), strict=True):
             yield name, measures.maps[:, place]
             yield f"mean_{name}", _mean(measures.maps[:, place], counted)
-        yield from _risk(probabilities, manifest.risk or RiskSpec(), manifest.drivable, counted)
+        has_no_bound = is_novel
+        if detector.spec.labelled and measures.labelled_novelty is not None:
+            has_no_bound = is_novel | (_mean(measures.labelled_novelty, counted) > detector.spec.labelled.limit)
+        yield from _risk(measures, manifest.valid_risk, manifest.drivable, counted, has_no_bound)
     if measures.steering is not None:
         means, noise = measures.steering[:, 0], measures.steering[:, 1]
         yield "steering_mean", means.mean(dim=1)
         yield "steering_aleatoric_variance", noise.mean(dim=1)
         yield "steering_epistemic_variance", (means - means.mean(dim=1, keepdim=True)).square().mean(dim=1)
         yield from (("steering_samples", means), ("steering_sample_variances", noise))
-    yield "novelty", measures.novelty
-    yield "ood_score", (score := _mean(measures.novelty, counted))
-    calibration = detector.reference.calibration
-    yield "ood_p_value", (p := (1 + (calibration >= score[:, None]).float().sum(dim=1)) / (len(calibration) + 1))
-    yield "ood_flagged", (p < detector.spec.false_alarm_rate).to(torch.int32)
+    yield from (("novelty", measures.novelty), ("ood_score", score), ("ood_p_value", p))
+    yield "ood_flagged", is_novel.to(torch.int32)
 
 
 def _risk(
-    probabilities: Tensor, spec: RiskSpec, drivable: Sequence[bool], counted: Tensor
+    measures: Measures, spec: RiskSpec, drivable: Sequence[bool], counted: Tensor, has_no_bound: Tensor
 ) -> Iterator[tuple[str, Tensor]]:
-    top, classes = probabilities.max(dim=1)
+    assert measures.maps is not None
+    assert measures.labels is not None
+    if (probabilities := measures.opinion) is None:
+        top, classes = (probabilities := measures.maps[:, :-3]).max(dim=1)
+    else:
+        seen = (probabilities.sum(dim=1) > 0.5).float()
+        probabilities, counted = probabilities + (1 - seen[:, None]) / len(drivable), counted * seen
+        places = np.arange(math.prod(camera := measures.labels.shape[1:])).reshape(camera)
+        classes = measures.labels.flatten(1)[:, torch.from_numpy(nearest(places, tuple(seen.shape[1:])))].long()
+        top = probabilities.gather(1, classes[:, None])[:, 0]
 
-    def assess(prefix: str, model: ErrorModel, confidence: Tensor, area: Tensor) -> Iterator[tuple[str, Tensor]]:
+    def chances(model: ErrorModel, confidence: Tensor) -> Tensor:
         doubt = (1 - confidence).clamp(LEAST_DOUBT, 1 - LEAST_DOUBT)
         offsets = torch.tensor(model.offsets)[classes] if len(model.offsets) > 1 else model.offsets[0]
-        expected = _mean(torch.sigmoid(model.slope * (doubt / (1 - doubt)).log() + offsets), area)
-        bound = (model.bound or 0) * (expected + ERROR_FLOOR) - ERROR_FLOOR if model.bound else expected + 1
-        yield from (
-            (f"{prefix}expected_error", expected),
-            (f"{prefix}error_bound", bound.maximum(expected).clamp(0, 1)),
-        )
+        return torch.sigmoid(model.slope * (doubt / (1 - doubt)).log() + offsets)
 
-    yield from (whole := dict(assess("", spec.frame, top, counted))).items()
+    def bound(model: ErrorModel, expected: Tensor) -> Tensor:
+        stated = model.bound * (expected + ERROR_FLOOR) - ERROR_FLOOR if model.bound else expected + 1
+        return (stated.maximum(expected) + has_no_bound.float()).clamp(0, 1)
+
+    yield "error_probability", (wrong := chances(spec.frame, top))
+    yield "expected_error", (expected := _mean(wrong, counted))
+    yield "error_bound", bound(spec.frame, expected)
     if any(drivable):
         flags = torch.tensor(drivable).float()
-        yield from assess(
-            "drivable_", spec.drivable, (probabilities * flags[:, None, None]).sum(dim=1), counted * flags[classes]
-        )
+        wrong = chances(spec.drivable, (probabilities * flags[:, None, None]).sum(dim=1))
+        yield "drivable_expected_error", (on_road := _mean(wrong, counted * flags[classes]))
+        yield "drivable_error_bound", bound(spec.drivable, on_road)
     if spec.limit is not None:
-        yield "risk_flagged", (whole["expected_error"] > spec.limit).to(torch.int32)
+        yield "risk_flagged", (expected > spec.limit).to(torch.int32)
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:

@@ -12,9 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
@@ -169,13 +167,6 @@ class FrameLoop:
         return Result(
             stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on, detail
         )
-
-    def features(self, frame: Frame) -> Tensor:
-        """Give the frame's `channels x rows x columns` features, to calibrate on."""
-        rgb = usable_picture(frame)
-        return self.perception.model.features(torch.from_numpy(rgb.copy())[None].to(self.perception.model.device))[
-            0
-        ].cpu()
 
     def _change(self, stamp_ns: int, size: tuple[int, ...]) -> str:
         (last_ns, last_size), self._last = self._last or (stamp_ns - 1, size), (stamp_ns, size)

@@ -30,7 +30,7 @@ from bnn_perception.inference.prediction import (
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import PixelDoubts, RiskSpec
+from bnn_perception.ood.risk import NOT_FAMILIAR, PixelDoubts
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import blotches
 from bnn_perception.uncertainty.regression import regression_measures
@@ -181,19 +181,23 @@ class Perception:
             raise InferenceError("The network's output for this frame is not finite.")
         segmentation = means = deterministic = novelty = risk = None
         ood = OutOfDistribution(math.nan, math.nan, False)
+        if measures.novelty is not None and self.model.detector:
+            novelty = measures.novelty.numpy()
+            ood = self.model.detector.assess(novelty, self.ignore)
         if measures.maps is not None and measures.labels is not None:
             maps = measures.maps.numpy()
-            spec, doubts = self.manifest.risk or RiskSpec(), PixelDoubts.of(maps[:-3], self.manifest.drivable)
+            judges, mask = maps[:-3], None
+            if measures.opinion is not None:
+                judges, mask = measures.opinion.numpy(), measures.labels.numpy()
+            spec, doubts = self.manifest.valid_risk, PixelDoubts.of(judges, self.manifest.drivable, mask)
             entropy, information, variation = maps[-3:]
             wrong = spec.error_probability(doubts)
             segmentation = Segmentation(measures.labels.numpy(), maps[:-3], entropy, information, variation, wrong)
             means = FrameMeans(*map(self._mean, maps[-3:]))
-            risk = spec.assess(doubts, self.manifest.drivable, self.ignore.counted(maps.shape[1:]))
+            reason = NOT_FAMILIAR if ood.flagged or self._is_unlike_the_labelled(measures) else ""
+            risk = spec.assess(doubts, self.manifest.drivable, self.ignore.counted(maps.shape[1:]), why_no_bound=reason)
         elif measures.bin_measures is not None:
             means = FrameMeans(*measures.bin_measures.tolist())
-        if measures.novelty is not None and self.model.detector:
-            novelty = measures.novelty.numpy()
-            ood = self.model.detector.assess(novelty, self.ignore)
         if self._deterministic:
             point = None if measures.point_probabilities is None else measures.point_probabilities.numpy()
             doubt = None if point is None else 1 - self._mean(point.max(axis=0))
@@ -201,6 +205,10 @@ class Perception:
         steering = _steering(measures.steering) if self.manifest.steering else None  # A shared backend always steers.
         embedding = None if measures.embedding is None else measures.embedding.numpy()
         return Prediction(segmentation, steering, novelty, ood, means, deterministic, risk, embedding)
+
+    def _is_unlike_the_labelled(self, measures: Measures) -> bool:
+        labelled, novelty = self.manifest.novelty and self.manifest.novelty.labelled, measures.labelled_novelty
+        return bool(labelled and novelty is not None and self._mean(novelty.numpy()) > labelled.limit)
 
     def _mean(self, values: Map) -> float:
         return float(values[self.ignore.counted(values.shape)].mean(dtype=np.float64))

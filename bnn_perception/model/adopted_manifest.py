@@ -68,6 +68,14 @@ class CorrectionSpec(Schema):
     dropout: DropoutRate = 0.3
 
 
+class OpinionSpec(Schema):
+    width: Width
+    dropout: DropoutRate
+    map_scale: Annotated[int, Field(ge=1, le=16)]
+    """Map pixels along one side of a trunk cell."""
+    replaces_mask: bool = False
+
+
 class NetworkSpec(Schema):
     input: InputSpec
     output: OutputSpec
@@ -95,10 +103,18 @@ class AdoptedManifest(BundleManifest):
     """What it was adopted with. Only `bnn mine` reads this, to write it again with new labels."""
     network: NetworkSpec
     distance_term: DistanceTermSpec
+    second_opinion: OpinionSpec | None = None
     correction: CorrectionSpec | None = None
+    """Only a bundle of format 2 has this, and it has no second opinion."""
+
+    @property
+    def has_own_mask(self) -> bool:
+        return not (self.correction or (self.second_opinion and self.second_opinion.replaces_mask))
 
     @model_validator(mode="after")
     def _has_one_task(self) -> "AdoptedManifest":
         if bool(self.segmentation) == bool(self.steering) or bool(self.steering) != bool(self.network.angles):
             raise ValueError("an adopted network either segments, or steers and has `angles`")
+        if self.correction and self.second_opinion:
+            raise ValueError("an adopted network has either a `correction` or a `second_opinion`")
         return self

@@ -31,11 +31,14 @@ from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
+from bnn_perception.tasks.second_opinion import SegmentationOpinion, SteeringOpinion
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.tasks.surround import Correction, Surround
 
 SHIPPED = Path(__file__).parent.parent / "bundles"
+_SKYLINE = 0.4
+"""The share of the frame's height that a second opinion on steering leaves out."""
 
 
 class _WithTrunk:
@@ -103,12 +106,19 @@ AnyBundle = Bundle | AdoptedBundle
 
 
 def new_surround(manifest: AdoptedManifest) -> Surround:
-    classes, channels, correction = len(manifest.drivable), manifest.trunk.channels, None
+    classes, channels, spec = len(manifest.drivable), manifest.trunk.channels, manifest.second_opinion
     term = DistanceTerm(channels=channels[-1], outputs=classes or 1, stream=3, **manifest.distance_term.model_dump())
     if manifest.correction:
         head = SegmentationHead(channels=sum(channels), classes=classes, **manifest.correction.model_dump())
-        correction = Correction(head)
-    return Surround(term, correction)
+        return Surround(term, correction=Correction(head))
+    if spec is None:
+        return Surround(term)
+    if classes:
+        shape = spec.model_dump(exclude={"map_scale"})
+        return Surround(term, opinion=SegmentationOpinion(channels=sum(channels), classes=classes, **shape))
+    shape = spec.model_dump(include={"width", "dropout"})
+    steers = SteeringHead(channels=channels[-1], skip_top=_SKYLINE, linear_spread=False, **shape)
+    return Surround(term, opinion=SteeringOpinion(steers))
 
 
 def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
@@ -166,8 +176,7 @@ def load_bundle(model: str | Path) -> AnyBundle:
 
 
 def _empty_bundle(manifest: Manifest | AdoptedManifest, folder: Path) -> AnyBundle:
-    sizes = manifest.novelty.model_dump(include={"centres", "calibration_frames"})
-    novelty = NoveltyReference(channels=manifest.trunk.channels[-1], **sizes)
+    novelty = NoveltyReference(manifest.novelty, manifest.trunk.channels[-1])
     if isinstance(manifest, AdoptedManifest):
         names = (SHARED, SAMPLED) if manifest.network.dropout else (SHARED,)
         graphs = {name: _read_checked(folder / name, manifest.sha256.get(name)) for name in names}

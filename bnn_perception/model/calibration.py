@@ -44,8 +44,6 @@ def read_calibration(folder: Path, network: str, classes: int) -> tuple[NoveltyD
     if manifest.risk and not manifest.risk.fits(classes):
         raise BundleError(f"{folder} was made for another number of classes. Calibrate again.")
     spec = manifest.novelty
-    reference = NoveltyReference(
-        channels=manifest.channels, centres=spec.centres, calibration_frames=spec.calibration_frames
-    )
+    reference = NoveltyReference(spec, manifest.channels)
     read_tensors(reference, folder / "novelty.safetensors", manifest.sha256)
     return NoveltyDetector(spec, reference), manifest.risk

@@ -20,6 +20,10 @@ Lap = Callable[[str], None]
 """Called with the name of each stage as it ends, so that stages can be timed."""
 
 
+def no_timing(stage: str) -> None:
+    """This is the `Lap` of a run that is not timed."""
+
+
 class Inputs(NamedTuple):
     """This is what a model makes of a batch of frames on the host, before its graph takes over."""
 
@@ -80,6 +84,10 @@ class Model(ABC):
     def to(self, device: torch.device, precision: str = "float32") -> "Model":
         """Give the model ready to run. In float32 that is this one, moved; in another precision it is a copy."""
 
+    def fastest_on_cpu(self) -> "Model":
+        """Give the model as the backend `auto` runs it on a CPU in float32. It may be a copy that cannot be traced."""
+        return self.to(torch.device("cpu"))
+
     @abstractmethod
     def features(self, frames: Tensor) -> Tensor:
         """Give the features that a detector is fitted to, without sampling."""
@@ -88,7 +96,7 @@ class Model(ABC):
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Any:
         """Draw the networks to give to `outputs`. `deterministic` adds the ordinary pass as one more, at the end."""
 
-    def outputs(self, frames: Tensor, networks: Any, lap: Lap = lambda stage: None) -> ModelOutputs:
+    def outputs(self, frames: Tensor, networks: Any, lap: Lap = no_timing) -> ModelOutputs:
         return self.run(self.prepare(frames, networks, lap), networks, lap)
 
     @abstractmethod

@@ -15,7 +15,7 @@ from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CLASSES = 128
 
 Method = Literal["mc_dropout", "ensemble", "variational", "hmc"]
@@ -147,6 +147,13 @@ class Description(Schema):
         """Say of each class whether it is drivable."""
         return [entry.drivable for entry in self.segmentation.classes] if self.segmentation else []
 
+    @property
+    def valid_risk(self) -> RiskSpec:
+        """Return `risk`, without its bounds if nothing says any longer which footage they were fitted on."""
+        risk, novelty = self.risk or RiskSpec(), self.novelty
+        is_moved = novelty and novelty.calibrated_on and not (novelty.labelled or risk.calibrated_on)
+        return risk.without_bounds() if is_moved else risk
+
     def checksum(self) -> str:
         """This identifies the whole model, since it covers the checksums of the tensors and the trunk."""
         fields = self.model_dump(mode="json", exclude_defaults=True)
@@ -154,7 +161,7 @@ class Description(Schema):
 
 
 class BundleManifest(Description):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     trunk: TrunkSpec
     novelty: NoveltySpec
     training: dict[str, float] = Field(default_factory=dict)
@@ -170,10 +177,10 @@ class Manifest(BundleManifest):
 
 def migrated(fields: Any) -> Any:
     """Bring the contents of a `bundle.json` up to this release's format, with the same meaning."""
-    if not isinstance(fields, dict) or fields.get("format_version", 1) != 1:
+    if not isinstance(fields, dict) or (version := fields.get("format_version", 1)) not in (1, 2):
         return fields
-    fields = fields | {"format_version": 2}
-    # Format 1 took the top of the overlay's colour scale as the threshold, and always scored frames by their mean.
-    with suppress(KeyError, IndexError, TypeError):  # Validation names what is missing.
-        fields["novelty"] |= {"frame_score": "mean", "obstacle_threshold": fields["novelty"]["display_range"][1]}
-    return fields
+    if version == 1:
+        # It took the top of the overlay's colour scale as the threshold, and always scored frames by their mean.
+        with suppress(KeyError, IndexError, TypeError):  # Validation names what is missing.
+            fields["novelty"] |= {"frame_score": "mean", "obstacle_threshold": fields["novelty"]["display_range"][1]}
+    return fields | {"format_version": FORMAT_VERSION}  # Format 3 only adds fields.

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from bnn_perception.errors import BundleError
 from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, write_bundle
-from bnn_perception.model.int8 import quantise
 from bnn_perception.model.interface import Model
 from bnn_perception.model.manifest import BundleManifest
 from bnn_perception.model.mobile import is_mobile
+from bnn_perception.model.onnx_trunk import on_onnx_runtime
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
@@ -53,7 +53,7 @@ class StoredModel(Model, Generic[B]):
     def to(self: _Self, device: torch.device, precision: str = "float32") -> _Self:
         model: _Self = copy.copy(self) if precision == "int8" else self
         if precision == "int8":
-            model.trunk = quantise(self.bundle.load_trunk(), self.bundle.manifest.trunk)
+            model.trunk = on_onnx_runtime(self.bundle.load_trunk(), self.bundle.manifest.trunk, int8=True)
         for module in (model.trunk, *model.bundle.heads().values()):
             module.to(device)
         model.device, model._precision = device, precision
@@ -82,14 +82,17 @@ class StoredModel(Model, Generic[B]):
 
 
 def _with_calibration(bundle: B, folder: Path) -> B:
-    """Take the novelty reference from another bundle on the same trunk, and the risk if it segments alike."""
+    """Take the novelty reference from another bundle on the same trunk, and the risk if it segments alike.
+
+    Otherwise the bundle keeps its own risk, without the bounds, whose footage the other reference does not know.
+    """
     other, name = load_bundle(folder), "novelty.safetensors"
     ours, theirs = bundle.manifest.trunk, other.manifest.trunk
     same_stride = None in (ours.stride, theirs.stride) or ours.stride == theirs.stride
     same_layer = (ours.sha256, ours.layers[-1], ours.pixels) == (theirs.sha256, theirs.layers[-1], theirs.pixels)
     if not (same_layer and same_stride):
         raise BundleError(f"{folder} was calibrated on other features than {bundle.manifest.name}'s. Calibrate again.")
-    risk = bundle.manifest.risk
+    risk = bundle.manifest.risk and bundle.manifest.risk.without_bounds()
     if other.segmentation_identity() == bundle.segmentation_identity():
         risk = other.manifest.risk
     elif other.manifest.risk and other.manifest.risk.calibrated_on:

@@ -29,14 +29,8 @@ def block_quantile(scores: ArrayLike, blocks: ArrayLike, confidence: float) -> f
     return float(values[order][reached.argmax()]) if reached.any() else math.inf
 
 
-def time_blocks(drives: Sequence[Sequence[float]], seconds: float, *, wanted: int) -> tuple[NDArray[np.int64], float]:
-    """Number the block of each frame, from each drive's times in seconds, and give the length of a block.
-
-    That is `seconds`, halved until there are `wanted` blocks or no two frames share one.
-    """
-    while True:
-        keys = [(n, (time - times[0] + 1e-6) // seconds) for n, times in enumerate(drives) for time in times]
-        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        if len(numbers) >= min(wanted, len(keys)) or seconds < 1e-3:
-            return np.array([numbers[key] for key in keys], np.int64), seconds
-        seconds /= 2
+def time_blocks(drives: Sequence[Sequence[float]], seconds: float) -> NDArray[np.int64]:
+    """Number the block of each frame, from each drive's times in seconds."""
+    keys = [(n, (time - times[0] + 1e-6) // seconds) for n, times in enumerate(drives) for time in times]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.array([numbers[key] for key in keys], np.int64)

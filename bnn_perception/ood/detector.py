@@ -1,7 +1,7 @@
 """The interface of a detector, which says from a model's features how unfamiliar a frame is."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import ConfigError
+
+_Value = TypeVar("_Value", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Detector(Protocol):
         ...
 
     def map(self, features: Tensor) -> Tensor:
-        """Score each cell of `batch x channels x rows x columns` features, as `batch x 1 x rows x columns`."""
+        """Score each cell of `batch x channels x rows x columns` features, as `batch x 1 x rows x columns`.
+
+        A second channel, if there is one, scores it against the labelled footage alone.
+        """
         ...
 
     def assess(self, values: NDArray[np.float32], ignore: "IgnoreMask") -> OutOfDistribution:
@@ -53,7 +58,10 @@ class IgnoreMask:
 
     def counted_at(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         """Say the same of a large image, such as a frame's labels, by the nearest pixel of the mask."""
-        rows, columns = (
-            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(shape, self._mask.shape, strict=True)
-        )
-        return np.asarray((self._mask.numpy() == 0)[rows][:, columns])
+        return nearest(self._mask.numpy() == 0, shape)
+
+
+def nearest(values: NDArray[_Value], shape: tuple[int, ...]) -> NDArray[_Value]:
+    """Resize a mask, by the old pixel that lies under the middle of each new one."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(shape, values.shape, strict=True))
+    return np.asarray(values[rows][:, columns])

@@ -17,6 +17,9 @@ from bnn_perception.tasks.segmentation import to_map
 
 CENTRES = 512
 """For a model that does not say how many it wants."""
+_LABELLED_CENTRES, _LABELLED_FOLDS = 256, 4
+_LIKE_LABELLED = 0.97
+"""This share of the labelled footage's own frames gets the error bound."""
 _CELLS = 120_000
 _ITERATIONS = 12
 _CHUNK = 8192
@@ -40,11 +43,13 @@ def fit_novelty(
     false_alarm_rate: float,
     ignore: IgnoreMask | None = None,
     known: NoveltyDetector | None = None,
+    share: float = 1.0,
 ) -> NoveltyDetector:
     """`features` gives a frame's, `channels x rows x columns`. Each is scored against centres fitted without its fold.
 
     The reference that ships is fitted to every fold, so familiar frames score a little lower against it than
     the calibration scores did, and the alarm errs towards quiet. What is familiar to a `known` detector stays so.
+    Novelty takes its `share` of the false-alarm rate, or the least that so few frames can resolve.
     """
     ignore = ignore or IgnoreMask()
     cells = _cells_of_frames(features, len(folds))
@@ -65,20 +70,34 @@ def fit_novelty(
     fitted = centres_of(cells)
     if known:
         scores = _higher_of_each_rank(known.reference.calibration.numpy(), scores)
-    reference = NoveltyReference(channels=fitted.shape[1], centres=len(fitted), calibration_frames=len(scores))
-    reference.centres.copy_(fitted.half())
-    reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
     usual, rare = np.quantile(np.concatenate(levels), [0.5, 0.999]).tolist()
     threshold = round(max(1.2 * rare, usual + 0.05, known.spec.obstacle_threshold if known else 0), 2)
     spec = NoveltySpec(
         centres=len(fitted),
         calibration_frames=len(scores),
         false_alarm_rate=false_alarm_rate,
+        share=min(1.0, max(share, round(1.5 / (len(scores) + 1) / false_alarm_rate, 3))),
         frame_score="mean",
         obstacle_threshold=threshold,
         display_range=(round(usual, 2), threshold),
     )
+    reference = NoveltyReference(spec, fitted.shape[1])
+    reference.centres.copy_(fitted.half())
+    reference.calibration.copy_(torch.from_numpy(np.sort(scores)))
     return NoveltyDetector(spec, reference)
+
+
+def with_labelled_footage(
+    detector: NoveltyDetector,
+    features: Callable[[int], Tensor],
+    blocks: NDArray[np.int64],
+    ignore: IgnoreMask | None = None,
+) -> NoveltyDetector:
+    """Let the detector tell whether a frame is like those that set the error bound. `blocks` numbers their blocks."""
+    folds = blocks * _LABELLED_FOLDS // (blocks.max() + 1)
+    rate = detector.spec.false_alarm_rate
+    own = fit_novelty(features, folds, centres=_LABELLED_CENTRES, false_alarm_rate=rate, ignore=ignore).reference
+    return detector.with_labelled(own.centres, float(own.calibration.quantile(_LIKE_LABELLED)))
 
 
 def fit_centres(features: Callable[[int], Tensor], frames: int, count: int) -> Tensor:

@@ -14,12 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from bnn_perception.ood.detector import nearest
 from bnn_perception.schema import Schema
 
 Confidence = Annotated[float, Field(ge=0.5, le=0.999, strict=True)]
 HarmfulError = Annotated[float, Field(gt=0, lt=1, strict=True)]
 HARMFUL_ERROR = 0.15
 """The share of wrong pixels from which a frame counts as badly segmented, unless the user states another."""
+RISK_SHARE = 0.5
+"""The part of a false-alarm rate that expected error may use. Novelty has the rest."""
 HARM_CASES = {
     (False, False): "familiar_and_right",
     (False, True): "familiar_but_wrong",
@@ -75,12 +78,24 @@ class PixelDoubts(NamedTuple):
     wrong: NDArray[np.float32]
     undrivable: NDArray[np.float32]
     """The model's own probability that the pixel cannot be driven on."""
+    seen: NDArray[np.bool_]
+    """It is false where an adopted network's crop cuts the frame away."""
 
     @classmethod
-    def of(cls, probabilities: NDArray[np.float32], drivable: Sequence[bool]) -> "PixelDoubts":
-        """Give the doubts of a model that publishes the likeliest class of its `classes x ...` probabilities."""
+    def of(
+        cls, probabilities: NDArray[np.float32], drivable: Sequence[bool], mask: NDArray[np.uint8] | None = None
+    ) -> "PixelDoubts":
+        """Give the doubts about a `mask` of any size, or else about the top class of `classes x h x w` probabilities.
+
+        Where those are all 0, nothing was seen, and any class is as likely as another.
+        """
+        if not (seen := probabilities.any(axis=0)).all():
+            probabilities = np.where(seen, probabilities, np.float32(1 / len(probabilities)))
+        classes = probabilities.argmax(0).astype(np.uint8) if mask is None else nearest(mask, probabilities.shape[1:])
         on_road = probabilities[np.array(drivable, bool)].sum(axis=0)
-        return cls(probabilities.argmax(axis=0).astype(np.uint8), 1 - probabilities.max(axis=0), 1 - on_road)
+        return cls(
+            classes, 1 - np.take_along_axis(probabilities, classes[None], axis=0)[0], 1 - on_road, np.asarray(seen)
+        )
 
     def areas(self, counted: NDArray[np.bool_], drivable: Sequence[bool]) -> tuple[NDArray[np.bool_], Doubts, Doubts]:
         """Say which `counted` pixels are called drivable, and give the doubts of all of them, and then of those."""
@@ -139,7 +154,7 @@ class RiskSpec(Schema):
         """`drivable` has a flag for each class. `why_no_bound` withholds the bounds from this frame."""
         why_no_bound = NOT_FITTED if self.frame.bound is None else why_no_bound
         spec = self.without_bounds() if why_no_bound else self
-        _, of_frame, of_drivable = doubts.areas(counted, drivable)
+        _, of_frame, of_drivable = doubts.areas(counted & doubts.seen, drivable)
         expected, on_road = spec.frame.expected_error(of_frame), spec.drivable.expected_error(of_drivable)
         road = (on_road, spec.drivable.error_bound(on_road)) if any(drivable) else (math.nan, math.nan)
         bound, limit = spec.frame.error_bound(expected), math.nan if self.limit is None else self.limit

@@ -69,7 +69,7 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
             min(0, 1.1 * speeds.min()), 1.1 * max(0.1, speeds.max())
         )
     if manifest.novelty:
-        rate = manifest.novelty.false_alarm_rate
+        rate = manifest.novelty.least_p_value
         title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
         axis = panel(
             f"{title}, and a black bar what is out of distribution" if marked else title,

@@ -48,6 +48,13 @@ def mean_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDAr
     return (reduce_samples(logits) if detail is None else reduce_with_torch(logits, detail))[0, :-3].cpu().numpy()
 
 
+def judging_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDArray[np.float32]:
+    """Give the probabilities by which the first frame's mask is judged: a second opinion's, or else the mean."""
+    if sampled.opinion is None:
+        return mean_probabilities(sampled, temperature)
+    return sampled.opinion.probabilities(sampled.at_temperature(temperature)[0])[0].cpu().numpy()
+
+
 def band_rows(logits_in_a_row: int) -> int:
     return max(1, _BAND_LOGITS // logits_in_a_row)
 

@@ -36,6 +36,18 @@ def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]
     return cells.flatten(1), (down_shares[:, :, None] * across_shares[:, None]).flatten(1)
 
 
+class Opinion(NamedTuple):
+    """This marks the samples that judge a mask which was made without them."""
+
+    samples: list[int]
+    seen: Tensor
+    """`batch x 1 x h x w`. It is 1 where the mask's maker saw the frame, and else 0."""
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Take `batch x T x classes x h x w` to those samples' mean probabilities, which are all 0 where not seen."""
+        return logits.index_select(1, torch.tensor(self.samples, device=logits.device)).softmax(2).mean(1) * self.seen
+
+
 class SampledLogits(NamedTuple):
     """This holds what T networks say about a batch of frames."""
 
@@ -45,6 +57,7 @@ class SampledLogits(NamedTuple):
     """`batch x classes x h x w`, to add to the interpolated logits. Without it, the logits are the size of the maps."""
     distance_term: Tensor | None = None
     """It has the shape of `learned`, and is added to that."""
+    opinion: Opinion | None = None
 
     def at_temperature(self, temperature: float = 1.0) -> tuple[Tensor, Tensor | None]:
         """Give the whole logits and their detail.

@@ -1,39 +1,46 @@
-"""What is sampled round an adopted network: the distance term, and perhaps a head that corrects its logits."""
+"""What is sampled round an adopted network: the distance term, and the head of the second opinion."""
 
 import torch
 from torch import Tensor, nn
 
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.networks import Networks, Posterior
+from bnn_perception.tasks.second_opinion import SegmentationOpinion, SteeringOpinion
 from bnn_perception.tasks.segmentation import SampledLogits, SegmentationHead, to_map
 
 
 class Correction(nn.Module):
-    """logits = gain * the network's logits + the head's."""
+    """In a bundle of format 2, logits = gain * the network's logits + the head's."""
 
     def __init__(self, head: SegmentationHead) -> None:
         super().__init__()
         self.head = head
         self.gain = nn.Parameter(torch.tensor(0.25))
 
-    def forward(self, features: Tensor, images: Tensor, network_logits: Tensor) -> Tensor:
-        return self.gain * network_logits + self.head(features, images)
-
 
 class Surround(nn.Module):
-    def __init__(self, distance_term: DistanceTerm, correction: Correction | None = None) -> None:
+    def __init__(
+        self,
+        distance_term: DistanceTerm,
+        correction: Correction | None = None,
+        opinion: SegmentationOpinion | SteeringOpinion | None = None,
+    ) -> None:
         super().__init__()
-        self.distance_term, self.correction = distance_term, correction
+        self.distance_term, self.correction, self.opinion = distance_term, correction, opinion
 
     def posteriors(self) -> list[Posterior]:
-        return [self.distance_term, *(self.correction.head.posteriors() if self.correction else [])]
+        head = self.correction.head if self.correction else self.opinion
+        return [self.distance_term, *(head.posteriors() if head else [])]
 
     def sample(self, features: Tensor, images: Tensor, logits: Tensor, networks: list[Networks]) -> SampledLogits:
-        """`logits` are the network's at the size of the maps: `batch x 1 x classes x h x w`, or T in place of 1."""
+        """Sample a bundle of format 2, which has no second opinion.
+
+        `logits` are the network's at the size of the maps: `batch x 1 x classes x h x w`, or T in place of 1.
+        """
         term = self.distance_term(features, networks[0])
         cells, fine = torch.zeros_like(term), logits
         if self.correction:
-            cells, detail, _ = self.correction.head.sample(features, images, networks[1:])
+            cells, detail, *_ = self.correction.head.sample(features, images, networks[1:])
             assert detail is not None
             fine = self.correction.gain * logits + detail[:, None]
         if logits.shape[1] == 1:

@@ -4,24 +4,32 @@ import dataclasses
 import itertools
 import math
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.loop import FrameLoop, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
-from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.inference.perception import Perception
+from bnn_perception.model.interface import Model
+from bnn_perception.ood.conformal import time_blocks
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty, with_labelled_footage
+from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
 from bnn_perception.progress import track
+from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
 from bnn_perception.training.features import load_features
 from bnn_perception.training.folds import calibration_folds, too_short
-from bnn_perception.training.footage import Footage
-from bnn_perception.training.labelled import LabelChoice, LabelledFrames
+from bnn_perception.training.footage import BLOCK_SECONDS, Footage
+from bnn_perception.training.labelled import LabelChoice, LabelledFrames, answer_and_features
+from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _LARGEST_HALF = 65504
 _DENSEST = 4.0
@@ -35,7 +43,18 @@ class Calibration:
     kind: str
     """What the folder that was written is called."""
     risk: RiskSpec | None
-    """It is there if it was refitted to labels."""
+    accuracy: float | None
+    """On the labelled frames, if there were any."""
+
+
+@dataclass
+class _Measured:
+    """This holds what is kept of the usable frames."""
+
+    features: list[Path] = field(default_factory=list)
+    expected_errors: list[float] = field(default_factory=list)
+    drives: dict[int, list[float]] = field(default_factory=dict)
+    """Their seconds in each drive."""
 
 
 def calibrate_model(
@@ -46,68 +65,110 @@ def calibrate_model(
     false_alarm_rate: float = 0.05,
     frames: int = 600,
     labels: LabelChoice | None = None,
+    harmful_error: float | None = None,
 ) -> Calibration:
-    """Write a new novelty reference for the model into `out`, from about `frames` evenly spaced frames.
+    """Write a new novelty reference and limit for the model into `out`, from about `frames` evenly spaced frames.
 
-    With `labels`, the temperature and the expected error are refitted too. Otherwise the model keeps its own.
+    With `labels`, the temperature, the expected error and its bound are refitted too. Otherwise the model keeps its
+    own, and claims its bound only on frames like the labelled ones that set it.
     """
     if len({(each.source.path.resolve(), each.camera) for each in footage}) < len(footage):
         raise InputError("An input is given twice, so held-out frames would have copies among the fitted ones.")
     times = [each.times() for each in footage]
     total, seconds = sum(map(len, times)), sum(drive[-1] for drive in times if drive)
     check_enough_frames(total, false_alarm_rate)
-    wanted = min(total, max(math.ceil(2 / false_alarm_rate), min(frames, math.ceil(_DENSEST * seconds))))
+    wanted = min(total, max(math.ceil(4 / false_alarm_rate), min(frames, math.ceil(_DENSEST * seconds))))
+    warnings = []
     with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
         # An alarm that needs this calibration must not keep it from being made.
         parameters = parameters.model_copy(update={"calibration": "", "alarm_on": "novelty"})
-        perception = (loop := FrameLoop.load(parameters)).perception
-        labelled = LabelledFrames(footage, labels, perception.manifest, most=frames) if labels else None
+        perception = FrameLoop.load(parameters).perception
+        manifest = perception.manifest
+        labelled = LabelledFrames(footage, labels, manifest, most=frames) if labels else None
         torch.manual_seed(0)
+        fit = labelled.fit(perception) if labelled else None
+        risk = fit.risk if fit else manifest.valid_risk if manifest.segmentation else None
+
         chosen = set(np.linspace(0, total - 1, wanted).round().astype(int).tolist())
-        features, drives, skipped = _features(loop, footage, times, chosen, Path(scratch))
+        measured = _measure(perception, risk, _chosen_pictures(footage, times, chosen), Path(scratch))
+        features, drives = measured.features, list(measured.drives.values())
         check_enough_frames(len(features), false_alarm_rate)
         detector = fit_novelty(
             lambda index: load_features(features[index]),
             calibration_folds(drives),
-            centres=perception.manifest.novelty.centres if perception.manifest.novelty else CENTRES,
+            centres=manifest.novelty.centres if manifest.novelty else CENTRES,
             false_alarm_rate=false_alarm_rate,
             ignore=perception.ignore,
+            share=1 - RISK_SHARE if risk else 1,
         )
         description = (
             f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
         )
         detector = dataclasses.replace(detector, spec=detector.spec.model_copy(update={"calibrated_on": description}))
-        risk = labelled.fit(perception, false_alarm_rate) if labelled else None
-        kind = perception.model.write_calibration(detector, risk or perception.manifest.risk, folder)
+        if not labelled:
+            detector = detector.with_labelled_of(perception.model.detector)
+        elif labelled.split.has_bound:
+            pictures = (rgb for rgb, _ in labelled.examples("labelled footage"))
+            files = [_saved(_features(perception.model, rgb), Path(scratch)) for rgb in pictures]
+            blocks = labelled.split.blocks
+            detector = with_labelled_footage(detector, lambda n: load_features(files[n]), blocks, perception.ignore)
 
-    warnings = [warning for each in footage for warning in each.source.warnings]
-    if skipped:
+        if risk:
+            risk = risk if detector.spec.labelled else risk.without_bounds()
+            risk = risk.model_copy(update={"harmful_error": harmful_error or manifest.valid_risk.harmful_error})
+            rate = RISK_SHARE * false_alarm_rate
+            risk = fit_limit(risk, measured.expected_errors, time_blocks(drives, BLOCK_SECONDS), rate)
+            warnings += harmful_on_familiar(risk, measured.expected_errors, rate)
+        kind = perception.model.write_calibration(detector, risk, folder)
+
+    warnings += [warning for each in footage for warning in each.source.warnings]
+    if skipped := len(chosen) - len(features):
         warnings.append(f"{skipped} of the chosen frames were blank or could not be decoded, and were left out.")
-    warnings += too_short(drives, false_alarm_rate)
-    return Calibration(description, warnings + (labelled.split.warnings if labelled else []), kind, risk)
+    warnings += too_short(drives, false_alarm_rate) + (labelled.split.warnings if labelled else [])
+    return Calibration(description, warnings, kind, risk, fit.accuracy if fit else None)
 
 
-def _features(
-    loop: FrameLoop,
-    footage: Sequence[Footage],
-    times: Sequence[list[float]],
-    chosen: set[int],
-    scratch: Path,
-) -> tuple[list[Path], list[list[float]], int]:
-    """Return the usable frames' files of features, their times in each drive, and how many were not usable."""
+def _chosen_pictures(
+    footage: Sequence[Footage], times: Sequence[list[float]], chosen: set[int]
+) -> Iterator[tuple[int, float, Rgb]]:
+    """Give the drive, the time and the picture of each chosen frame that is usable."""
     everything = (
         (number, time, frame)
         for number, each in enumerate(footage)
         for time, frame in zip(times[number], each.frames(), strict=False)
     )
-    features, drives = list[Path](), dict[int, list[float]]()
     picked = itertools.compress(everything, (index in chosen for index in itertools.count()))
     for number, time, frame in track(picked, "features", len(chosen)):
-        try:
-            found = loop.features(frame)
-        except FrameError:
-            continue
-        features.append(scratch / f"{len(features)}.npy")
-        np.save(features[-1], found.numpy().clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16))
-        drives.setdefault(number, []).append(time)
-    return features, list(drives.values()), len(chosen) - len(features)
+        with suppress(FrameError):
+            yield number, time, usable_picture(frame)
+
+
+def _measure(
+    perception: Perception, risk: RiskSpec | None, pictures: Iterable[tuple[int, float, Rgb]], scratch: Path
+) -> _Measured:
+    model, measured = perception.model, _Measured()
+    networks = model.draw(perception.seed, perception.samples)
+    for number, time, rgb in pictures:
+        features = None
+        if risk:
+            answer, features = answer_and_features(model, rgb, networks)
+            measured.expected_errors.append(
+                answer.expected_error(risk, perception.manifest.drivable, perception.ignore)
+            )
+        if features is None or not model.detector:
+            features = _features(model, rgb)
+        else:
+            features = features[-model.detector.channels :]
+        measured.features.append(_saved(features, scratch))
+        measured.drives.setdefault(number, []).append(time)
+    return measured
+
+
+def _features(model: Model, rgb: Rgb) -> Tensor:
+    return model.features(torch.from_numpy(rgb.copy())[None].to(model.device))[0].cpu()
+
+
+def _saved(features: Tensor, scratch: Path) -> Path:
+    path = scratch / f"{uuid.uuid4()}.npy"
+    np.save(path, features.numpy().clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16))
+    return path

@@ -28,7 +28,7 @@ from bnn_perception.model.manifest import (
     Width,
 )
 from bnn_perception.ood.novelty import FalseAlarmRate
-from bnn_perception.ood.risk import Confidence
+from bnn_perception.ood.risk import Confidence, HarmfulError
 from bnn_perception.schema import Positive, Schema, read_yaml
 
 Steps = Annotated[StrictInt, Field(ge=0, le=10**6)]
@@ -68,7 +68,10 @@ class HeadConfig(Schema):
 
 class RiskConfig(Schema):
     confidence: Confidence = 0.9
-    false_alarm_rate: FalseAlarmRate = 0.05
+    false_alarm_rate: FalseAlarmRate | None = None
+    """That of the limit alone. By default, the limit and novelty have half of `novelty.false_alarm_rate` each."""
+    harmful_error: HarmfulError | None = None
+    """The highest limit that may be fitted. By default it is that of `start_from`, or 0.15."""
     folds: Annotated[StrictInt, Field(ge=2, le=20)] | None = None
     """Calibrate on the training frames, each judged by a head trained without its fold, instead of on `val`."""
 

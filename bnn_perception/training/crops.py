@@ -30,8 +30,6 @@ class SegmentationExample:
     """uint8, `3 x 2h x 2w`: as much of the picture as the head reads."""
     labels: Tensor
     """uint8, `h x w`."""
-    logits: Tensor | None = None
-    """`classes x h x w`, of the network that the head corrects."""
     merged: list[int] = field(default_factory=list)
     """The label of each class, if these labels cannot tell some classes apart."""
 
@@ -42,7 +40,7 @@ class SegmentationExample:
         """`image` is the trunk's input; `labels` may have any size."""
         height, width = (MAP_SCALE * side // cell for side in image.shape[1:])
         small = cv2.resize(np.ascontiguousarray(labels), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-        return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small), None, [*merged])
+        return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small), [*merged])
 
     def sampled(self, head: SegmentationHead, networks: list[Networks]) -> SampledLogits:
         return head.sample(load_features(self.features)[None], self.image[None], networks)
@@ -52,8 +50,6 @@ class Crops(NamedTuple):
     features: Tensor
     images: Tensor
     labels: Tensor
-    logits: Tensor
-    """It has no channel if the examples have no logits."""
     merged: list[list[int]]
 
 
@@ -64,10 +60,10 @@ def crop_size(examples: Sequence[SegmentationExample]) -> tuple[int, int]:
 
 def batch_of_crops(examples: Sequence[SegmentationExample], count: int, size: tuple[int, int]) -> Crops:
     chosen = [examples[index] for index in torch.randint(len(examples), (count,)).tolist()]
-    features, images, labels, logits = map(torch.stack, zip(*(_crop(each, *size) for each in chosen), strict=True))
+    features, images, labels = map(torch.stack, zip(*(_crop(each, *size) for each in chosen), strict=True))
     features = functional.dropout2d(features, _FEATURE_DROPOUT).contiguous(memory_format=torch.channels_last)
     images = images.contiguous(memory_format=torch.channels_last)
-    return Crops(features, images, labels.long(), logits, [each.merged for each in chosen])
+    return Crops(features, images, labels.long(), [each.merged for each in chosen])
 
 
 def crop_start(side: int, size: int) -> int:
@@ -75,7 +71,7 @@ def crop_start(side: int, size: int) -> int:
     return int(torch.randint(-size // 4, side - size + size // 4 + 1, ()).clamp(0, side - size))
 
 
-def _crop(example: SegmentationExample, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _crop(example: SegmentationExample, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
     top = crop_start(example.labels.shape[0] // MAP_SCALE, rows)
     left = crop_start(example.labels.shape[1] // MAP_SCALE, columns)
 
@@ -84,8 +80,7 @@ def _crop(example: SegmentationExample, rows: int, columns: int) -> tuple[Tensor
 
     image = example.image[(slice(None), *window(2 * MAP_SCALE))] * torch.empty(()).uniform_(0.6, 1.4)
     features, labels = load_features(example.features, window=window(1)), example.labels[window(MAP_SCALE)]
-    logits = torch.zeros(0) if example.logits is None else example.logits[(slice(None), *window(MAP_SCALE))]
-    return features, image.clamp(0, 255).to(torch.uint8), labels, logits
+    return features, image.clamp(0, 255).to(torch.uint8), labels
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor, merged: Sequence[Sequence[int]] = ()) -> Tensor:
@@ -93,16 +88,22 @@ def segmentation_loss(logits: Tensor, labels: Tensor, merged: Sequence[Sequence[
 
     Where a frame's labels cannot tell some classes apart, only the sum of their probabilities is judged.
     """
-    known, log_shares = labels != VOID, logits.log_softmax(dim=1)
-    if any(merged):
-        summed = [
-            torch.zeros_like(frame).index_add(0, torch.tensor(groups), frame) if groups else frame
-            for frame, groups in zip(log_shares.exp(), merged, strict=True)
-        ]
-        log_shares = torch.stack(summed).clamp_min(1e-12).log()
+    known, log_shares = labels != VOID, merged_log_shares(logits, merged)
     truth = torch.zeros_like(logits).scatter_(1, (labels * known)[:, None], known[:, None].float())
     cross_entropy = functional.nll_loss(log_shares, labels, ignore_index=VOID, reduction="sum")
     return cross_entropy / known.sum().clamp_min(1) - soft_iou(log_shares.exp() * known[:, None], truth)
+
+
+def merged_log_shares(logits: Tensor, merged: Sequence[Sequence[int]]) -> Tensor:
+    """Give the log probability of each label. `merged` has each frame's label of each class, if some share one."""
+    log_shares = logits.log_softmax(dim=1)
+    if not any(merged):
+        return log_shares
+    summed = [
+        torch.zeros_like(frame).index_add(0, torch.tensor(groups), frame) if groups else frame
+        for frame, groups in zip(log_shares.exp(), merged, strict=True)
+    ]
+    return torch.stack(summed).clamp_min(1e-12).log()
 
 
 def soft_iou(shares: Tensor, truth: Tensor) -> Tensor:

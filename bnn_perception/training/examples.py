@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from bnn_perception.datasets.clips import Clip
-from bnn_perception.datasets.labels import check_cover
+from bnn_perception.datasets.labels import VOID, check_cover
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.model.manifest import SteeringSpec
 from bnn_perception.progress import track
@@ -27,6 +29,12 @@ def labelled(clips: Sequence[Clip[PixelReader]], cache: FeatureCache, *, mirror:
             image = cache.network_input(view)
             examples.append(SegmentationExample.of(cache.add(view), image, truth, cell=cache.stride, merged=merged))
     return examples
+
+
+def without_labels(clips: Sequence[Clip[Any]], cache: FeatureCache) -> Iterator[SegmentationExample]:
+    for rgb, _ in _decoded(clips):
+        void = np.full((1, 1), VOID, np.uint8)
+        yield SegmentationExample.of(cache.add(rgb), cache.network_input(rgb), void, cell=cache.stride)
 
 
 def steered(clips: Sequence[Clip[float]], cache: FeatureCache, spec: SteeringSpec, *, mirror: bool) -> SteeringData:

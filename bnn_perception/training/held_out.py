@@ -2,21 +2,36 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from bnn_perception.datasets.clips import thinned
 from bnn_perception.datasets.truth import PixelReader
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.ood.conformal import time_blocks
+from bnn_perception.ood.risk import HARMFUL_ERROR, RISK_SHARE, PixelDoubts, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
-from bnn_perception.training.config import SegmentationConfig
+from bnn_perception.training import examples
+from bnn_perception.training.config import SegmentationConfig, TrainingConfig
 from bnn_perception.training.crops import SegmentationExample
-from bnn_perception.training.plan import RiskPlan
-from bnn_perception.training.risk import Observation, fit_risk
+from bnn_perception.training.features import FeatureCache
+from bnn_perception.training.plan import Plan, RiskPlan
+from bnn_perception.training.risk import Observation, fit_limit, fit_risk, harmful_on_familiar
 
 _SAMPLES = 32
+_UNLABELLED_FRAMES = 200
 Examples = Sequence[SegmentationExample]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    risk: RiskSpec
+    """It has no limit yet."""
+    frames: Examples
+    """The labelled frames that it was fitted on."""
+    observations: list[Observation | None]
 
 
 def held_out_risk(
@@ -26,21 +41,54 @@ def held_out_risk(
     plan: RiskPlan,
     config: SegmentationConfig,
     fit: Callable[[Examples, str], SegmentationHead],
-) -> RiskSpec:
+) -> HeldOut:
     """`fit` trains another head on some examples, under a label. With `mirror`, each frame is two in `train`."""
     observe = functools.partial(_observe, drivable=[entry.drivable for entry in config.classes])
     if plan.folds is None:
-        observations = observe(head, list(zip(val, plan.labels, strict=True)))
+        frames, observations = val, observe(head, list(zip(val, plan.labels, strict=True)))
     else:
         views, folds = len(train) // len(plan.folds), np.unique(plan.folds).tolist()
-        observations = [None] * len(plan.folds)
+        frames, observations = train[::views], [None] * len(plan.folds)
         for fold in folds:
             seen = [example for index, example in enumerate(train) if plan.folds[index // views] != fold]
             other, unseen = fit(seen, f"fold {fold + 1} of {len(folds)}"), np.flatnonzero(plan.folds == fold).tolist()
-            frames = [(train[views * index], plan.labels[index]) for index in unseen]
-            for index, observation in zip(unseen, observe(other, frames), strict=True):
+            judged = observe(other, [(frames[index], plan.labels[index]) for index in unseen])
+            for index, observation in zip(unseen, judged, strict=True):
                 observations[index] = observation
-    return fit_risk(observations, plan.split, false_alarm_rate=config.risk.false_alarm_rate)
+    return HeldOut(fit_risk(observations, plan.split), frames, observations)
+
+
+def limited_risk(
+    held_out: HeldOut,
+    head: SegmentationHead,
+    plan: Plan,
+    config: TrainingConfig,
+    cache: FeatureCache,
+    old: RiskSpec | None,
+    warn: Callable[[str], None],
+) -> RiskSpec:
+    """Fit the limit on all the familiar footage: the held-out labelled frames, and the drives that only steer."""
+    assert config.segmentation
+    assert plan.risk
+    settings, drivable = config.segmentation.risk, [entry.drivable for entry in config.segmentation.classes]
+    harmful = settings.harmful_error or (old.harmful_error if old else HARMFUL_ERROR)
+    risk = held_out.risk.model_copy(update={"harmful_error": harmful})
+    expected = [risk.frame.expected_error(each.frame.doubts) for each in held_out.observations if each]
+    blocks = plan.risk.split.blocks[[each is not None for each in held_out.observations]]
+
+    labelled = {clip.path.resolve() for clip in (*plan.train, *plan.val)}
+    if others := [clip for clip in plan.familiar if clip.path.resolve() not in labelled]:
+        others, networks = thinned(others, _UNLABELLED_FRAMES), head.draw(0, _SAMPLES)
+        for example in examples.without_labels(others, cache):
+            doubts = PixelDoubts.of(mean_probabilities(example.sampled(head, networks)), drivable)
+            expected.append(float(risk.error_probability(doubts).mean()))
+        seconds = [[stamp / 1e9 for stamp in clip.times_ns] for clip in others]
+        blocks = np.concatenate([blocks, blocks.max() + 1 + time_blocks(seconds, config.block_seconds)])
+
+    rate = settings.false_alarm_rate or RISK_SHARE * config.novelty.false_alarm_rate
+    for warning in harmful_on_familiar(risk, expected, rate):
+        warn(warning)
+    return fit_limit(risk, expected, blocks, rate, least=old.limit or 0 if old and config.keep else 0)
 
 
 def _observe(

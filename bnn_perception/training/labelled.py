@@ -1,14 +1,18 @@
 """`bnn calibrate --labels`: refit the temperature, the expected error and its bound to a few labelled frames."""
 
+import functools
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from bnn_perception.datasets.description import Contents, Input, Labels
 from bnn_perception.datasets.labels import VOID, check_cover
@@ -16,25 +20,46 @@ from bnn_perception.datasets.truth import PixelReader, TruthFinder
 from bnn_perception.errors import ConfigError, FrameError, InputError
 from bnn_perception.inference.loop import usable_picture
 from bnn_perception.inference.perception import Perception
+from bnn_perception.model.interface import Model, no_timing
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.ood.risk import PixelDoubts, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
-from bnn_perception.tasks.reduction import mean_probabilities
+from bnn_perception.tasks.reduction import judging_probabilities
 from bnn_perception.tasks.segmentation import SampledLogits
+from bnn_perception.training.blocks import Split, Still
 from bnn_perception.training.footage import BLOCK_SECONDS, Footage
-from bnn_perception.training.risk import Observation, Split, fit_risk
+from bnn_perception.training.risk import Observation, fit_risk
 from bnn_perception.training.temperature import LabelledPixels
 
 LEAST_FRAMES = 4
+_LEAST_ACCURACY = 0.25
 _TEMPERATURES = torch.logspace(-0.6, 1, 49)
 Example = tuple[Rgb, NDArray[np.uint8]]
 """A frame and its labels."""
-Judgeable = tuple[SampledLogits, NDArray[np.uint8]]
-"""What the networks say of one frame, and its labels."""
+
+
+class Answer(NamedTuple):
+    """This is what a model says of one frame."""
+
+    logits: SampledLogits
+    mask: NDArray[np.uint8] | None = None
+    """Of any size. It is there if a second opinion judges it."""
+
+    def expected_error(self, risk: RiskSpec, drivable: Sequence[bool], ignore: IgnoreMask) -> float:
+        doubts = PixelDoubts.of(judging_probabilities(self.logits, risk.temperature), drivable, self.mask)
+        return risk.assess(doubts, drivable, ignore.counted(doubts.wrong.shape)).expected_error
+
+
+@dataclass(frozen=True)
+class LabelFit:
+    risk: RiskSpec
+    """It has no limit yet."""
+    accuracy: float
+    """The share of the labelled pixels that the published mask has right, as a mean over the frames."""
 
 
 @dataclass(frozen=True)
@@ -52,34 +77,33 @@ class LabelledFrames:
         if not model.segmentation:
             raise ConfigError(f"--labels are for segmentation, and {model.name} does not segment.")
         self._footage, self._choice, self._classes = footage, choice, model.segmentation.classes
-        self._merged = choice.labels.merged(self._classes)
+        self._merged: Sequence[int] = ()
         found = [(drive, time) for drive, time, _, _ in self._matched()]
         self._chosen = set(np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int).tolist())
-        self._chosen = {index for index, frame, read in self._numbered() if _example(frame, read)}
+        examples = ((index, _example(frame, read)) for index, frame, read in self._numbered())
+        stills = {index: Still.of(found[index][1], example[0]) for index, example in examples if example}
+        self._chosen = set(stills)
         if len(self._chosen) < LEAST_FRAMES:
             where = choice.labels.topic or choice.root / (choice.labels.folder or "")
             raise InputError(
                 f"Only {len(self._chosen)} usable frames have labels in {where}, and calibrating needs "
                 f"{LEAST_FRAMES}. A label image must have its frame's name or stamp, and not be all void."
             )
-        drives = itertools.groupby((found[index] for index in sorted(self._chosen)), key=lambda each: each[0])
-        times = [[time for _, time in frames] for _, frames in drives]
-        self.split = Split.of(times, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
+        by_drive = itertools.groupby(stills, key=lambda index: found[index][0])
+        drives = [[stills[index] for index in indices] for _, indices in by_drive]
+        self.split = Split.of(drives, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
 
-    def fit(self, perception: Perception, false_alarm_rate: float) -> RiskSpec:
+    def fit(self, perception: Perception) -> LabelFit:
         model = perception.model
         networks = model.draw(perception.seed, perception.samples)
 
-        def judgeable(label: str) -> Iterator[Judgeable]:
-            for rgb, labels in self._examples(label):
-                logits = model.outputs(torch.from_numpy(rgb.copy())[None].to(model.device), networks).segmentation
-                assert logits
-                yield logits, labels
+        def answers(label: str) -> Iterator[tuple[Answer, NDArray[np.uint8]]]:
+            for rgb, labels in self.examples(label):
+                yield answer_and_features(model, rgb, networks)[0], labels
 
-        drivable = perception.manifest.drivable
-        return fit_to_labels(judgeable, self.split, drivable, self._merged, perception.ignore, false_alarm_rate)
+        return fit_to_labels(answers, self.split, perception.manifest.drivable, self._merged, perception.ignore)
 
-    def _examples(self, label: str) -> Iterator[Example]:
+    def examples(self, label: str) -> Iterator[Example]:
         examples = (_example(frame, read) for _, frame, read in self._numbered())
         return filter(None, track(examples, label, len(self._chosen)))
 
@@ -95,7 +119,8 @@ class LabelledFrames:
                 Input(str(each.source.path), each.source.path.resolve(), self._choice.root, Contents()),
                 Clock(),
             )
-            find = TruthFinder(each.source, drive).labels(self._choice.labels, self._classes)
+            find = (finder := TruthFinder(each.source, drive)).labels(self._choice.labels, self._classes)
+            self._merged = finder.merged
             for frame in each.frames():
                 time = clock.advance(frame)
                 if read := find(frame):
@@ -103,35 +128,53 @@ class LabelledFrames:
 
 
 @torch.no_grad()
+def answer_and_features(model: Model, rgb: Rgb, networks: object) -> tuple[Answer, Tensor | None]:
+    inputs = model.prepare(torch.from_numpy(rgb.copy())[None].to(model.device), networks, no_timing)
+    outputs, own = model.run(inputs, networks, no_timing), inputs.mask_logits
+    assert outputs.segmentation
+    mask = None
+    if own is not None and outputs.segmentation.opinion:
+        mask = model.labels(own, (rgb.shape[0], rgb.shape[1]))[0].cpu().numpy()
+    return Answer(outputs.segmentation, mask), None if outputs.features is None else outputs.features[0].cpu()
+
+
+@torch.no_grad()
 def fit_to_labels(
-    frames: Callable[[str], Iterator[Judgeable]],
+    frames: Callable[[str], Iterator[tuple[Answer, NDArray[np.uint8]]]],
     split: Split,
     drivable: Sequence[bool],
     merged: Sequence[int],
     ignore: IgnoreMask,
-    false_alarm_rate: float,
-) -> RiskSpec:
+) -> LabelFit:
     """Fit the temperature, and then the expected error. The frames that set the bound fit nothing else.
 
-    `frames` gives them anew at each call, under the name of a progress bar.
+    `frames` gives the answer and the labels of each anew at each call, under the name of a progress bar.
     """
     parts = []
-    for logits, labels in itertools.compress(frames("temperature"), split.is_fitted):
+    for (logits, _), labels in itertools.compress(frames("temperature"), split.is_fitted):
         height, width = (logits.learned if logits.detail is None else logits.detail).shape[-2:]
         small = cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         small[~ignore.counted((height, width))] = VOID
         parts.append(LabelledPixels.of(logits, torch.from_numpy(small), frames=int(split.is_fitted.sum())))
     pixels = LabelledPixels.joined(parts)
     temperature = pixels.best_temperature(_TEMPERATURES, merged) if len(pixels.truth) else 1.0
+    observe = functools.partial(Observation.of, drivable=drivable, merged=merged, ignore=ignore)
     observations = [
-        Observation.of(mean_probabilities(logits, temperature), labels, drivable, merged=merged, ignore=ignore)
-        for logits, labels in frames("expected error")
+        observe(judging_probabilities(answer.logits, temperature), labels, mask=answer.mask)
+        for answer, labels in frames("expected error")
     ]
     if not any(observations):
         raise InputError("Every labelled pixel is void, or lies under the ignore mask.")
-    risk = fit_risk(observations, split, false_alarm_rate=false_alarm_rate, classes=len(drivable))
-    description = f"{len(observations)} labelled frames in {split.blocks.max() + 1} blocks of time"
-    return risk.model_copy(update={"temperature": temperature, "calibrated_on": description})
+    accuracy = 1 - statistics.fmean(each.frame.error for each in observations if each)
+    if accuracy < max(_LEAST_ACCURACY, 0.9 / len(set(merged) or drivable)):
+        raise InputError(
+            f"The mask has an accuracy of only {accuracy:.0%} on the labelled pixels, which is too low to fit an "
+            "expected error to. Check that the labels number the classes as the model does, and that it suits this "
+            "footage. For an adopted network, check `input` too."
+        )
+    risk = fit_risk(observations, split, classes=len(drivable))
+    description = f"{len(observations)} labelled frames in {split.count} block{'s' if split.count > 1 else ''}"
+    return LabelFit(risk.model_copy(update={"temperature": temperature, "calibrated_on": description}), accuracy)
 
 
 def _example(frame: Frame, read: PixelReader) -> Example | None:

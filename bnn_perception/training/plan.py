@@ -12,9 +12,9 @@ from bnn_perception.datasets.clips import Clip, common_merging, labelled_clips, 
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.ood.fitting import check_enough_frames
+from bnn_perception.training.blocks import Split
 from bnn_perception.training.config import DistilConfig, RiskConfig, TrainingConfig
 from bnn_perception.training.folds import drive_folds, time_folds
-from bnn_perception.training.risk import Split
 
 T = TypeVar("T")
 _RUNS_IN_A_FOLD = 4
@@ -102,8 +102,7 @@ def _plan_risk(config: TrainingConfig, risk: RiskConfig, clips: Sequence[Clip[Pi
         folds = drive_folds(stamps, folds=risk.folds)
     elif risk.folds:
         folds = time_folds(stamps, folds=_RUNS_IN_A_FOLD * risk.folds, block_seconds=config.block_seconds) % risk.folds
-    seconds = [[(stamp - drive[0]) / 1e9 for stamp in drive] for drive in stamps]
-    split = Split.of(seconds, block_seconds=config.block_seconds, confidence=risk.confidence)
+    split = Split.of_clips(clips, block_seconds=config.block_seconds, confidence=risk.confidence)
     return RiskPlan(split, [read for clip in clips for read in clip.truths], folds)
 
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes
-from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities
-from bnn_perception.ood.conformal import block_quantile, blocks_needed, time_blocks
+from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities, published_labels
+from bnn_perception.ood.conformal import block_quantile, blocks_needed
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, PixelDoubts, RiskSpec
+from bnn_perception.training.blocks import Split
 
 _KEPT_PIXELS = 20_000
 """The most of one frame."""
@@ -53,16 +54,24 @@ class Observation:
         *,
         merged: Sequence[int] = (),
         ignore: IgnoreMask | None = None,
+        mask: NDArray[np.uint8] | None = None,
     ) -> "Observation | None":
-        """`probabilities` is `classes x h x w`, and `labels` has any size. With no labelled pixel, there is none."""
+        """`probabilities` is `classes x h x w`, and `labels` has any size. With no labelled pixel, there is none.
+
+        `mask` is the published one, of any size, if that is not the top class of the probabilities.
+        """
         ignore, coarse = ignore or IgnoreMask(), merged_probabilities(probabilities, merged)
-        chosen = np.concatenate([Judged.of(coarse, labels, rows).chosen for rows in bands(labels.shape)])
+        if mask is None:
+            chosen = np.concatenate([Judged.of(coarse, labels, rows).chosen for rows in bands(labels.shape)])
+        else:
+            chosen = published_labels(mask, labels.shape, merged)
         if not (counted := (labels != VOID) & ignore.counted_at(labels.shape)).any():
             return None
         of_labels = mistakes(chosen, labels, counted, drivable, merged)
-        kept = ignore.counted(probabilities.shape[1:]).copy()
+        doubts = PixelDoubts.of(probabilities, drivable, mask)
+        kept = ignore.counted(probabilities.shape[1:]) & doubts.seen
         kept.flat[np.random.default_rng(0).permutation(np.flatnonzero(kept))[_KEPT_PIXELS:]] = False
-        called, of_frame, of_drivable = PixelDoubts.of(probabilities, drivable).areas(kept, drivable)
+        called, of_frame, of_drivable = doubts.areas(kept, drivable)
 
         def area(doubts: Doubts, found: Mistakes, pixels: NDArray[np.bool_]) -> Area:
             size = probabilities.shape[:0:-1]
@@ -73,61 +82,54 @@ class Observation:
         return cls(area(of_frame, of_labels[0], kept), area(of_drivable, of_labels[1], called))
 
 
-@dataclass(frozen=True)
-class Split:
-    """Blocks of time take turns: one is fitted to, and the next sets the bound."""
-
-    blocks: NDArray[np.int64]
-    """The block of each frame."""
-    confidence: float
-    warnings: list[str]
-
-    @classmethod
-    def of(cls, drives: Sequence[Sequence[float]], *, block_seconds: float, confidence: float) -> "Split":
-        """`drives` holds the seconds of the labelled frames."""
-        wanted = 2 * blocks_needed(confidence)
-        blocks, seconds = time_blocks(drives, block_seconds, wanted=wanted)
-        start = f"A {100 * confidence:g}% error bound needs labelled frames from {wanted} blocks of {block_seconds:g} s"
-        warnings = []
-        if blocks.max() + 1 < wanted:
-            warnings.append(f"{start}, and there are only {blocks.max() + 1}. The bound is therefore 1.")
-        elif seconds < block_seconds:
-            warnings.append(
-                f"{start}, so they were cut into blocks of {seconds:.2g} s. If frames so close are alike, the bound "
-                "will be too tight on other drives. For a folder of unrelated stills, set its rate to 0.1."
-            )
-        return cls(blocks, confidence, warnings)
-
-    @property
-    def is_fitted(self) -> NDArray[np.bool_]:
-        return np.asarray(self.blocks % 2 == 0)
-
-
-def fit_risk(
-    observations: Sequence[Observation | None], split: Split, *, false_alarm_rate: float, classes: int = 1
-) -> RiskSpec:
+def fit_risk(observations: Sequence[Observation | None], split: Split, *, classes: int = 1) -> RiskSpec:
     """With a number of `classes`, each gets its own offset. That learns another site's roads and way of labelling."""
     usable = np.array([observation is not None for observation in observations])
     found, blocks, is_fitted = [each for each in observations if each], split.blocks[usable], split.is_fitted[usable]
 
-    def fit(areas: list[Area], offsets: int) -> tuple[ErrorModel, NDArray[np.float64]]:
+    def fit(areas: list[Area], offsets: int) -> ErrorModel:
         model = _fit_chances([area for area, fitted in zip(areas, is_fitted, strict=True) if fitted], offsets)
         expected = np.array([model.expected_error(area.doubts) for area in areas])
         ratios = (np.array([area.error for area in areas]) + ERROR_FLOOR) / (expected + ERROR_FLOOR)
         bound = block_quantile(ratios[~is_fitted], blocks[~is_fitted], split.confidence)
-        return model.model_copy(update={"bound": None if math.isinf(bound) else bound}), expected
+        return model.model_copy(update={"bound": None if math.isinf(bound) else bound})
 
-    frame, expected = fit([each.frame for each in found], classes)
-    drivable, _ = fit([each.drivable for each in found], 1)
-    limit = min(block_quantile(expected, blocks, 1 - false_alarm_rate), float(expected.max()))
-    return RiskSpec(confidence=split.confidence, frame=frame, drivable=drivable, limit=limit)
+    frame, drivable = fit([each.frame for each in found], classes), fit([each.drivable for each in found], 1)
+    return RiskSpec(confidence=split.confidence, frame=frame, drivable=drivable)
+
+
+def fit_limit(
+    risk: RiskSpec, expected: Sequence[float], blocks: NDArray[np.int64], rate: float, *, least: float = 0.0
+) -> RiskSpec:
+    """Set the limit that this `rate` of familiar frames passes, from the `expected` errors of some. It needs no labels.
+
+    With too few blocks of time for the rate, the highest error is given a margin, which grows to twice that error.
+    """
+    limit = block_quantile(expected, blocks, 1 - rate) + ERROR_FLOOR
+    if math.isinf(limit):
+        margin = 2 - len(np.unique(blocks)) / blocks_needed(1 - rate)
+        limit = max(margin * max(expected), max(expected) + ERROR_FLOOR)
+    return risk.model_copy(update={"limit": min(max(limit, least), risk.harmful_error)})
+
+
+def harmful_on_familiar(risk: RiskSpec, expected: Sequence[float], rate: float) -> list[str]:
+    """Give a warning if the harmful error, which caps the limit, flags more of the familiar frames than the rate."""
+    if (share := float(np.mean(np.array(expected) > risk.harmful_error))) <= rate:
+        return []
+    return [
+        f"On {share:.0%} of the familiar frames, more than {100 * risk.harmful_error:g}% of the pixels are expected to "
+        "be wrong, so the alarm will rise on such footage. Improve the model or, if that much is acceptable, state a "
+        "higher harmful error."
+    ]
 
 
 def _fit_chances(areas: Sequence[Area], offsets: int) -> ErrorModel:
     """This is a logistic regression of whether a pixel is wrong, by Newton's method."""
     if not areas:
         return ErrorModel()
-    columns = zip(*((area.doubts.log_odds, area.doubts.classes, area.labelled, area.wrong) for area in areas), strict=True)
+    columns = zip(
+        *((area.doubts.log_odds, area.doubts.classes, area.labelled, area.wrong) for area in areas), strict=True
+    )
     log_odds, classes, labelled, wrong = map(np.concatenate, columns)
     # Pixels of one class with nearly the same doubt are counted together.
     cells = np.rint(20 * log_odds).astype(np.int64) * offsets + np.minimum(classes, offsets - 1)

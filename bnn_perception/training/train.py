@@ -11,8 +11,9 @@ from bnn_perception import __version__
 from bnn_perception.backends.kinds import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import Manifest, TrunkSpec
-from bnn_perception.ood.fitting import fit_novelty
+from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage
 from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.ood.risk import RISK_SHARE
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.staging import new_folder
 from bnn_perception.tasks.segmentation import SegmentationHead
@@ -21,7 +22,7 @@ from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.curves import draw_curves
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
-from bnn_perception.training.held_out import Examples, held_out_risk
+from bnn_perception.training.held_out import Examples, held_out_risk, limited_risk
 from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
 from bnn_perception.training.side_by_side import labelled_scores
@@ -47,7 +48,11 @@ def train_bundle(
     teacher = Teacher(load_bundle(config.distil.teacher), device) if config.distil else None
     config = inherit(config, start) if start else as_student(config, teacher) if teacher else config
     root = Stage((cache := cache or default_cache()) / "checkpoints")
-    with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+    with (
+        new_folder(out, cache=cache) as folder,
+        tempfile.TemporaryDirectory() as scratch,
+        torch.random.fork_rng(devices=[]),
+    ):
         plan = make_plan(config, msg_path, lambda settings: taught_clips(teacher, settings, config.seed))
         for warning in plan.warnings:
             warn(warning)
@@ -60,7 +65,7 @@ def train_bundle(
             home, origin = (start.folder, Origin.of(start, config.keep)) if start else (None, None)
         features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
         stage = root.within("", f"{spec.sha256} {spec.layers}", config.seed, __version__, torch.__version__)
-        bundle = dataclasses.replace(_fit_bundle(config, plan, spec, features, stage, start, origin), folder=home)
+        bundle = dataclasses.replace(_fit_bundle(config, plan, spec, features, stage, start, origin, warn), folder=home)
         figures = bundle.manifest.training | _side_by_side(bundle, start, plan, features)
         bundle = dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"training": figures}))
         if stage.curves:
@@ -77,11 +82,12 @@ def _fit_bundle(
     stage: Stage,
     start: Bundle | None,
     origin: Origin | None,
+    warn: Callable[[str], None],
 ) -> Bundle:
     # A task that the config leaves out stays as it is in the bundle that training starts from.
     segmentation, segmentation_head = (start.manifest.segmentation, start.segmentation) if start else (None, None)
     steering, steering_head = (start.manifest.steering, start.steering) if start else (None, None)
-    risk = start.manifest.risk if start else None
+    risk, held_out = start.manifest.risk if start else None, None
     figures: dict[str, float] = {}
     if task := config.segmentation:
         train = examples.labelled(plan.train, cache, mirror=task.mirror)
@@ -91,7 +97,8 @@ def _fit_bundle(
         def fit_another(seen: Examples, label: str) -> SegmentationHead:
             return fit_segmentation(seen, val, task, trunk, stage.within(label), origin)[1]
 
-        risk = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another) if plan.risk else None
+        held_out = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another) if plan.risk else None
+        risk = limited_risk(held_out, segmentation_head, plan, config, cache, risk, warn) if held_out else None
     if config.steering:
         steering = steering_spec(config.steering, trunk)
         data = examples.steered(plan.steered, cache, steering, mirror=config.steering.mirror)
@@ -99,14 +106,25 @@ def _fit_bundle(
             data, plan.steering_splits, steering, config.steering, stage, steering_head, keep=config.keep
         )
         figures |= more
-    frames = examples.unlabelled(plan.familiar, cache)
+    frames, channels = examples.unlabelled(plan.familiar, cache), trunk.channels[-1]
+    old = NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
+    has_own_rate = bool(config.segmentation and config.segmentation.risk.false_alarm_rate)
     stage.within("novelty").seed()
     detector = fit_novelty(
-        lambda index: load_features(frames[index], trunk.channels[-1]),
+        lambda index: load_features(frames[index], channels),
         plan.familiar_folds,
         **config.novelty.model_dump(),
-        known=NoveltyDetector(start.manifest.novelty, start.novelty) if start and config.keep else None,
+        known=old if config.keep else None,
+        share=1 - RISK_SHARE if risk and not has_own_rate else 1,
     )
+    if held_out and plan.risk and plan.risk.split.has_bound:
+        labelled = [example.features for example in held_out.frames]
+        detector = with_labelled_footage(
+            detector, lambda index: load_features(labelled[index], channels), plan.risk.split.blocks
+        )
+    elif risk and not held_out:
+        detector = detector.with_labelled_of(old)
+        risk = risk if detector.spec.labelled else risk.without_bounds()
 
     manifest = Manifest(
         **config.model_dump(include={"name", "licence", "trained_on"}),

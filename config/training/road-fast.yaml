@@ -22,6 +22,8 @@ segmentation:
     - {images: camvid/train, labels: camvid/trainannot, rate: 1}
   val:
     - {images: camvid/val, labels: camvid/valannot, rate: 15}
+  # `val` is seven seconds of one street, which sets no error bound. It expects up to 0.2 on the familiar Udacity drive.
+  risk: {harmful_error: 0.2}
 
 steering:
   skip_top: 0.5

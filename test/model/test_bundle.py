@@ -49,7 +49,7 @@ def test_an_existing_bundle_is_never_replaced(tiny, copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format_version=3), "format 3"),
+        (lambda manifest: manifest.update(format_version=4), "format 4"),
         (lambda manifest: manifest["trunk"].update(sha256="0"), "checksum differs"),
         (lambda manifest: manifest["segmentation"].update(width=8), "cannot be loaded"),
         (lambda manifest: manifest.pop("novelty"), "novelty"),

@@ -30,12 +30,5 @@ def test_it_covers_new_blocks_where_counting_near_copies_as_independent_does_not
     assert np.mean(by_frame) < 0.88
 
 
-def test_blocks_keep_drives_apart_and_shrink_only_when_there_are_too_few():
-    drives = [[0, 4, 8, 12], [100, 104]]
-    assert [time_blocks(drives, 10, wanted=3)[0].tolist(), time_blocks(drives, 10, wanted=3)[1]] == [
-        [0, 0, 0, 1, 2, 2],
-        10,
-    ]
-    assert time_blocks(drives, 10, wanted=4)[1] == 5
-    assert time_blocks(drives, 10, wanted=99)[0].tolist() == [0, 1, 2, 3, 4, 5]
-    assert time_blocks([[0, 0, 0]], 10, wanted=2)[0].tolist() == [0, 0, 0]
+def test_blocks_keep_drives_apart():
+    assert time_blocks([[0, 4, 8, 12], [100, 104]], 10).tolist() == [0, 0, 0, 1, 2, 2]

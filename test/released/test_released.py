@@ -13,6 +13,8 @@ from rosbags.highlevel import AnyReader
 from bnn_perception import Perception
 from bnn_perception.evaluation.suite.config import Suite
 from bnn_perception.inference.parameters import Parameters
+from bnn_perception.messages.topics import RISK_FIELDS
+from bnn_perception.ood.risk import NOT_FAMILIAR
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
@@ -80,10 +82,10 @@ def test_the_suite_and_the_training_config_are_still_taken(data):
     assert read_yaml(V1 / "config/training.yaml", TrainingConfig, {"data": data}).steering.wheelbase == 2.85
 
 
-def test_a_bundle_of_format_1_is_written_again_as_format_2_with_the_same_meaning(tmp_path):
+def test_a_bundle_of_format_1_is_written_again_as_format_3_with_the_same_meaning(tmp_path):
     assert here("pack", V1 / "bundle", "--out", tmp_path / "new") == 0
     old, new = (json.loads((folder / "bundle.json").read_text()) for folder in (V1 / "bundle", tmp_path / "new"))
-    assert (new["format_version"], new["trunk"]["stride"], new["novelty"]["frame_score"]) == (2, 8, "mean")
+    assert (new["format_version"], new["trunk"]["stride"], new["novelty"]["frame_score"]) == (3, 8, "mean")
     assert (new["novelty"]["obstacle_threshold"], new["sha256"]) == (old["novelty"]["display_range"][1], old["sha256"])
 
     # The migration changes only bundle.json, so v2/ holds only that of this bundle.
@@ -92,12 +94,24 @@ def test_a_bundle_of_format_1_is_written_again_as_format_2_with_the_same_meaning
     assert (now.ood, now.means) == (then.ood, then.means)
 
 
+def numbers(perception):
+    """Give those of a strange frame. Its bounds are not published, so they are worked out from what is stored."""
+    p, stored = perception(strange()), perception.manifest.valid_risk
+    assert (p.risk.error_bound, p.risk.why_no_bound) == (1, NOT_FAMILIAR)
+    bounds = {
+        "error_bound": stored.frame.error_bound(p.risk.expected_error),
+        "drivable_error_bound": stored.drivable.error_bound(p.risk.drivable_expected_error),
+    }
+    return vars(p.means) | {name: getattr(p.risk, name) for name in RISK_FIELDS} | bounds | {"score": p.ood.score}
+
+
 def test_a_bundle_of_format_2_keeps_its_distance_term_and_its_risk(tmp_path):
     stored = V1.parent / "v2/with_risk"  # Its trunk and its steering are those of v1/.
     for folder in (V1 / "bundle", stored):
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
-    p = Perception.load(tmp_path, device="cpu", samples=8)(strange())
-    assert vars(p.means) | vars(p.risk) == pytest.approx(json.loads((stored / "expected.json").read_text()), rel=2e-3)
+    found = numbers(Perception.load(tmp_path, device="cpu", samples=8))
+    del found["score"]
+    assert found == pytest.approx(json.loads((stored / "expected.json").read_text()), rel=2e-3)
 
 
 @pytest.fixture
@@ -107,8 +121,7 @@ def adopted(tmp_path):
 
 
 def test_an_adopted_bundle_gives_what_it_gave(adopted):
-    p = Perception.load(adopted, device="cpu", samples=8)(strange())
-    found = vars(p.means) | vars(p.risk) | {"score": p.ood.score}
+    found = numbers(Perception.load(adopted, device="cpu", samples=8))
     assert found == pytest.approx(json.loads((V020 / "expected.json").read_text()), rel=2e-3)
 
 

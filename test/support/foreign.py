@@ -55,7 +55,8 @@ def save_onnx(path, module, example=None, outputs=("logits",), **options):
 def adopted(folder, tiny_data, network, **keys):
     """Adopt it on the drawn scenes, and give the bundle's folder."""
     data, training = tiny_data
-    config = {"name": "theirs", "network": network, "classes": CLASSES, "trunk": training["trunk"]}
+    small = training["trunk"] | {"pixels": HEIGHT * WIDTH // 4}
+    config = {"name": "theirs", "network": network, "classes": CLASSES, "trunk": small}
     config |= {"familiar": ["train"], "frames": 30} | keys
     (folder / "adopt.yaml").write_text(yaml.safe_dump({key: v for key, v in config.items() if v is not None}))
     out = folder / f"bundle{len(list(folder.glob('bundle*')))}"

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,40 +14,64 @@ from numpy.typing import NDArray
 
 from bnn_perception import __version__
 from bnn_perception.backends.kinds import choose_device
-from bnn_perception.datasets.clips import Clip, labelled_clips, thinned, unlabelled_clips
+from bnn_perception.datasets.clips import (
+    Clip,
+    evenly_spaced,
+    labelled_clips,
+    only,
+    steered_clips,
+    thinned,
+    unlabelled_clips,
+)
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.adopted import AdoptedModel
-from bnn_perception.model.adopted_manifest import AdoptedManifest, CorrectionSpec
+from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround, write_bundle
 from bnn_perception.model.manifest import DistanceTermSpec, SegmentationTask, SteeringTask
-from bnn_perception.ood.fitting import check_enough_frames, fit_centres, fit_novelty, usual_distance
-from bnn_perception.progress import track
+from bnn_perception.ood.conformal import time_blocks
+from bnn_perception.ood.fitting import (
+    check_enough_frames,
+    fit_centres,
+    fit_novelty,
+    usual_distance,
+    with_labelled_footage,
+)
+from bnn_perception.ood.risk import RISK_SHARE
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
+from bnn_perception.tasks.segmentation import MAP_SCALE
 from bnn_perception.training import examples
-from bnn_perception.training.adoption.config import AdoptionConfig
+from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
 from bnn_perception.training.adoption.from_torch import from_factory, from_transformers
 from bnn_perception.training.adoption.given_config import recorded
 from bnn_perception.training.adoption.imported import Imported, from_onnx
-from bnn_perception.training.adoption.labelled import LabelledPlan, fit_labels
 from bnn_perception.training.adoption.preview import write_preview
 from bnn_perception.training.adoption.probing import probe
+from bnn_perception.training.adoption.segmentation import LabelledPlan, SegmentationFit, fit_segmentation_opinion
+from bnn_perception.training.adoption.steering import SteeringFit, fit_steering_opinion
+from bnn_perception.training.adoption.watched import usable_features, watch
 from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
 from bnn_perception.training.folds import calibration_folds, too_short
+from bnn_perception.training.footage import BLOCK_SECONDS
 
 PREVIEW = "overlays.jpg"
 _PROBED, _SHOWN = 12, 4
 _NOVELTY_CENTRES, _TERM_CENTRES = 1024, 512
+_HEAD_FRAMES = 600
+"""The most familiar frames that the second opinion learns from, since the network's answers are kept in memory."""
+_MOST_LOGITS = 450_000
+"""The maps are twice as fine as a trained head's, unless one sample of them would then be larger than this."""
 _SLOW_SAMPLING = 3
 
 
 @dataclass(frozen=True)
 class Adoption:
     manifest: AdoptedManifest
+    fit: SegmentationFit | SteeringFit
     stages: dict[str, float]
     """The seconds that a frame spends in each, on this machine."""
 
@@ -58,20 +81,23 @@ def adopt(
     out: Path,
     *,
     cache: Path | None = None,
+    msg_path: Sequence[Path] = (),
     device: str = "auto",
     warn: Callable[[str], None] = lambda text: None,
 ) -> Adoption:
     """Everything that can be checked is checked before the trunk runs."""
-    cache = cache or default_cache()
-    with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
-        familiar = thinned([clip for entry in config.familiar for clip in unlabelled_clips(entry)], config.frames)
-        check_enough_frames(sum(len(clip.truths) for clip in familiar), config.false_alarm_rate)
+    cache, rate = cache or default_cache(), config.false_alarm_rate
+    with new_folder(out, cache=cache) as folder, torch.random.fork_rng(devices=[]):
+        familiar = _familiar(config, msg_path, with_angles=False)
+        check_enough_frames(sum(len(clip.truths) for clip in familiar), rate)
         some = _spread(familiar, _PROBED)
         imported = _imported(config, pictures := [frame.decode() for frame in some])
         network, classes, deviation, notes = probe(imported, config, pictures)
         plan = None
         if config.labels:
             plan = LabelledPlan.of(labelled_clips(config.labels, classes, config.void), config.confidence)
+        if network.angles:
+            familiar = _familiar(config, msg_path, with_angles=True)
         for note in (*imported.notes, *notes, *(plan.split.warnings if plan else ())):
             warn(note)
 
@@ -79,19 +105,26 @@ def adopt(
         trunk, trunk_spec = measured_trunk(donor)
         features = FeatureCache(trunk.to(choose_device(device)), trunk_spec, cache)
         stage = Stage(cache / "checkpoints").within("", trunk_spec.sha256, config.seed, __version__, torch.__version__)
-        files, drives = _features(familiar, features, warn)
-        check_enough_frames(len(files), config.false_alarm_rate)
-        for warning in too_short(drives, config.false_alarm_rate):
+        familiar, files = usable_features(familiar, features, warn)
+        check_enough_frames(len(files), rate)
+        drives = [[(stamp - min(clip.times_ns)) / 1e9 for stamp in clip.times_ns] for clip in familiar]
+        for warning in too_short(drives, rate):
             warn(warning)
         folds, channels = calibration_folds(drives), trunk_spec.channels[-1]
         stage.within("novelty").seed()
-        rate = config.false_alarm_rate
         detector = fit_novelty(
-            lambda index: load_features(files[index], channels), folds, centres=_NOVELTY_CENTRES, false_alarm_rate=rate
+            lambda index: load_features(files[index], channels),
+            folds,
+            centres=_NOVELTY_CENTRES,
+            false_alarm_rate=rate,
+            share=1 - RISK_SHARE if classes else 1,
         )
-        # A head that corrects the network has learned the labelled frames too.
-        learned = examples.unlabelled(plan.clips, features) if plan and config.correct else []
-        centres, floor = _distance_centres(files, folds, learned, channels)
+        labelled = examples.unlabelled(plan.clips, features) if plan else []
+        if plan and plan.split.has_bound:
+            detector = with_labelled_footage(
+                detector, lambda n: load_features(labelled[n], channels), plan.split.blocks
+            )
+        centres, floor = _distance_centres(files, folds, labelled, channels)
 
         manifest = AdoptedManifest(
             name=config.name,
@@ -104,14 +137,14 @@ def adopt(
             trunk=trunk_spec,
             network=network,
             distance_term=DistanceTermSpec(centres=len(centres), deviation=deviation, floor=floor),
-            correction=config.correct and CorrectionSpec(**config.correct.model_dump(exclude={"steps"})),
+            second_opinion=_opinion_spec(config, len(classes), trunk_spec.pixels // trunk.stride**2),
         )
-        stage.within("correction").seed()
+        stage.within("second opinion").seed()
         (surround := new_surround(manifest)).distance_term.centres.copy_(centres)
         bundle = AdoptedBundle(manifest, imported.graphs, surround, detector.reference, getattr(donor, "folder", None))
-        if plan:
-            risk = fit_labels(AdoptedModel(bundle), plan, config, features, stage)
-            bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"risk": risk}))
+        fit = _fit_opinion(AdoptedModel(bundle), familiar, files, folds, plan, config, features, stage, warn)
+        if isinstance(fit, SegmentationFit):
+            bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"risk": fit.risk}))
         write_bundle(bundle, folder, packed=bundle.packed)
 
         perception = Perception.load(folder, device=device)
@@ -122,9 +155,47 @@ def adopt(
             if stages["network"] > _SLOW_SAMPLING * (once := _median_stages(perception, pictures[:3])["network"]):
                 warn(
                     f"Sampling the network's own dropout takes {stages['network'] / once:.0f} times as long with 32 "
-                    "samples as with one. With `sample_dropout: false`, the spread comes from the watching trunk alone."
+                    "samples as with one. With `sample_dropout: false`, the spread comes from the second opinion alone."
                 )
-    return Adoption(bundle.manifest, stages)
+    return Adoption(bundle.manifest, fit, stages)
+
+
+def _familiar(config: AdoptionConfig, msg_path: Sequence[Path], *, with_angles: bool) -> list[Clip[float | None]]:
+    """The truths are the driver's angles, where they are wanted and the footage has them."""
+    clips: list[Clip[Any]] = []
+    for entry in config.familiar:
+        if with_angles and entry.steering:
+            clips += steered_clips([entry], msg_path)
+        else:
+            clips += [clip.map(lambda _: None) for clip in unlabelled_clips(entry)]
+    return thinned(clips, config.frames)
+
+
+def _opinion_spec(config: AdoptionConfig, classes: int, cells: int) -> OpinionSpec:
+    head, is_small = config.correct or HeadChoice(), classes * cells * (2 * MAP_SCALE) ** 2 <= _MOST_LOGITS
+    scale = 2 * MAP_SCALE if classes and is_small else MAP_SCALE
+    return OpinionSpec(width=head.width, dropout=head.dropout, map_scale=scale, replaces_mask=bool(config.correct))
+
+
+def _fit_opinion(
+    model: AdoptedModel,
+    familiar: Sequence[Clip[float | None]],
+    files: Sequence[Path],
+    folds: NDArray[np.int64],
+    plan: LabelledPlan | None,
+    config: AdoptionConfig,
+    cache: FeatureCache,
+    stage: Stage,
+    warn: Callable[[str], None],
+) -> SegmentationFit | SteeringFit:
+    kept = evenly_spaced(len(files), _HEAD_FRAMES)
+    clips = only(familiar, kept)
+    watched = watch(model, clips, list(itertools.compress(files, kept)))
+    if model.description.steering:
+        angles = [angle for clip in clips for angle in clip.truths]
+        return fit_steering_opinion(model, watched, angles, folds[kept], stage)
+    blocks = time_blocks([[stamp / 1e9 for stamp in clip.times_ns] for clip in clips], BLOCK_SECONDS)
+    return fit_segmentation_opinion(model, watched, folds[kept], blocks, plan, config, cache, stage, warn)
 
 
 def _imported(config: AdoptionConfig, pictures: Sequence[Rgb]) -> Imported:
@@ -148,21 +219,6 @@ def _spread(clips: Sequence[Clip[Any]], count: int) -> list[Frame]:
     if not frames:
         raise InputError(f"`familiar` has no usable frame. {cause}")
     return frames
-
-
-def _features(
-    clips: Sequence[Clip[Any]], cache: FeatureCache, warn: Callable[[str], None]
-) -> tuple[list[Path], list[list[float]]]:
-    """Give the file of each usable frame's features, and the seconds of those frames in each drive."""
-    files, drives, total = [], dict[int, list[float]](), sum(len(clip.truths) for clip in clips)
-    frames = ((number, frame) for number, clip in enumerate(clips) for frame in clip.frames())
-    for number, frame in track(frames, "features", total):
-        with suppress(FrameError):
-            files.append(cache.add(usable_picture(frame)))
-            drives.setdefault(number, []).append((frame.time_ns - min(clips[number].times_ns)) / 1e9)
-    if len(files) < total:
-        warn(f"{total - len(files)} of the familiar frames were blank or could not be decoded, and were left out.")
-    return files, list(drives.values())
 
 
 def _distance_centres(

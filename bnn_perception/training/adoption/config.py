@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
 
 from bnn_perception.datasets.entries import Labelled, Unlabelled
-from bnn_perception.model.adopted_manifest import ArgmaxAt, CorrectionSpec, Holds
+from bnn_perception.model.adopted_manifest import ArgmaxAt, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.enlarging import Enlarge
 from bnn_perception.model.framing import InputChoice, Layout
-from bnn_perception.model.manifest import Colour, TrunkChoice, TypedClasses
+from bnn_perception.model.manifest import Colour, DropoutRate, TrunkChoice, TypedClasses, Width
 from bnn_perception.ood.novelty import FalseAlarmRate
-from bnn_perception.ood.risk import Confidence
+from bnn_perception.ood.risk import HARMFUL_ERROR, Confidence, HarmfulError
 from bnn_perception.schema import Positive, Schema, read_yaml
 from bnn_perception.training.config import BundleName
 
@@ -55,8 +55,18 @@ class OutputChoice(Schema):
     argmax_at: ArgmaxAt = "frame"
 
 
-class CorrectionChoice(CorrectionSpec):
-    steps: Annotated[StrictInt, Field(ge=10, le=10**5)] = 500
+class WatchingTrunk(TrunkChoice):
+    """A second opinion needs few pixels: these make about 210 cells."""
+
+    layers: list[Annotated[StrictInt, Field(ge=0)]] = Field(default=[9, 12], min_length=1)
+    pixels: Annotated[StrictInt, Field(ge=32 * 32, le=2048 * 1024)] = 210 * 14 * 14
+
+
+class HeadChoice(Schema):
+    width: Width = 128
+    dropout: DropoutRate = 0.3
+    steps: Annotated[StrictInt, Field(ge=10, le=10**5)] | None = None
+    """By default they follow the number of frames."""
 
 
 class AdoptionConfig(Schema):
@@ -80,15 +90,17 @@ class AdoptionConfig(Schema):
     frames: Annotated[StrictInt, Field(ge=2, le=20000)] = 400
     """About the most familiar frames to use, evenly spaced."""
     false_alarm_rate: FalseAlarmRate = 0.05
-    trunk: BundleName | TrunkChoice = TrunkChoice()
+    harmful_error: HarmfulError = HARMFUL_ERROR
+    """The highest limit that may be fitted for the expected error."""
+    trunk: BundleName | WatchingTrunk = WatchingTrunk()
     """The watching trunk: a backbone, or the name of a bundle whose trunk is taken."""
     deviation: Positive | None = None
-    """That of the distance term. By default it follows the size of the network's own outputs."""
+    """That of the distance term. By default it is 4 logits, or follows the spread of the network's angles."""
 
     labels: Annotated[list[Labelled], BeforeValidator(_as_list)] = Field(default=[])
     void: list[StrictInt | Colour] | None = None
     confidence: Confidence = 0.9
-    correct: Annotated[CorrectionChoice | None, BeforeValidator(lambda on: {} if on is True else on or None)] = None
+    correct: Annotated[HeadChoice | None, BeforeValidator(lambda on: {} if on is True else on or None)] = None
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from torch import Tensor
 from bnn_perception.errors import ConfigError, one_line
 from bnn_perception.model.adopted_manifest import Holds, NetworkSpec, OutputSpec, StoredAngles
 from bnn_perception.model.angles import AngleOutput
-from bnn_perception.model.manifest import SemanticClass, TypedClasses
+from bnn_perception.model.manifest import DistanceTermChoice, SemanticClass, TypedClasses
 from bnn_perception.model.onnx_network import OnnxNetwork
 from bnn_perception.schema import explain
 from bnn_perception.sources.images import Rgb
@@ -21,11 +21,8 @@ from bnn_perception.training.adoption.imported import Imported, network_input
 from bnn_perception.training.adoption.outputs import DETECTORS, check_is_map, check_is_soft
 from bnn_perception.training.adoption.plausibility import check_angles, check_mask
 
-_LEAST_DEVIATION = 1.0
-_PER_MARGIN = 1.0
-"""The distance term's deviation, for each unit by which the top logit usually leads the next."""
 _PER_SPREAD = 8.0
-"""Likewise for steering, for each radian by which the angle varies on familiar frames."""
+"""The distance term's deviation, for each radian by which the angle varies on familiar frames."""
 _LEAST_SPREAD = 0.005
 _ONE_CLASS = 0.995
 _MOST_NOISE = 0.5
@@ -53,18 +50,16 @@ def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> 
     named = config.classes or imported.stated.classes
     output, values = _segmentation_output(outputs, imported, config, len(named))
     logits = output.model_copy(update={"layout": "nchw"}).class_logits(values)
-    classes, top = _classes(named, logits.shape[1], config.drivable), logits.topk(2, dim=1)
+    classes = _classes(named, logits.shape[1], config.drivable)
     spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output)
     if config.check_mask:
         check_mask(network, spec, frames)
-    margin, counts = float((top.values[:, 0] - top.values[:, 1]).median()), top.indices[:, 0].flatten().bincount()
-    notes = []
+    counts, notes = logits.argmax(dim=1).flatten().bincount(), []
     if counts.max() > _ONE_CLASS * counts.sum():
         notes.append(f"The network calls nearly every familiar pixel {classes[counts.argmax()].name}. Check `input`.")
     if not any(entry.drivable for entry in classes):
         notes.append("No class is drivable, so fusion and planning cannot use this bundle. Name one under `drivable`.")
-    deviation = config.deviation or min(100, max(_LEAST_DEVIATION, round(_PER_MARGIN * margin, 2)))
-    return Probed(spec, classes, deviation, notes)
+    return Probed(spec, classes, config.deviation or DistanceTermChoice().deviation, notes)
 
 
 def _outputs(network: OnnxNetwork, imported: Imported, frames: Sequence[Rgb]) -> Iterator[Tensor]:

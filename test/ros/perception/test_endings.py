@@ -32,7 +32,7 @@ def test_a_bundle_that_cannot_be_loaded_is_reported_until_one_can(probe, tiny, t
     causes = {
         tmp_path / "missing": "nor a folder with bundle.json",
         tmp_path / "cut": "cut short",
-        changed("newer", format_version=3): "has format 3",
+        changed("newer", format_version=4): "has format 4",
         tmp_path / "other": "trained on",
         changed("unpacked", trunk=manifest["trunk"] | {"name": "some/trunk"}): "bnn pack",
     }

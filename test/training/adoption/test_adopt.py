@@ -1,7 +1,5 @@
 """An adopted bundle, in each command that takes one."""
 
-import json
-
 import cv2
 import numpy as np
 import onnxruntime
@@ -77,13 +75,26 @@ def test_labels_cool_a_network_that_is_too_timid_and_leave_its_mask(tmp_path, ti
     assert after.risk.error_bound < before.risk.error_bound == 1
 
 
-def test_a_correcting_head_mends_a_network_that_confuses_two_classes(tmp_path, tiny_data):
+def test_labels_teach_the_head_what_the_network_always_has_wrong(tmp_path, tiny_data, capsys):
     network = save_onnx(tmp_path / "net.onnx", ByColour(after=lambda x: x[:, [0, 2, 1]], sharpness=10))
     rgb, truth = scene(0.03, 999)
-    for correct, (low, high) in (({"steps": 120, "width": 16}, (0.9, 1)), (False, (0, 0.4))):
-        bundle = adopted(tmp_path, tiny_data, network, labels=LABELS, correct=correct)
-        assert low <= (Perception.load(bundle)(rgb).segmentation.labels == truth).mean() <= high
-        assert bool(json.loads((bundle / "bundle.json").read_text())["correction"]) == bool(correct)
+    told = Perception.load(adopted(tmp_path, tiny_data, network, labels=LABELS))(rgb)
+    assert "The mask's accuracy on the labelled pixels is 33.3%." in capsys.readouterr().out
+    assert (told.segmentation.labels == truth).mean() < 0.4
+    assert told.risk.expected_error == pytest.approx(2 / 3, abs=0.05)
+    assert told.risk.flagged
+    assert told.risk.limit == 0.15
+
+    corrected = Perception.load(adopted(tmp_path, tiny_data, network, labels=LABELS, correct={"width": 16}))(rgb)
+    assert "The network's own accuracy on the labelled pixels is 33.3%." in capsys.readouterr().out
+    assert (corrected.segmentation.labels == truth).mean() > 0.9
+
+
+def test_labels_on_which_the_network_is_nearly_all_wrong_fail_the_adoption(tmp_path, tiny_data):
+    network = save_onnx(tmp_path / "net.onnx", ByColour(after=lambda x: x[:, [1, 2, 0]]))
+    with pytest.raises(BnnError, match=r"accuracy of only \d% on the labelled pixels"):
+        adopted(tmp_path, tiny_data, network, labels=LABELS)
+    assert not list(tmp_path.glob("bundle*"))
 
 
 def test_another_bundles_trunk_can_watch(tmp_path, tiny_data, tiny):

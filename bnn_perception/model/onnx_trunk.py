@@ -1,4 +1,4 @@
-"""The trunk on ONNX Runtime, with 8-bit weights: the precision `int8`."""
+"""The trunk alone on ONNX Runtime: in float32, or with 8-bit weights for the precision `int8`."""
 
 import functools
 import logging
@@ -22,23 +22,28 @@ from bnn_perception.tasks.images import blotches
 _EXACT_PRODUCTS = 6
 """The first block of a transformer stays in float32: it alone would cause as much error as all the others."""
 _MOST_ERROR = 0.3
+_ROUNDING = 1e-3
 _SIZES_KEPT = 2
 
 
-def quantise(trunk: Trunk, spec: TrunkSpec) -> Trunk:
+def on_onnx_runtime(trunk: Trunk, spec: TrunkSpec, *, int8: bool) -> Trunk:
     """Swap its backbone, in place. It is checked at another size than it was traced at."""
     onnx_runtime()
     image = blotches(9 * trunk.stride, 13 * trunk.stride)
     expected = trunk(image)
     try:
         example = torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)
-        key = conversion_key("int8", spec.sha256, spec.layers, trunk.stride)
-        trunk.backbone = _Backbone(converted(key, lambda: _export(trunk.backbone, example)))
+        key = conversion_key("int8" if int8 else "float32", spec.sha256, spec.layers, trunk.stride)
+        trunk.backbone = _Backbone(converted(key, lambda: _export(trunk.backbone, example, int8=int8)))
         error = float((trunk(image) - expected).norm() / expected.norm())
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
+        if not int8:
+            raise DeviceError(f"The trunk cannot run on ONNX Runtime: {one_line(failure)}") from failure
         raise DeviceError(
             f"This trunk cannot run as int8: {one_line(failure)}. Choose the precision float32."
         ) from failure
+    if not int8 and not error <= _ROUNDING:
+        raise DeviceError(f"ONNX Runtime changes the trunk's features by {error:.1%}")
     if not error <= _MOST_ERROR:
         raise DeviceError(f"8-bit weights change this trunk's features by {error:.0%}. Choose the precision float32.")
     return trunk
@@ -65,7 +70,7 @@ class _Traced(nn.Module):
         return tuple(self.backbone(pixels).feature_maps)
 
 
-def _export(backbone: nn.Module, example: Tensor) -> bytes:
+def _export(backbone: nn.Module, example: Tensor, *, int8: bool) -> bytes:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
@@ -74,6 +79,8 @@ def _export(backbone: nn.Module, example: Tensor) -> bytes:
         plain, small = Path(scratch, "plain.onnx"), Path(scratch, "int8.onnx")
         axes = {"pixels": {2: "height", 3: "width"}}
         write_onnx(_Traced(backbone).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes)
+        if not int8:
+            return plain.read_bytes()
         graph = onnx.load(plain).graph
         weights = {tensor.name for tensor in graph.initializer}
         products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]

@@ -5,7 +5,7 @@ import pytest
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError, DeviceError
-from bnn_perception.model import int8
+from bnn_perception.model import onnx_trunk
 from bnn_perception.sources.folder import read_image
 from support.scenes import road, strange
 
@@ -36,7 +36,7 @@ def test_the_real_trunk_keeps_its_labels_and_its_score(data):
 
 
 def test_a_trunk_that_it_would_spoil_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(int8, "_MOST_ERROR", 1e-5)
+    monkeypatch.setattr(onnx_trunk, "_MOST_ERROR", 1e-5)
     with pytest.raises(DeviceError, match="change this trunk's features"):
         Perception.load(tiny, device="cpu-int8")
 
@@ -47,7 +47,7 @@ def test_it_needs_a_bundle():
 
 
 def test_the_conversion_is_not_made_again(tiny, quantised, monkeypatch):
-    monkeypatch.delattr(int8, "_export")
+    monkeypatch.delattr(onnx_trunk, "_export")
     assert Perception.load(tiny, device="cpu-int8")(road()).ood == quantised(road()).ood
 
 

@@ -1,0 +1,95 @@
+"""The second opinion on an adopted network: a dropout head on the trunk, which learned what the network usually says.
+
+The trunk holds up where the network does not, so the head goes on giving the answer of good conditions, and their
+disagreement is the error. docs/maths.md has the model.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnn_perception.posterior.dropout import DropoutPerceptron
+from bnn_perception.posterior.networks import Networks, Posterior
+from bnn_perception.tasks.segmentation import Opinion, SampledLogits
+from bnn_perception.tasks.steering import SteeringHead
+
+_FEATURE_DROPOUT = 0.1
+_SHARPNESS = 2.0
+"""The head cannot place a boundary within a cell, so it learns blurred shares. This factor makes up for that."""
+_NETWORK_WEIGHT, _LEAST_LOG_PROBABILITY = 0.5, -4.0
+"""The network moves the head's logits by at most 2. That places a boundary, and cannot outvote a head that is sure."""
+
+
+class SegmentationOpinion(nn.Module):
+    def __init__(self, *, channels: int, classes: int, width: int, dropout: float, replaces_mask: bool) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Dropout(_FEATURE_DROPOUT), nn.Conv2d(channels, width, 1), nn.ReLU())
+        self.classifier = DropoutPerceptron([width, classes], rate=dropout, stream=0)
+        self.replaces_mask = replaces_mask
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return one head's logits for each frame: `batch x classes x rows x columns`."""
+        return self.classifier(self.project(features).flatten(2)).unflatten(2, features.shape[-2:])
+
+    def posteriors(self) -> list[Posterior]:
+        return [self.classifier]
+
+    def sample(
+        self,
+        features: Tensor,
+        heads: Networks,
+        term: Tensor,
+        *,
+        own: Tensor,
+        passes: Tensor,
+        seen: Tensor,
+        samples: int,
+    ) -> SampledLogits:
+        """Let the head and the network take turns. Any networks after the first `samples` are the ordinary pass.
+
+        The head has no more than half of the samples, so that it cannot turn an obstacle of the network's into road.
+
+        `term` is the distance term, `batch x T x classes x rows x columns`. `own` holds the network's logits, as
+        `batch x 1 x classes x h x w`, and `passes` those of its own dropout, with T in place of 1 if it has any. `seen`
+        is `batch x 1 x h x w`, and 0 where the network's crop cuts the frame away.
+        """
+        hidden, size = self.project(features), own.shape[-2:]
+        cells = heads(hidden.transpose(0, 1).flatten(1)).unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
+        nudge = _NETWORK_WEIGHT * own.log_softmax(dim=2).clamp_min(_LEAST_LOG_PROBABILITY)
+        if self.replaces_mask:
+            return SampledLogits(_enlarged(_SHARPNESS * cells, size) + nudge, None, _enlarged(term, size))
+        of_head = list(range(0, samples, 2))
+        is_head = cells.new_tensor([t in of_head for t in range(cells.shape[1])]).view(-1, 1, 1, 1)
+        coarse = _enlarged(_SHARPNESS * is_head * cells, size)
+        learned = torch.addcmul(torch.where(is_head > 0, nudge, passes), coarse, seen[:, None])
+        return SampledLogits(learned, None, _enlarged(term, size), Opinion(of_head, seen))
+
+
+class SteeringOpinion(nn.Module):
+    """The variance is `scale[0] + scale[1] * (the network's own noise + the samples' squared disagreement with it)`."""
+
+    scale: Tensor
+
+    def __init__(self, head: SteeringHead) -> None:
+        super().__init__()
+        self.head = head
+        self.register_buffer("scale", torch.tensor([0.0, 1.0]))
+
+    def posteriors(self) -> list[Posterior]:
+        return self.head.posteriors()
+
+    def sample(
+        self, features: Tensor, heads: Networks, *, own: Tensor, spread: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Give each sample's step from the network's `own` angle, and its noise variance, both `batch x T`.
+
+        `spread` holds the steps of the distance term and of the network's own dropout. The head's go left and right in
+        turn, so that a disagreement widens the interval and does not move it.
+        """
+        steps = self.head.sample(self.head.pool(features), [heads])[0].T - own
+        sides = steps.new_tensor([(-1) ** t for t in range(steps.shape[1])])
+        return self.scale[1].sqrt() * (sides * steps + spread), self.scale[0] + self.scale[1] * noise
+
+
+def _enlarged(cells: Tensor, size: torch.Size) -> Tensor:
+    return functional.interpolate(cells.flatten(0, 1), size, mode="bilinear").unflatten(0, cells.shape[:2])

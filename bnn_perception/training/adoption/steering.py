@@ -1,0 +1,115 @@
+"""Fitting the second opinion on steering: to the driver's angles where there is a log, and else to the network's."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bnn_perception.errors import InputError
+from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.tasks.second_opinion import SteeringOpinion
+from bnn_perception.tasks.steering import SteeringHead
+from bnn_perception.training.adoption.watched import Watched
+from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.features import load_features
+from bnn_perception.training.optimise import optimise
+from bnn_perception.uncertainty.regression import Z_90, regression_measures
+
+_FOLDS = 3
+_BATCH = 32
+_LEARNING_RATE = 2e-3
+_FEATURE_DROPOUT = 0.2
+_SAMPLES = 32
+_LEAST_LOGGED = 20
+
+
+@dataclass(frozen=True)
+class SteeringFit:
+    """All are root mean squares in radians, on frames that the head had not learned."""
+
+    disagreement: float
+    """Between the head and the network."""
+    network_error: float | None
+    """Against the driver, if there is a log."""
+    head_error: float | None
+
+
+def fit_steering_opinion(
+    model: AdoptedModel,
+    familiar: Sequence[Watched],
+    logged: Sequence[float | None],
+    folds: NDArray[np.int64],
+    stage: Stage,
+) -> SteeringFit:
+    """Train the model's head. With `logged` angles, only their frames are used, and they calibrate the interval."""
+    opinion, angles = _opinion(model), model.bundle.manifest.network.angles
+    assert angles
+    known = [index for index, angle in enumerate(logged) if angle is not None]
+    if known:
+        familiar, folds = [familiar[index] for index in known], folds[known]
+    folds = np.unique(folds, return_inverse=True)[1] % _FOLDS
+    if known and (len(known) < _LEAST_LOGGED or not folds.any()):
+        raise InputError(
+            f"Only {len(known)} of the familiar frames have a steering angle. Calibrating the interval needs at least "
+            f"{_LEAST_LOGGED}, from more than one moment. Add logged footage, or leave `steering` out of `familiar`."
+        )
+    own = angles.in_radians(torch.stack([frame.own for frame in familiar])[:, None])[:, 0, 0]
+    targets = torch.tensor([logged[index] for index in known]) if known else own
+    pooled = torch.cat([opinion.head.pool(load_features(frame.features)[None]).half() for frame in familiar])
+
+    second, variances = torch.zeros_like(own), torch.zeros_like(own)
+    for fold in np.unique(folds).tolist():
+        judge = AdoptedModel(dataclasses.replace(model.bundle, surround=copy.deepcopy(model.bundle.surround)))
+        head, unseen = _opinion(judge).head, torch.from_numpy(folds == fold)
+        _train(head, pooled[~unseen], targets[~unseen], stage.within(f"second opinion, fold {fold + 1}"))
+        second[unseen], networks = head(pooled[unseen].float())[0], judge.draw(0, _SAMPLES)
+        for index in np.flatnonzero(folds == fold).tolist():
+            sampled = familiar[index].judged(judge, networks).steering
+            assert sampled is not None
+            _, noise, epistemic = regression_measures(*sampled[0])
+            variances[index] = noise + epistemic
+    _train(opinion.head, pooled, targets, stage.within("second opinion"))
+    if not known:
+        return SteeringFit(_rms(second - own), None, None)
+    opinion.scale.copy_(_interval_scale(targets - own, variances))
+    return SteeringFit(_rms(second - own), _rms(own - targets), _rms(second - targets))
+
+
+def _opinion(model: AdoptedModel) -> SteeringOpinion:
+    opinion = model.bundle.surround.opinion
+    assert isinstance(opinion, SteeringOpinion)
+    return opinion
+
+
+def _train(head: SteeringHead, pooled: Tensor, angles: Tensor, stage: Stage) -> None:
+    head.angle_scale.copy_(angles.square().mean().sqrt().clamp_min(1e-6))
+
+    def loss() -> Tensor:
+        chosen = torch.randint(len(angles), (_BATCH,))
+        mean, _ = head(functional.dropout2d(pooled[chosen].float(), _FEATURE_DROPOUT))
+        return ((mean - angles[chosen]) / head.angle_scale).square().mean()
+
+    steps = int(np.clip(2 * len(angles), 60, 600))
+    stage = stage.within("", head, pooled, angles)
+    optimise(head.requires_grad_(), loss, None, steps=steps, learning_rate=_LEARNING_RATE, stage=stage)
+
+
+def _interval_scale(errors: Tensor, variances: Tensor) -> Tensor:
+    """Give the floor and gain under which the 90% interval holds 90% of the errors.
+
+    The interval just reaches the second opinion, and the floor makes up the rest. It is narrower only for a network
+    that is better than that.
+    """
+    squares, variances = errors.square(), variances.clamp_min(1e-12)
+    gain = (squares / variances).quantile(0.9).clamp_max(1)
+    return torch.stack([(squares - gain * variances).quantile(0.9).clamp_min(1e-12), gain]) / Z_90**2
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.square().mean().sqrt())

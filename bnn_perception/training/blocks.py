@@ -1,0 +1,110 @@
+"""Which labelled frames count as independent. Their times can be wrong or made up, so their pictures have a say."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.ood.conformal import blocks_needed, time_blocks
+from bnn_perception.sources.images import Rgb
+
+_THUMBNAIL = (32, 24)
+_SAME = 1.5
+"""Thumbnails that differ by fewer grey levels show the same view."""
+_SEQUENCE = 2 / 3
+"""In a sequence, neighbours differ by less than this share of what any two frames do. On real drives, the share is
+about 0.3 at 15 Hz, 0.55 at 1 Hz and 0.8 at 0.1 Hz. For unrelated stills it is 1."""
+_NEAR = 0.8
+"""Frames of a sequence are near copies until they differ by this share."""
+_LEAST_FRAMES = 5
+"""Fewer do not show whether they are a sequence."""
+_PAIRS = 2000
+
+
+class Still(NamedTuple):
+    seconds: float
+    thumbnail: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, seconds: float, rgb: Rgb) -> "Still":
+        return cls(seconds, cv2.resize(rgb, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32).ravel())
+
+
+@dataclass(frozen=True)
+class Split:
+    """Blocks take turns: one is fitted to, and the next sets the bound. With too few for a bound, all are fitted to."""
+
+    blocks: NDArray[np.int64]
+    """The block of each frame."""
+    confidence: float
+
+    @classmethod
+    def of(cls, drives: Sequence[Sequence[Still]], *, block_seconds: float, confidence: float) -> "Split":
+        """Blocks of time are joined where they are near copies. With too few, unrelated frames are set apart."""
+        for unrelated_apart in (False, True):
+            starts = np.concatenate([_block_starts(drive, block_seconds, unrelated_apart) for drive in drives])
+            if (split := cls(np.cumsum(starts) - 1, confidence)).has_bound:
+                break
+        return split
+
+    @classmethod
+    def of_clips(cls, clips: Iterable[Clip[PixelReader]], *, block_seconds: float, confidence: float) -> "Split":
+        drives = [
+            [Still.of((frame.time_ns - clip.times_ns[0]) / 1e9, frame.decode()) for frame in clip.frames()]
+            for clip in clips
+        ]
+        return cls.of(drives, block_seconds=block_seconds, confidence=confidence)
+
+    @property
+    def count(self) -> int:
+        return int(self.blocks.max()) + 1
+
+    @property
+    def has_bound(self) -> bool:
+        return self.count >= 2 * blocks_needed(self.confidence)
+
+    @property
+    def is_fitted(self) -> NDArray[np.bool_]:
+        return np.asarray(self.blocks % 2 == 0) if self.has_bound else np.ones(len(self.blocks), bool)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.has_bound:
+            return []
+        return [
+            f"A {100 * self.confidence:g}% error bound needs labelled frames from {2 * blocks_needed(self.confidence)} "
+            f"separate moments. Near copies count as one, so there are only {self.count}. The bound is therefore 1."
+        ]
+
+
+def _block_starts(drive: Sequence[Still], seconds: float, unrelated_apart: bool) -> NDArray[np.bool_]:
+    thumbnails = np.stack([still.thumbnail for still in drive])
+    starts = np.diff(time_blocks([[still.seconds for still in drive]], seconds), prepend=-1) != 0
+    if unrelated_apart and len(drive) >= _LEAST_FRAMES and _near_copy_distance(thumbnails) == _SAME:
+        starts[:] = True
+    first, *others = np.flatnonzero(starts)
+    near = _near_copy_distance(thumbnails[starts])
+    for place in others:
+        starts[place] = _distance(thumbnails[place], thumbnails[first]) >= near
+        first = place if starts[place] else first
+    return starts
+
+
+def _near_copy_distance(thumbnails: NDArray[np.float32]) -> float:
+    if len(thumbnails) < _LEAST_FRAMES:
+        return _SAME
+    generator, count = np.random.default_rng(0), len(thumbnails)
+    one = generator.integers(count, size=_PAIRS)
+    other = (one + generator.integers(1, count, _PAIRS)) % count
+    usual = float(np.median(_distance(thumbnails[one], thumbnails[other])))
+    is_sequence = np.median(_distance(thumbnails[1:], thumbnails[:-1])) < _SEQUENCE * usual
+    return max(_SAME, _NEAR * usual) if is_sequence else _SAME
+
+
+def _distance(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(np.abs(one - other).mean(axis=-1))
