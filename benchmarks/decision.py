@@ -24,7 +24,8 @@ def main():
     perception = Perception.load(parser.parse_args().model)
     with open_source(Path(bnn_perception.__file__).parent / "drives/highway_then_dirt") as source:
         frames = list(source.frames(source.camera()))[::18]
-    predictions = [perception(frame.decode()) for frame in frames]
+    pictures = [frame.decode() for frame in frames]
+    predictions = [perception(picture) for picture in pictures]
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     drivable = perception.manifest.drivable
@@ -39,11 +40,13 @@ def main():
             mutual_information=p.segmentation.mutual_information,
             novelty=p.novelty,
             novelty_limit=perception.manifest.novelty.limit,
+            picture=pictures[step % len(pictures)],
         )
         fusion.add(evidence, Lens.of(frames[0].camera_info), mounting, pose=pose, stamp_ns=step * 10**8)
         grid, _ = fusion.occupancy(), fusion.uncertainty()
         fused = time.perf_counter()
         planner.decide(p.steering.samples, p.steering.sample_variances, grid, pose=pose)
+        planner.corridor_risk(8.0, p.steering.samples, grid, pose=pose)
         times.append((fused - start, time.perf_counter() - fused, time.perf_counter() - start))
     for name, taken in zip(("fusion", "planning", "both"), 1000 * np.array(times).T, strict=True):
         print(f"{name}: median {np.median(taken):.1f} ms, 99th percentile {np.quantile(taken, 0.99):.1f} ms")

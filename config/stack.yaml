@@ -55,5 +55,5 @@
     nav2: false                # true also publishes a plain Twist on ~/cmd_vel
     ackermann: false           # true also publishes AckermannDriveStamped on ~/ackermann
     autoware: false            # true also publishes Autoware's Control on ~/control_cmd
-    nav2_speed_limit: false    # true also publishes Nav2's SpeedLimit on ~/speed_limit
+    nav2_speed_limit: false    # true also publishes Nav2's SpeedLimit on ~/speed_limit, as a share of cruise_speed
     autoware_velocity_limit: false  # true also publishes Autoware's VelocityLimit on ~/velocity_limit

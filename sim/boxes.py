@@ -113,7 +113,9 @@ def drive(scene: Scene) -> Outcome:
         Mounting.of_angles(MOUNTING),
     )
     frames: deque[tuple[float, float, NDArray[np.bool_]]] = deque()
-    x, speed, nose, seen_at, orders, speeds = 0.0, scene.speed, 0.0, math.inf, [], []
+    orders: list[Decision] = []
+    speeds: list[float] = []
+    x, speed, nose, seen_at = 0.0, scene.speed, 0.0, math.inf
     wanted = deque([speed] * round(BRAKE_LAG / STEP))
     for tick in range(round(scene.seconds / STEP)):
         if scene.touches(now := tick * STEP, x):

@@ -69,7 +69,7 @@ class Camera:
         depression = self.projection.of_pixels(*evidence.drivable.shape).depression
         drivable = evidence.drivable.ravel() >= 0.5
         sky, near = (
-            drivable[depression < min(-0.05, np.nanmin(depression) * 2 / 3)],
+            drivable[depression < min(-0.05, float(np.nanmin(depression)) * 2 / 3)],
             drivable[depression > np.nanmax(depression) * 2 / 3],
         )
         return bool(len(sky) and sky.mean() > 0.25 and near.mean() < min(0.7, sky.mean() + 0.25))

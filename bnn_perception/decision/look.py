@@ -43,7 +43,7 @@ def look_at(
     pitch_uncertainty: float,
 ) -> Look:
     """`to_vehicle` is `3 x 3`, from a column, a row and 1 of a square of cells to the vehicle's frame."""
-    projection, to_cells = camera.projection, np.linalg.inv(to_vehicle)[:2]
+    projection, to_cells = camera.projection, np.linalg.inv(to_vehicle)[:2].astype(np.float64)
     first, last = _window(projection, to_cells, side, max_range)
     columns, rows = (np.arange(start, end, dtype=np.float32) for start, end in zip(first, last, strict=True))
     x, y = (a * columns + b * rows[:, None] + c for a, b, c in to_vehicle[:2].tolist())

@@ -55,8 +55,8 @@ class Stillness:
         """Give the fault, or nothing."""
         if evidence.texture is None:
             return ""
-        is_road = cv2.erode((evidence.drivable > 0.5).astype(np.float32), np.ones((7, 7), np.uint8))
-        is_road = self._places.seen & (self._places.sample(np.asarray(is_road, np.float32)) > 0.99)
+        inner = cv2.erode((evidence.drivable > 0.5).astype(np.float32), np.ones((7, 7), np.uint8))
+        is_road = self._places.seen & (self._places.sample(np.asarray(inner, np.float32)) > 0.99)
         view = _View(stamp_ns, pose, np.where(is_road, self._places.sample(evidence.texture), np.float32(np.nan)))
         if self._frozen:  # The vehicle now stands, so only a change in the picture can show that the camera is back.
             if _change(self._frozen[0].texture, view.texture) < _THAWED_FROM * self._frozen[1]:

@@ -157,6 +157,8 @@ class StackReplay:
             raise InputError(f"No frame of {self._source.path} could be fused. {self._fusion.problems(patience=-1)}")
         if self._options.lidar_topic and not self._lidar.scans:
             raise InputError(f"No scan on {self._options.lidar_topic} is stamped within 0.1 s of a frame.")
+        for warning in self._fusion.fusion.warnings:
+            self._source.warn(warning)
         return {
             "path_from": self._options.planner.path_from,
             "actions": {action.name: self._actions[action] for action in reversed(Action)},

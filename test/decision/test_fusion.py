@@ -2,6 +2,7 @@ import numpy as np
 import pydantic
 import pytest
 
+from bnn_perception.decision.evidence import Evidence
 from bnn_perception.decision.fusion import Fusion, FusionSettings
 from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, UNKNOWN
 from bnn_perception.decision.lens import Lens
@@ -159,3 +160,16 @@ def test_a_camera_that_looks_further_down_than_its_mounting_says_is_reported(err
         look(fusion, evidence(ground_of_pixels()[0] > 0), step, Pose(110.0 * step, 0, 0), stated)
     assert len(fusion.warnings) == warnings
     assert all("Add about 0.03" in warning for warning in fusion.warnings)
+
+
+@pytest.mark.parametrize(
+    ("grey", "radius", "novelty", "is_free"),
+    [(104, 1.5, 0.7, True), (160, 0.4, 0.7, False), (104, 1.5, 1.1, False), (104, 50, 0.7, False)],
+    ids=["a stain", "an outline", "very strange", "all of the road"],
+)
+def test_mild_novelty_with_no_outline_is_no_obstacle(grey, radius, novelty, is_free):
+    x, y = ground_of_pixels()
+    patch, road = np.hypot(x - 7, y) < radius, (x > 0)[None].astype(np.float32)
+    picture = np.where(patch, grey, 100).astype(np.uint8)
+    seen = Evidence.of(road, [True], novelty=np.float32(novelty) * patch, novelty_limit=0.5, picture=picture)
+    assert (cell(look(Fusion(), seen).occupancy(), 7) <= FREE_UP_TO) == is_free
