@@ -50,7 +50,7 @@ def test_the_tutorial_leads_to_a_calibrated_node_and_a_gate(workspace, probe):
     assert [(status.state, status.ood_flagged) for status in statuses] == [(State.OK, False), (State.OK, True)]
     results = ElementTree.parse(workspace / "out/ci/junit.xml")
     kinds = [case.get("name").split()[0] for case in results.findall(".//testcase")]
-    assert (kinds, results.findall(".//failure")) == (["limit", "limit", "baseline", *4 * ["change"]], [])
+    assert (kinds, results.findall(".//failure")) == (["limit", "limit", "baseline", *6 * ["change"]], [])
 
     # A bundle that finds the dirt familiar must not get through this gate.
     assert here("calibrate", "drives/dirt/monday", "drives/vehicle/monday", "--model", "adopted", "--out", "blind") == 0

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
@@ -99,8 +99,6 @@ class NetworkSpec(Schema):
 
 
 class AdoptedManifest(BundleManifest):
-    config: dict[str, JsonValue] = Field(default_factory=dict)
-    """What it was adopted with. Only `bnn mine` reads this, to write it again with new labels."""
     network: NetworkSpec
     distance_term: DistanceTermSpec
     second_opinion: OpinionSpec | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bnn_perception.model.adopted_manifest import AdoptedManifest
+from bnn_perception.model.adoptions import remembered_adoption
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.onnx_network import SHARED
@@ -51,11 +52,12 @@ def _adoption(fields: dict[str, Any]) -> NextConfig:
 
 
 def _from_bundle(manifest: AdoptedManifest, model: str) -> dict[str, Any]:
-    """A bundle holds its network whole, unless that was split at its dropout. One of version 0.2 kept no config."""
+    """A bundle holds its network whole, unless that was split at its dropout. It never names its footage."""
     assert manifest.segmentation
     fields = manifest.model_dump(mode="json", include={"name", "licence", "trained_on"})
-    fields |= {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": bool(manifest.correction)}
-    fields |= manifest.config | {"classes": manifest.segmentation.model_dump(mode="json")["classes"], "trunk": model}
+    fields |= {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": not manifest.has_own_mask}
+    fields |= remembered_adoption(manifest)
+    fields |= {"classes": manifest.segmentation.model_dump(mode="json")["classes"], "trunk": model}
     if not manifest.network.dropout:
         fields["network"] = {"onnx": str(Path(model.removesuffix("/bundle.json"), SHARED))}
         fields["input"] = manifest.network.input.model_dump(mode="json", exclude={"type"}, exclude_none=True)

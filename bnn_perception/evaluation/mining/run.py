@@ -87,9 +87,7 @@ def mine(
     if len(picked) < count:
         warnings.append(f"There are only {len(picked)} different scenes, so fewer than {count} frames were picked.")
     if config and config.missing:
-        warnings.append(
-            f"{out / config.name} is not complete, since the model does not record it all. {config.missing}"
-        )
+        warnings.append(f"{out / config.name} is not complete, since the model was not adopted here. {config.missing}")
     return Mined(len(picked), frames, resumed, warnings, config)
 
 

@@ -105,7 +105,7 @@ def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description,
         return "the network has no feature layer and no calibration, and so no novelty"
     if is_of_alarm and ".by_" in score and score.partition(".by_")[2] not in sources:
         return "the alarm does not listen to that"
-    if score.endswith(".coverage") and not (manifest.risk and manifest.risk.frame.bound):
+    if score.endswith(".coverage") and not manifest.valid_risk.frame.bound:
         return "the model claims no error bound"
     classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
     if ".iou." in score and score.partition(".iou.")[2] not in classes:

@@ -68,7 +68,7 @@ def summarise(
             "sha256": model.fingerprint,
             "trunk": manifest.trunk.name if manifest.trunk else None,
             "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
-            "bound_confidence": manifest.risk.confidence if manifest.risk and manifest.risk.frame.bound else None,
+            "bound_confidence": manifest.valid_risk.confidence if manifest.valid_risk.frame.bound else None,
         },
         "versions": versions(),
         "settings": settings.model_dump(mode="json") | {"ignore_mask": settings.ignore_mask or None},

@@ -28,6 +28,7 @@ from bnn_perception.inference.loop import FrameLoop, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
+from bnn_perception.model.adoptions import remember_adoption
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround, write_bundle
 from bnn_perception.model.manifest import DistanceTermSpec, SegmentationTask, SteeringTask
 from bnn_perception.ood.conformal import time_blocks
@@ -128,7 +129,6 @@ def adopt(
 
         manifest = AdoptedManifest(
             name=config.name,
-            config=recorded(config),
             licence=config.licence or imported.stated.licence,
             trained_on=config.trained_on or imported.stated.trained_on,
             segmentation=SegmentationTask(classes=classes) if classes else None,
@@ -157,6 +157,7 @@ def adopt(
                     f"Sampling the network's own dropout takes {stages['network'] / once:.0f} times as long with 32 "
                     "samples as with one. With `sample_dropout: false`, the spread comes from the second opinion alone."
                 )
+    remember_adoption(perception.manifest, recorded(config))
     return Adoption(bundle.manifest, fit, stages)
 
 

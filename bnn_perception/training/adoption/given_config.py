@@ -1,4 +1,4 @@
-"""An adoption's config as its bundle keeps it, so that `bnn mine` can write it again with new labels."""
+"""An adoption's config as plain data, so that `bnn mine` can write it again with new labels."""
 
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,11 @@ from bnn_perception.training.adoption.config import AdoptionConfig
 
 
 def recorded(config: AdoptionConfig) -> dict[str, Any]:
-    """Give the keys that were typed, with paths that hold in any folder.
-
-    The backbone is left out, since the bundle has it. So is a factory, since a bundle names no code to run.
-    """
+    """Give the keys that were typed, with paths that hold in any folder. The bundle itself names the backbone."""
     fields: dict[str, Any] = _typed(config)
     fields.pop("trunk", None)
-    if config.network.factory:
-        del fields["network"]
-    for source, text in fields.get("network", {}).items():
-        if text and Path(text).exists():
+    for source, text in fields["network"].items():
+        if text and source != "factory" and Path(text).exists():
             fields["network"][source] = str(Path(text).absolute())
     for key in {"familiar", "labels"} & set(fields):
         fields[key] = [each for entry in getattr(config, key) for each in _entries(entry)]

@@ -19,7 +19,7 @@ from support.scenes import road, save, strange
 def bundle(tmp_path_factory, tiny_data):
     folder = tmp_path_factory.mktemp("adopted")
     network = save_onnx(folder / "theirs.onnx", ByColour(before=lambda x: x.flip(1)))
-    bundle = adopted(folder, tiny_data, network, input={"order": "bgr"})
+    bundle = adopted(folder, tiny_data, network, name="mined", input={"order": "bgr"})
     (folder / "theirs.onnx").unlink()  # The bundle has its own copy.
     return bundle
 
@@ -37,9 +37,10 @@ def test_the_config_for_an_adopted_bundle_runs_with_the_tools_export(bundle, tin
     assert NextConfig.of(new.manifest, "new").text.count("export.zip") == 2  # The next round keeps these labels.
 
 
-def test_a_bundle_that_kept_no_config_needs_only_its_familiar_footage(bundle, tmp_path):
+def test_a_bundle_from_another_machine_needs_only_its_familiar_footage(bundle, tiny_data, tmp_path, empty_cache):
     manifest = Perception.load(bundle).manifest
-    config = NextConfig.of(manifest.model_copy(update={"config": {}}), str(bundle))
+    assert str(tiny_data[0]) not in (bundle / "bundle.json").read_text()
+    config = NextConfig.of(manifest, str(bundle))
     assert config.missing.startswith("Add `familiar`")
     (tmp_path / "images").mkdir()
     (tmp_path / "export.zip").touch()
