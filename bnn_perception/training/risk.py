@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
-from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes
+from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes, shows_drivable
 from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities, published_labels
 from bnn_perception.ood.conformal import block_quantile, blocks_needed
 from bnn_perception.ood.detector import IgnoreMask
@@ -43,7 +43,8 @@ class Area(NamedTuple):
 @dataclass(frozen=True)
 class Observation:
     frame: Area
-    drivable: Area
+    drivable: Area | None
+    """There is none if the labels do not tell drivable classes from others."""
 
     @classmethod
     def of(
@@ -79,7 +80,8 @@ class Observation:
             labelled, wrong = (np.asarray(each, np.float32)[pixels] for each in shares)
             return Area(doubts, labelled, wrong, found.share)
 
-        return cls(area(of_frame, of_labels[0], kept), area(of_drivable, of_labels[1], called))
+        on_road = area(of_drivable, of_labels[1], called) if shows_drivable(drivable, merged) else None
+        return cls(area(of_frame, of_labels[0], kept), on_road)
 
 
 def fit_risk(observations: Sequence[Observation | None], split: Split, *, classes: int = 1) -> RiskSpec:
@@ -94,7 +96,8 @@ def fit_risk(observations: Sequence[Observation | None], split: Split, *, classe
         bound = block_quantile(ratios[~is_fitted], blocks[~is_fitted], split.confidence)
         return model.model_copy(update={"bound": None if math.isinf(bound) else bound})
 
-    frame, drivable = fit([each.frame for each in found], classes), fit([each.drivable for each in found], 1)
+    frame, on_road = fit([each.frame for each in found], classes), [each.drivable for each in found if each.drivable]
+    drivable = fit(on_road, 1) if len(on_road) == len(found) else ErrorModel()
     return RiskSpec(confidence=split.confidence, frame=frame, drivable=drivable)
 
 

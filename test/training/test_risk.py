@@ -46,6 +46,15 @@ def test_the_limit_flags_the_stated_rate_and_never_exceeds_the_harmful_error():
     assert "On 62% of the familiar frames" in harmful_on_familiar(RiskSpec(), expected, 0.1)[0]
 
 
+def test_labels_that_join_the_road_with_other_classes_set_no_drivable_bound():
+    generator = np.random.default_rng(0)
+    frames = [(overconfident(generator)[0], np.zeros((40, 50), np.uint8)) for _ in range(20)]
+    observations = [Observation.of(*frame, [False, True], merged=[0, 0]) for frame in frames]
+    spec = fit_risk(observations, Split(np.arange(20), 0.9))
+    assert spec.frame.bound is not None
+    assert spec.drivable.bound is None
+
+
 def test_a_limit_from_one_moment_leaves_room_for_others():
     assert 0.075 < fit_limit(RiskSpec(), [0.039, 0.04] * 50, np.zeros(100, int), 0.025).limit < 0.09
 

@@ -27,6 +27,11 @@ class Mistakes(NamedTuple):
         return int(np.count_nonzero(self.wrong)) / max(1, int(np.count_nonzero(self.area)))
 
 
+def shows_drivable(drivable: Sequence[bool], merged: Sequence[int]) -> bool:
+    """Tell whether labels can score the drivable area: none may stand for both a drivable class and another."""
+    return len(set(zip(merged, drivable, strict=False))) == len(set(merged))
+
+
 def mistakes(
     chosen: NDArray[np.uint8], truth: NDArray[np.uint8], counted: Mask, drivable: Sequence[bool], merged: Sequence[int]
 ) -> tuple[Mistakes, Mistakes]:

@@ -12,7 +12,7 @@ from bnn_perception.datasets.labels import VOID
 from bnn_perception.datasets.truth import Truth
 from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
-from bnn_perception.evaluation.metrics.risk import mistakes, tally_harm, tally_risk
+from bnn_perception.evaluation.metrics.risk import mistakes, shows_drivable, tally_harm, tally_risk
 from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities, published_labels
 from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
 from bnn_perception.inference.prediction import Map, Prediction, Risk
@@ -95,6 +95,8 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
             found = mistakes(judged.chosen, labels, counted, rules.drivable, truth.merged)
             error, drivable_error = (each.share for each in found)
             tallies |= _risk_tallies(risk, error, drivable_error)
+            if not shows_drivable(rules.drivable, truth.merged):
+                tallies.pop("risk.drivable", None)
             if novelty:
                 strange, wrong = prediction.ood.flagged, error > rules.harmful_error
                 tallies["harm"] = tally_harm(strange=strange, wrong=wrong, flagged=risk.flagged)
