@@ -48,6 +48,8 @@ class Thing:
     """x, y and their rates, in the odometry's frame."""
     covariance: Floats
     radius: float
+    metres: float
+    """From the camera."""
     sightings: int = 1
     unseen_for: float = 0.0
     sighting: Sighting | None = None
@@ -66,6 +68,8 @@ class Thing:
         """
         variances, axes = np.linalg.eigh(self.covariance * np.outer(_TIME_SCALE, _TIME_SCALE))
         steps = (axes * _REACH * np.sqrt(variances.clip(0))).T[1:] / _TIME_SCALE
+        # The error is really one of inverse range, so no course can start at the vehicle.
+        steps[:, :2] /= 1 + np.linalg.norm(steps[:, :2], axis=1, keepdims=True) / self.metres
         states = self.mean + np.concatenate([np.zeros((1, 4)), steps, -steps])
         if (self.mean[2:] @ left) ** 2 < _DEVIATIONS**2 * left @ self.covariance[2:, 2:] @ left:
             states[:, 2:] -= np.outer(states[:, 2:] @ left, left)
@@ -111,6 +115,7 @@ class Tracker:
                 left[match], thing.sighting = False, sightings[match]
                 thing.sightings, thing.unseen_for = thing.sightings + 1, 0.0
                 thing.radius += (thing.sighting.half_width * math.dist(thing.mean[:2], eye) - thing.radius) / 3
+            thing.metres = max(0.01, math.dist(thing.mean[:2], eye))
         self._things = [thing for thing in self._things if not self._is_lost(thing, pose, tilt)]
         for sighting, (azimuth, depression), noise in itertools.compress(
             zip(sightings, angles, noises, strict=True), left
@@ -121,7 +126,7 @@ class Tracker:
             covariance[:2, :2] = to_ground @ noise @ to_ground.T
             covariance[2:, 2:] = _spread(turn, _SPEED_ALONG, _SPEED_ACROSS)
             mean, radius = np.array([*eye + offset, 0, 0]), sighting.half_width * metres
-            self._things.append(Thing(next(self._numbers), mean, covariance, radius, sighting=sighting))
+            self._things.append(Thing(next(self._numbers), mean, covariance, radius, metres, sighting=sighting))
 
     def _correct(self, thing: Thing, eye: Floats, angles: Floats, noises: Floats, left: Floats) -> int | None:
         """Update the thing by the likeliest of the sightings that are `left`, and say which that was."""

@@ -1,6 +1,7 @@
 """Slopes, a wrong pitch, delay and things that move. benchmarks/scenes.py drives a thousand of these."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,6 +29,10 @@ def test_nothing_harmless_stops_the_car(kind, seed):
     assert outcome.contact is None
     assert not outcome.stopped
     assert outcome.speeds[-1] >= 0.99 * min(8, scene.speed)
+
+
+def test_the_vast_uncertainty_of_a_speck_on_the_horizon_does_not_reach_the_car():
+    assert not drive(replace(random_scene("bystander", 1066), seconds=1)).stopped
 
 
 def test_the_worst_slope_mounting_and_dive_together():
