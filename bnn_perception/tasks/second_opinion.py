@@ -14,18 +14,20 @@ from bnn_perception.tasks.segmentation import Opinion, SampledLogits
 from bnn_perception.tasks.steering import SteeringHead
 
 _FEATURE_DROPOUT = 0.1
-_SHARPNESS = 2.0
-"""The head cannot place a boundary within a cell, so it learns blurred shares. This factor makes up for that."""
 _NETWORK_WEIGHT, _LEAST_LOG_PROBABILITY = 0.5, -4.0
 """The network moves the head's logits by at most 2. That places a boundary, and cannot outvote a head that is sure."""
 
 
 class SegmentationOpinion(nn.Module):
+    sharpening: Tensor
+    """From 0 to 1. The head cannot place a boundary within a cell, and this makes up for that where masks are fine."""
+
     def __init__(self, *, channels: int, classes: int, width: int, dropout: float, replaces_mask: bool) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.Dropout(_FEATURE_DROPOUT), nn.Conv2d(channels, width, 1), nn.ReLU())
         self.classifier = DropoutPerceptron([width, classes], rate=dropout, stream=0)
         self.replaces_mask = replaces_mask
+        self.register_buffer("sharpening", torch.zeros(()))
 
     def forward(self, features: Tensor) -> Tensor:
         """Return one head's logits for each frame: `batch x classes x rows x columns`."""
@@ -55,12 +57,13 @@ class SegmentationOpinion(nn.Module):
         """
         hidden, size = self.project(features), own.shape[-2:]
         cells = heads(hidden.transpose(0, 1).flatten(1)).unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
-        nudge = _NETWORK_WEIGHT * own.log_softmax(dim=2).clamp_min(_LEAST_LOG_PROBABILITY)
+        cells = (1 + self.sharpening) * cells
+        nudge = self.sharpening * _NETWORK_WEIGHT * own.log_softmax(dim=2).clamp_min(_LEAST_LOG_PROBABILITY)
         if self.replaces_mask:
-            return SampledLogits(_enlarged(_SHARPNESS * cells, size) + nudge, None, _enlarged(term, size))
+            return SampledLogits(_enlarged(cells, size) + nudge, None, _enlarged(term, size))
         of_head = list(range(0, samples, 2))
         is_head = cells.new_tensor([t in of_head for t in range(cells.shape[1])]).view(-1, 1, 1, 1)
-        coarse = _enlarged(_SHARPNESS * is_head * cells, size)
+        coarse = _enlarged(is_head * cells, size)
         learned = torch.addcmul(torch.where(is_head > 0, nudge, passes), coarse, seen[:, None])
         return SampledLogits(learned, None, _enlarged(term, size), Opinion(of_head, seen))
 

@@ -4,4 +4,5 @@ name: PilotNet
 network: {onnx: networks/pilotnet.onnx}
 input: {scale: 1, order: yuv, crop: {top: 0.375, bottom: 0.156}}
 steering: {unit: normalised, lock: 25, ratio: -1, wheelbase: 2.85}  # From -1 to 1, and right is positive.
-familiar: [udacity/train/center]
+familiar:  # The log calibrates the interval.
+  - {path: udacity/train/center, steering: {log: udacity/train/steering.csv, ratio: 14.8}}

@@ -5,9 +5,9 @@ network: {onnx: networks/twinlitenet.onnx}
 input: {size: [640, 360], scale: 0.00392156862745098, order: rgb}
 output: drivable
 classes: [other, {name: road, drivable: true}]
-familiar: [camvid/val, udacity/val/center]
+familiar: [camvid/train]
 
-# With 30 labelled frames, it also fits the temperature and the expected error:
+# With 30 labelled frames, the second opinion also learns what the network always has wrong:
 # labels:
 #   - {path: idd/pool, every: 25, rate: 0.1, labels: {folder: idd/poolannot, classes: {road: [0]}, otherwise: other}}
-# correct: true  # This learns from them to correct the mask.
+# correct: true  # This publishes the second opinion's mask.

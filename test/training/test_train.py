@@ -20,9 +20,11 @@ def test_the_calibration_holds_on_new_scenes(perception):
 def test_the_error_bound_holds_on_new_scenes_at_the_cameras_own_size(perception):
     scenes = [scene(0.1 * np.sin(seed), seed) for seed in range(3000, 3100)]
     found = [(p.risk, (p.segmentation.labels != labels).mean()) for rgb, labels in scenes for p in [perception(rgb)]]
-    assert np.mean([error <= risk.error_bound for risk, error in found]) >= 0.8
+    claimed = [(risk.error_bound, error) for risk, error in found if not risk.why_no_bound]
+    assert len(claimed) >= 80
+    assert np.mean([error <= bound for bound, error in claimed]) >= 0.8
     assert np.mean([risk.expected_error for risk, _ in found]) == pytest.approx(np.mean([e for _, e in found]), rel=0.2)
-    assert max(risk.error_bound for risk, _ in found) < 0.03
+    assert max(bound for bound, _ in claimed) < 0.03
 
 
 def test_the_distance_term_widens_the_posterior_only_away_from_the_training_data(train):

@@ -96,7 +96,12 @@ def _steering(values: Tensor, angles: AngleOutput, imported: Imported, config: A
             f"The network turns the wheels by {math.degrees(most):.0f} degrees on a familiar frame. Check "
             "steering.unit and ratio, and input.scale, mean and std."
         )
-    if gives and "log_variance" not in gives and not angles.noise_variance:
+    if (
+        gives
+        and "log_variance" not in gives
+        and not angles.noise_variance
+        and not any(entry.steering for entry in config.familiar)
+    ):
         notes.append("With no steering.noise_variance, the interval leaves out all noise, and is too narrow.")
     stored = StoredAngles.model_validate(angles.model_dump() | {"gives": gives})
     spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output, angles=stored)

@@ -44,6 +44,8 @@ _LABELS_WEIGHT = 0.85
 _SAMPLES = 8
 """They are enough for a frame's mean."""
 _LEAST_AGREEMENT = 0.7
+_COARSE_TO_FINE = (0.02, 0.05)
+"""Masks that lose these shares of their labels at the size of a cell need none, and all, of the head's sharpening."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ def fit_segmentation_opinion(
     truths = list(_labelled(plan, label_folds, len(model.description.drivable), cache)) if plan else []
     steps = (config.correct or HeadChoice()).steps or int(np.clip(4 * (len(answers) + len(truths)), 120, 800))
 
+    lost = statistics.fmean(map(_lost_in_cells, familiar))
+    _head(model).sharpening.fill_(round(float(np.interp(lost, _COARSE_TO_FINE, (0, 1))), 2))
+
     judges = []
     for fold in range(count):
         judges.append(AdoptedModel(dataclasses.replace(model.bundle, surround=copy.deepcopy(model.bundle.surround))))
@@ -140,6 +145,15 @@ def _head(model: AdoptedModel) -> SegmentationOpinion:
 
 def _answered(frame: Watched, fold: int) -> _Example:
     return _Example(frame.features, _pooled(frame.own.float().softmax(dim=0) * frame.seen, frame.features), fold)
+
+
+def _lost_in_cells(frame: Watched) -> float:
+    """Give the share of pixels whose label changes when the network's probabilities are averaged over each cell."""
+    probabilities, grid = frame.own[None].float().softmax(dim=1), load_features(frame.features, 1).shape[1:]
+    blurred = functional.interpolate(
+        functional.adaptive_avg_pool2d(probabilities, grid), frame.own.shape[1:], mode="bilinear"
+    )
+    return float((blurred.max(dim=1).indices != probabilities.max(dim=1).indices)[frame.seen].float().mean())
 
 
 def _labelled(plan: LabelledPlan, folds: NDArray[np.int64], classes: int, cache: FeatureCache) -> Iterator[_Example]:

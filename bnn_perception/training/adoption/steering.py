@@ -21,7 +21,7 @@ from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import optimise
 from bnn_perception.uncertainty.regression import Z_90, regression_measures
 
-_FOLDS = 3
+_FOLDS = 5
 _BATCH = 32
 _LEARNING_RATE = 2e-3
 _FEATURE_DROPOUT = 0.2
@@ -63,18 +63,19 @@ def fit_steering_opinion(
     targets = torch.tensor([logged[index] for index in known]) if known else own
     pooled = torch.cat([opinion.head.pool(load_features(frame.features)[None]).half() for frame in familiar])
 
+    steps = int(np.clip(2 * len(targets), 120, 600))
     second, variances = torch.zeros_like(own), torch.zeros_like(own)
     for fold in np.unique(folds).tolist():
         judge = AdoptedModel(dataclasses.replace(model.bundle, surround=copy.deepcopy(model.bundle.surround)))
         head, unseen = _opinion(judge).head, torch.from_numpy(folds == fold)
-        _train(head, pooled[~unseen], targets[~unseen], stage.within(f"second opinion, fold {fold + 1}"))
+        _train(head, pooled[~unseen], targets[~unseen], steps, stage.within(f"second opinion, fold {fold + 1}"))
         second[unseen], networks = head(pooled[unseen].float())[0], judge.draw(0, _SAMPLES)
         for index in np.flatnonzero(folds == fold).tolist():
             sampled = familiar[index].judged(judge, networks).steering
             assert sampled is not None
             _, noise, epistemic = regression_measures(*sampled[0])
             variances[index] = noise + epistemic
-    _train(opinion.head, pooled, targets, stage.within("second opinion"))
+    _train(opinion.head, pooled, targets, steps, stage.within("second opinion"))
     if not known:
         return SteeringFit(_rms(second - own), None, None)
     opinion.scale.copy_(_interval_scale(targets - own, variances))
@@ -87,7 +88,7 @@ def _opinion(model: AdoptedModel) -> SteeringOpinion:
     return opinion
 
 
-def _train(head: SteeringHead, pooled: Tensor, angles: Tensor, stage: Stage) -> None:
+def _train(head: SteeringHead, pooled: Tensor, angles: Tensor, steps: int, stage: Stage) -> None:
     head.angle_scale.copy_(angles.square().mean().sqrt().clamp_min(1e-6))
 
     def loss() -> Tensor:
@@ -95,9 +96,14 @@ def _train(head: SteeringHead, pooled: Tensor, angles: Tensor, stage: Stage) -> 
         mean, _ = head(functional.dropout2d(pooled[chosen].float(), _FEATURE_DROPOUT))
         return ((mean - angles[chosen]) / head.angle_scale).square().mean()
 
-    steps = int(np.clip(2 * len(angles), 60, 600))
-    stage = stage.within("", head, pooled, angles)
+    stage = stage.within("", head, pooled, angles, steps)
     optimise(head.requires_grad_(), loss, None, steps=steps, learning_rate=_LEARNING_RATE, stage=stage)
+    # Dropout leaves each head a bias of its own, and the interval that other heads calibrate must suit this one.
+    found = head(pooled.float())[0] / head.angle_scale
+    centred, last = found - found.mean(), head.regressor.point()
+    slope = (centred @ angles / head.angle_scale / (centred @ centred).clamp_min(1e-6)).clamp(0, 2)
+    last.weights[-1][0, 0] *= slope
+    last.biases[-1][0, 0] = slope * (last.biases[-1][0, 0] - found.mean()) + angles.mean() / head.angle_scale
 
 
 def _interval_scale(errors: Tensor, variances: Tensor) -> Tensor:

@@ -70,7 +70,12 @@ def test_dropout_nodes_are_sampled_and_the_mask_stays(tmp_path, tiny_data):
     network = save_onnx(tmp_path / "net.onnx", ByColour(rate=0.1), **options)
     on, off = (Perception.load(adopted(tmp_path, tiny_data, network, sample_dropout=s)) for s in (True, False))
     np.testing.assert_array_equal(on(road()).segmentation.labels, off(road()).segmentation.labels)
-    assert on(road()).means.mutual_information > 10 * off(road()).means.mutual_information
+    spreads = []
+    for model in (on.model, off.model):
+        logits = model.outputs(torch.from_numpy(road())[None], model.draw(0, 8)).segmentation.learned
+        spreads.append(float(logits[:, 1::2].std(dim=1).mean()))  # The odd samples are the network's.
+    assert spreads[0] > 0.1
+    assert spreads[1] == 0
     assert on(road()).means == on(road()).means
 
 

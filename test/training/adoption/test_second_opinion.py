@@ -7,7 +7,7 @@ import torch
 from bnn_perception import Perception
 from bnn_perception.evaluation.metrics.segmentation import to_size
 from support.foreign import ByColour, Lambda, adopted, save_onnx
-from support.scenes import HEIGHT, WIDTH, scene
+from support.scenes import HEIGHT, WIDTH, save, scene
 
 
 class Brittle(ByColour):
@@ -85,9 +85,13 @@ def test_the_steering_interval_widens_where_the_network_leaves_its_habit(tmp_pat
 
 def test_a_log_calibrates_the_interval_of_a_poor_network(tmp_path, tiny_data):
     network = save_onnx(tmp_path / "net.onnx", Lambda(poor_driver))
-    familiar = [{"path": "train", "steering": {"log": "steering.csv", "ratio": 10}}]
-    keys = {"classes": None, "steering": {"unit": "radians"}, "familiar": familiar, "frames": 80}
+    logged, angles = np.split(np.random.default_rng(0).uniform(-0.1, 0.1, 350), [150])
+    for number, angle in enumerate(logged):
+        save(tmp_path / f"frames/{number}.png", scene(angle, number)[0])
+    rows = (f"{number},{angle}" for number, angle in enumerate(logged))
+    (tmp_path / "log.csv").write_text("\n".join(["frame_id,steering_angle", *rows]))
+    familiar = [{"path": str(tmp_path / "frames"), "steering": {"log": str(tmp_path / "log.csv")}}]
+    keys = {"classes": None, "steering": {"unit": "radians"}, "familiar": familiar, "frames": 150}
     perception = Perception.load(adopted(tmp_path, tiny_data, network, **keys))
-    angles = 0.1 * np.sin(0.9 * np.arange(200, 300))
     intervals = np.array([perception(scene(angle, 200 + n)[0]).steering.interval for n, angle in enumerate(angles)])
-    assert 0.8 <= np.mean((intervals[:, 0] <= angles) & (angles <= intervals[:, 1])) <= 0.98
+    assert 0.8 <= np.mean((intervals[:, 0] <= angles) & (angles <= intervals[:, 1])) <= 0.97
