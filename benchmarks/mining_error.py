@@ -41,7 +41,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", required=True, help="a bundle whose first classes are CamVid's eleven")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--frames", type=int, default=280)
+    parser.add_argument("--frames", type=int, default=200)
     parser.add_argument("--count", type=int, default=50)
     arguments = parser.parse_args()
     random, labels = np.random.default_rng(0), arguments.data / f"camvid/{arguments.split}annot"
