@@ -69,7 +69,7 @@ class HeadConfig(Schema):
 class RiskConfig(Schema):
     confidence: Confidence = 0.9
     false_alarm_rate: FalseAlarmRate | None = None
-    """That of the limit alone. By default, the limit and novelty have half of `novelty.false_alarm_rate` each."""
+    """The limit's part of `novelty.false_alarm_rate`. By default it is half."""
     harmful_error: HarmfulError | None = None
     """The highest limit that may be fitted. By default it is that of `start_from`, or 0.15."""
     folds: Annotated[StrictInt, Field(ge=2, le=20)] | None = None

@@ -108,14 +108,13 @@ def _fit_bundle(
         figures |= more
     frames, channels = examples.unlabelled(plan.familiar, cache), trunk.channels[-1]
     old = NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
-    has_own_rate = bool(config.segmentation and config.segmentation.risk.false_alarm_rate)
     stage.within("novelty").seed()
     detector = fit_novelty(
         lambda index: load_features(frames[index], channels),
         plan.familiar_folds,
         **config.novelty.model_dump(),
         known=old if config.keep else None,
-        share=1 - RISK_SHARE if risk and not has_own_rate else 1,
+        share=_novelty_share(config) if risk else 1,
     )
     if held_out and plan.risk and plan.risk.split.has_bound:
         labelled = [example.features for example in held_out.frames]
@@ -136,6 +135,14 @@ def _fit_bundle(
         training=figures,
     )
     return Bundle(manifest, segmentation_head, steering_head, detector.reference)
+
+
+def _novelty_share(config: TrainingConfig) -> float:
+    """Novelty has what the limit leaves of its false-alarm rate. A limit whose rate is as high comes on top of it."""
+    own, rate = config.segmentation and config.segmentation.risk.false_alarm_rate, config.novelty.false_alarm_rate
+    if not own:
+        return 1 - RISK_SHARE
+    return round(1 - own / rate, 6) if own < rate else 1
 
 
 def _side_by_side(bundle: Bundle, start: Bundle | None, plan: Plan, cache: FeatureCache) -> dict[str, float]:

@@ -22,8 +22,9 @@ segmentation:
     - {images: camvid/train, labels: camvid/trainannot, rate: 1}
   val:
     - {images: camvid/val, labels: camvid/valannot, rate: 15}
-  # `val` is seven seconds of one street, which sets no error bound. It expects up to 0.2 on the familiar Udacity drive.
-  risk: {harmful_error: 0.2}
+  # `val` is seven seconds of one street, which sets no error bound.
+  # The head never learned Udacity's camera. `harmful_error` is 1.15 times the most that it expects on that drive.
+  risk: {false_alarm_rate: 0.005, harmful_error: 0.25}
 
 steering:
   skip_top: 0.5

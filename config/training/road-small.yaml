@@ -29,7 +29,9 @@ segmentation:
     - {images: camvid/train, labels: camvid/trainannot, rate: 1}
   val:
     - {images: camvid/val, labels: camvid/valannot, rate: 15}
-  risk: {folds: 2}  # `val` is seven seconds of one street, which is too little for an error bound.
+  # `val` is seven seconds of one street, which is too little for an error bound, so that takes `folds`.
+  # The head never learned Udacity's camera. `harmful_error` is 1.15 times the most that it expects on that drive.
+  risk: {folds: 2, false_alarm_rate: 0.005, harmful_error: 0.23}
 
 steering:
   wheelbase: 2.85
