@@ -35,6 +35,10 @@ _DEVIATIONS = 1.5
 """A speed of so many standard deviations is taken as real."""
 _REACH = np.array([0, 1.5, 1.5, 2.0])
 """Standard deviations to allow for on each axis. The widest is mostly the speed towards us."""
+_WIDEST_WALKER, _NEAREST_MISJUDGED = 0.5, 12.0
+"""Metres of radius, and of range."""
+_DRIFT = 1.0
+"""Metres a second, for each metre of radius beyond a walker's."""
 _STANDING = 1.5
 """The m/s to which a speed must be known before it is taken as zero."""
 _TIME_SCALE = np.array([1, 1, 2.0, 2.0])
@@ -48,8 +52,8 @@ class Thing:
     """x, y and their rates, in the odometry's frame."""
     covariance: Floats
     radius: float
-    metres: float
-    """From the camera."""
+    offset: Floats
+    """From the camera, in the odometry's axes."""
     sightings: int = 1
     unseen_for: float = 0.0
     sighting: Sighting | None = None
@@ -62,17 +66,25 @@ class Thing:
         return bool(np.trace(spread) < _STANDING**2 and velocity @ np.linalg.solve(spread, velocity) < _DEVIATIONS**2)
 
     def courses(self, left: Floats) -> Floats:
-        """Give `7 x 5`: its likeliest x, y, their rates and radius, then both ends of its three widest uncertainties.
+        """Give `N x 5`: its likeliest x, y, their rates and radius, then both ends of its three widest uncertainties.
 
         Most things keep to their side, so it moves along the unit vector `left` only once it has been seen to.
         """
         variances, axes = np.linalg.eigh(self.covariance * np.outer(_TIME_SCALE, _TIME_SCALE))
         steps = (axes * _REACH * np.sqrt(variances.clip(0))).T[1:] / _TIME_SCALE
+        metres = max(0.01, math.hypot(*self.offset))
         # The error is really one of inverse range, so no course can start at the vehicle.
-        steps[:, :2] /= 1 + np.linalg.norm(steps[:, :2], axis=1, keepdims=True) / self.metres
+        steps[:, :2] /= 1 + np.linalg.norm(steps[:, :2], axis=1, keepdims=True) / metres
         states = self.mean + np.concatenate([np.zeros((1, 4)), steps, -steps])
-        if (self.mean[2:] @ left) ** 2 < _DEVIATIONS**2 * left @ self.covariance[2:, 2:] @ left:
+        # The middle of a wide thing seems to drift as its side comes into view.
+        drift = _DRIFT * max(0, self.radius - _WIDEST_WALKER)
+        if abs(self.mean[2:] @ left) < drift + _DEVIATIONS * math.sqrt(left @ self.covariance[2:, 2:] @ left):
             states[:, 2:] -= np.outer(states[:, 2:] @ left, left)
+        # Before a rise, a person who crosses seems nearer, and to move away along the line of sight.
+        ahead = np.array([left[1], -left[0]])
+        speed, distance = self.mean[2:] @ ahead, self.offset @ ahead
+        if self.radius < _WIDEST_WALKER and speed > 0 and distance > _NEAREST_MISJUDGED:
+            states = np.vstack([states, [*self.mean[:2], *self.mean[2:] - self.offset * speed / distance]])
         return np.column_stack([states, np.full(len(states), self.radius)])
 
 
@@ -115,7 +127,7 @@ class Tracker:
                 left[match], thing.sighting = False, sightings[match]
                 thing.sightings, thing.unseen_for = thing.sightings + 1, 0.0
                 thing.radius += (thing.sighting.half_width * math.dist(thing.mean[:2], eye) - thing.radius) / 3
-            thing.metres = max(0.01, math.dist(thing.mean[:2], eye))
+            thing.offset = thing.mean[:2] - eye
         self._things = [thing for thing in self._things if not self._is_lost(thing, pose, tilt)]
         for sighting, (azimuth, depression), noise in itertools.compress(
             zip(sightings, angles, noises, strict=True), left
@@ -126,7 +138,7 @@ class Tracker:
             covariance[:2, :2] = to_ground @ noise @ to_ground.T
             covariance[2:, 2:] = _spread(turn, _SPEED_ALONG, _SPEED_ACROSS)
             mean, radius = np.array([*eye + offset, 0, 0]), sighting.half_width * metres
-            self._things.append(Thing(next(self._numbers), mean, covariance, radius, metres, sighting=sighting))
+            self._things.append(Thing(next(self._numbers), mean, covariance, radius, offset, sighting=sighting))
 
     def _correct(self, thing: Thing, eye: Floats, angles: Floats, noises: Floats, left: Floats) -> int | None:
         """Update the thing by the likeliest of the sightings that are `left`, and say which that was."""

@@ -35,6 +35,10 @@ def test_the_vast_uncertainty_of_a_speck_on_the_horizon_does_not_reach_the_car()
     assert not drive(replace(random_scene("bystander", 1066), seconds=1)).stopped
 
 
+def test_a_person_who_crosses_before_a_rise_is_not_taken_to_walk_away():
+    assert drive(replace(random_scene("crossing person", 2044), seconds=6.5)).contact is None
+
+
 def test_the_worst_slope_mounting_and_dive_together():
     worst = {"pitch_error": math.radians(2), "dive": math.radians(2), "rise_from": 12.0, "grade": 0.06}
     outcome = drive(Scene(Box(25, 0, CAR), seconds=6, **worst))
