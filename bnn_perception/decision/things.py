@@ -39,7 +39,7 @@ _WIDEST_WALKER, _NEAREST_MISJUDGED = 0.5, 12.0
 """Metres of radius, and of range."""
 _DRIFT = 1.0
 """Metres a second, for each metre of radius beyond a walker's."""
-_STANDING = 1.5
+_STANDING = 3.0
 """The m/s to which a speed must be known before it is taken as zero."""
 _TIME_SCALE = np.array([1, 1, 2.0, 2.0])
 """Velocities are weighed against positions by what they do in two seconds."""
