@@ -1,10 +1,12 @@
 """What the network says about one frame. Nothing here is overwritten by a later call."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.answers import Detection
 from bnn_perception.ood.detector import OutOfDistribution as OutOfDistribution
 from bnn_perception.ood.risk import Risk as Risk
 from bnn_perception.uncertainty.regression import Z_90
@@ -48,6 +50,23 @@ class Steering:
 
 
 @dataclass(frozen=True)
+class ReportedObject(Detection):
+    kind: Literal["missed", "doubted", "unknown"]
+    """One of their classes where they have no box, a box of theirs with nothing in it, or a novel thing."""
+
+
+@dataclass(frozen=True)
+class Detections:
+    boxes: tuple[Detection, ...]
+    """Their detector's own, of the bundle's classes and under those names."""
+    probabilities: NDArray[np.float32]
+    """`classes x h x w`: the second opinion on where boxes belong. The first class is the background."""
+    missed_area: float
+    """The share of the frame that missed objects cover."""
+    flagged: bool
+
+
+@dataclass(frozen=True)
 class FrameMeans:
     """These are the segmentation's means over the pixels that are not ignored, or the measures of binned steering."""
 
@@ -83,3 +102,5 @@ class Prediction:
     """How wrong the segmentation is expected to be."""
     embedding: NDArray[np.float32] | None = None
     """A vector that points the same way for frames that are novel in the same way."""
+    detections: Detections | None = None
+    objects: tuple[ReportedObject, ...] = ()

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.ood.novelty import NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import MAX_SAMPLES
@@ -89,6 +90,11 @@ class SteeringTask(Schema):
     wheelbase: Annotated[float, Field(gt=0)]
 
 
+class DetectionTask(Schema):
+    classes: Classes
+    """The first is the background."""
+
+
 class HeadSpec(Schema):
     method: Method = "mc_dropout"
     width: Width
@@ -130,6 +136,9 @@ class Description(Schema):
     trained_on: str
     segmentation: SegmentationTask | None
     steering: SteeringTask | None
+    detection: DetectionTask | None = None
+    answers: AnswerTopic | None = None
+    """Where their network's answers are heard, if the bundle does not run it."""
     novelty: NoveltySpec | None
     risk: RiskSpec | None = None
     trunk: TrunkSpec | None = None

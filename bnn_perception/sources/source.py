@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bnn_perception.answers import Answer
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import PixelRange, Rgb
 from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET
@@ -50,6 +51,8 @@ class Frame:
     camera_info: Any = None
     key: str = ""
     """What files of truth call it: an image's name without its suffix, a message's stamp, or a video's frame number."""
+    answer: Callable[[], Answer] | None = None
+    """What their node answered, if it is listened to. It raises `FrameError` if that is unusable or never came."""
 
 
 def stamp_ns(header: Any) -> int:

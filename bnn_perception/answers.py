@@ -1,0 +1,36 @@
+"""What a team's own node answers for a frame, and the topic on which it does so."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from bnn_perception.schema import Schema
+
+ANSWER_TIMEOUT = 1.5
+"""Seconds of images with no answer, after which their node counts as silent."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A box, in the camera's pixels from the top left."""
+
+    name: str
+    """Its class."""
+    probability: float
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+Answer = NDArray[Any] | Sequence[Detection] | float
+"""A mask of any size (`height x width` class indices, or `height x width x 3` RGB), boxes, or a steering angle."""
+
+
+class AnswerTopic(Schema):
+    kind: Literal["mask", "detections", "steering"]
+    topic: str
+    field: str | None = None
+    """For steering, the path to the angle within the message."""
