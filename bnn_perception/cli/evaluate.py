@@ -8,7 +8,7 @@ from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
 
 if TYPE_CHECKING:
-    from bnn_perception.evaluation.suite.config import Suite
+    from bnn_perception.evaluation.suite import Suite
 
 
 def evaluate(
@@ -48,8 +48,7 @@ def evaluate(
         raise ConfigError("Give either a suite file, or --in and --ood with their options.")
     if out is None and not check:
         raise ConfigError("Give --out, the folder for the results.")
-    from bnn_perception.evaluation.suite.config import Settings, Suite, simple_suite
-    from bnn_perception.evaluation.suite.jobs import plan
+    from bnn_perception.evaluation.suite import Settings, Suite, plan, simple_suite
     from bnn_perception.schema import read_yaml
 
     root = data or (suite_file.parent if suite_file else Path())
@@ -58,7 +57,7 @@ def evaluate(
     else:
         suite = simple_suite(familiar or [], strange or [], root, shifts=shifts)
     from bnn_perception.cli.parameters import node_parameters, portable
-    from bnn_perception.evaluation.suite.baseline import Baseline
+    from bnn_perception.evaluation.gate import Baseline
 
     earlier = Baseline.read(baseline) if baseline else None
     parameters = node_parameters(context, params_file, node)
@@ -76,7 +75,7 @@ def evaluate(
         msg_path=[folder.resolve() for folder in msg_path or []],
     )
     if check or out is None:
-        from bnn_perception.evaluation.suite.check import check_suite
+        from bnn_perception.evaluation.check import check_suite
 
         faults = 0
         for good, text, _ in check_suite(suite, jobs, settings, earlier):
@@ -86,8 +85,8 @@ def evaluate(
             raise typer.Exit(2)
         say("The suite is valid.")
         return
+    from bnn_perception.evaluation import run
     from bnn_perception.evaluation.fleet import Cluster
-    from bnn_perception.evaluation.suite import run
     from bnn_perception.reports.evaluation import render_files
 
     cluster = Cluster(ray, ray_cpus) if ray else None

@@ -5,7 +5,9 @@ Results come back through Ray, so only the inputs and the bundle need be at the 
 
 import dataclasses
 import functools
+import hashlib
 import importlib.util
+import json
 import logging
 import os
 import re
@@ -13,7 +15,7 @@ import secrets
 import site
 import tempfile
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -180,3 +182,27 @@ class _RayWorker:
         with tempfile.TemporaryDirectory(prefix="bnn-shard-") as folder:
             problem = _attempt(worker, job, target := Path(folder, "shard"), quiet=True)
             return b"" if problem else target.read_bytes(), problem
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()
+
+
+def file_states(paths: Iterable[Path]) -> str:
+    """This changes with the name, size or time of any file that the paths stand for, without reading them."""
+    states, visited = [], set()
+    # A bag's metadata stands for the files beside it, and so does a sqlite file for its journal.
+    waiting = [near for path in paths for near in _with_companions(path)]
+    while waiting:
+        if os.path.isfile(path := waiting.pop()):
+            states.append((path, os.path.realpath(path), path.stat().st_size, path.stat().st_mtime_ns))
+        elif os.path.isdir(path) and (real := os.path.realpath(path)) not in visited:  # Links are followed, once.
+            visited.add(real)
+            waiting += sorted(path.iterdir())
+    return digest(states)
+
+
+def _with_companions(path: Path) -> list[Path]:
+    if path.suffix.lower() == ".yaml" and path.is_file():
+        return [path, *sorted(file for file in path.parent.iterdir() if re.search(r"\.(mcap|db3)", file.name.lower()))]
+    return [path, Path(f"{path}-wal")]

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics import bootstrap, ranking, segmentation
-from bnn_perception.evaluation.suite import gallery
-from bnn_perception.evaluation.suite.groups import value_of
-from bnn_perception.evaluation.suite.shard import PicturedFrame, Shard
-from bnn_perception.evaluation.suite.wording import words
+from bnn_perception.evaluation import evaluator, scores
+from bnn_perception.evaluation.metrics import ranking, segmentation
+from bnn_perception.evaluation.metrics.table import words
+from bnn_perception.evaluation.scores import value_of
+from bnn_perception.evaluation.shard import PicturedFrame, Shard
 from bnn_perception.model.manifest import Description
 from bnn_perception.reports import for_ci, plots, tables
 from bnn_perception.reports.page import render_page
@@ -46,7 +46,7 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
         tables={key: (table, table.parts(shown)) for key, table in tables.tables(classes).items()},
         plots={name: plots.draw_curves(curves, name) for name in ("ood.frame", "ood.pixel", "segmentation", "steering")}
         | {"shifts": plots.draw_severity(summary["shifts"]), "risk": plots.draw_risk(curves)},
-        galleries=[(section, _worst(shards, key)) for key, section in gallery.SECTIONS.items()],
+        galleries=[(section, _worst(shards, key)) for key, section in evaluator.SECTIONS.items()],
         timelines=[
             (name, shards[name], _snapshots(name, shards[name], _SNAPSHOTS // len(pictured))) for name in pictured
         ],
@@ -59,8 +59,8 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
             "patch": segmentation.PATCH,
             "patch_accuracy": segmentation.PATCH_ACCURACY,
             "reviewed": ranking.REVIEWED,
-            "replicates": bootstrap.REPLICATES,
-            "least_units": bootstrap.LEAST_UNITS,
+            "replicates": scores.REPLICATES,
+            "least_units": scores.LEAST_UNITS,
         },
     )
 
@@ -80,7 +80,9 @@ def _numbered(shard: Shard, section: str) -> Sequence[tuple[int, PicturedFrame]]
 def _worst(shards: Mapping[str, Shard], section: str) -> list[_Shown]:
     found = [(name, number, pictured) for name in shards for number, pictured in _numbered(shards[name], section)]
     found.sort(key=lambda each: -each[2].fault)
-    return [_Shown(name, pictured, shards[name].pictures(number)) for name, number, pictured in found[: gallery.SHOWN]]
+    return [
+        _Shown(name, pictured, shards[name].pictures(number)) for name, number, pictured in found[: evaluator.SHOWN]
+    ]
 
 
 def _snapshots(name: str, shard: Shard, count: int) -> list[_Shown]:

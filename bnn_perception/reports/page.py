@@ -2,11 +2,11 @@
 
 import base64
 import math
+import re
 
 import jinja2
 
 from bnn_perception.replay import timeline, wording
-from bnn_perception.reports.terms import terms_in
 
 
 def render_page(template: str, **content: object) -> str:
@@ -30,3 +30,45 @@ def _figure(value: float) -> str:
     if abs(value) >= 100:
         return f"{value:.0f}"
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 10 else f"{value:.3g}"
+
+
+_TERMS = {
+    "AUROC": "the chance that a case which is sought ranks above one which is not. 0.5 is guessing, and 1 is perfect",
+    "AP": "average precision: how much of what a measure picks out is what was sought, averaged over all thresholds",
+    "FPR95": "the share of ordinary cases that are also picked out, at the threshold that finds 95% of those sought",
+    "AUSE": "how much worse than a perfect ranking the measure is at putting the wrong pixels first. 0 is perfect",
+    "ECE": "expected calibration error: the mean gap between the confidence that is stated and the share that is right",
+    "AUCE": "the mean gap between the level of an interval and the share of true angles inside it",
+    "PAvPU": "the share of small patches that are right and certain, or wrong and uncertain",
+    "mIoU": "the mean of the classes' IoU, which is the overlap of predicted and true pixels as a share of their union",
+    "IoU": "the overlap of a class's predicted and true pixels, as a share of their union",
+    "RMSE": "the root of the mean squared error of the front-wheel angle",
+    "Brier": "the squared gap between the probabilities and the truth. 0 is perfect",
+    "Pearson": "the correlation of expected and true error over frames. 1 is perfect",
+    "log predictive probability": "the mean logarithm of the probability that was given to the truth",
+    "precision": "the share of the cases picked out that are what was sought",
+    "recall": "the share of the cases sought that are picked out",
+    "nat": "the unit of entropy. An even choice between two classes has 0.69 nat",
+    "entropy": "all the uncertainty of a prediction",
+    "mutual information": "the part of the entropy that comes from the sampled networks disagreeing",
+    "variation ratio": "the share of sampled networks that vote against the commonest class",
+    "epistemic": "from the sampled networks disagreeing, which more training data would reduce",
+    "aleatoric": "from noise, which more training data would not reduce",
+    "novelty": "the distance of a frame's features from the familiar ones",
+    "expected error": "the share of a frame's pixels that the model expects to have wrong",
+    "error probability": "the chance that a pixel's published label is wrong",
+    "softmax": "1 less the top probability of one ordinary pass, which is the usual measure of doubt without sampling",
+    "p": "the share of familiar frames that were at least as novel as this one",
+    "flagged": "said of a frame whose novelty or expected error is past its limit. One such frame raises no alarm",
+    "alarm": "it rises on a run of mostly flagged frames, and clears once none has been flagged for a moment",
+}
+
+
+def terms_in(text: str) -> dict[str, str]:
+    """Give the meaning of each term that occurs in the text. Tags are not text."""
+    text = re.sub(r"<[^>]*>", " ", text)
+    return {
+        term: meaning
+        for term, meaning in _TERMS.items()
+        if re.search(rf"(?<![\w'/.-]){term}(?![\w/])", text, re.IGNORECASE if len(term) > 4 else 0)
+    }

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import blended_transform_factory
 
-from bnn_perception.evaluation.suite.wording import unit_of, words
+from bnn_perception.evaluation.metrics.table import unit_of, words
 
 _GREY = "#6b7480"
 _COLOURS = {

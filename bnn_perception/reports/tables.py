@@ -4,8 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bnn_perception.evaluation.suite.names import ERROR_MEASURES, FRAME_MEASURES, PIXEL_MEASURES, STEERING_MEASURES
-from bnn_perception.evaluation.suite.wording import score_words, shown, words
+from bnn_perception.evaluation.metrics.table import (
+    ERROR_MEASURES,
+    FRAME_MEASURES,
+    PIXEL_MEASURES,
+    STEERING_MEASURES,
+    score_words,
+    shown,
+    words,
+)
 from bnn_perception.ood.risk import HARM_CASES
 
 _VERDICTS = {

@@ -10,8 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
-from bnn_perception.evaluation.metrics.risk import Mistakes, mistakes, shows_drivable
-from bnn_perception.evaluation.metrics.segmentation import Judged, merged_probabilities, published_labels
+from bnn_perception.evaluation.metrics.segmentation import (
+    Judged,
+    Mistakes,
+    merged_probabilities,
+    mistakes,
+    published_labels,
+    shows_drivable,
+)
 from bnn_perception.ood.conformal import block_quantile, blocks_needed
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, PixelDoubts, RiskSpec

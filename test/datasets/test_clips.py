@@ -4,8 +4,7 @@ import pytest
 from bnn_perception.datasets.clips import labelled_clips, steered_clips
 from bnn_perception.datasets.entries import SteeredBags, UdacityLog
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.suite.config import Suite
-from bnn_perception.evaluation.suite.jobs import plan
+from bnn_perception.evaluation.suite import Suite, plan
 from bnn_perception.sources import open_source
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
 from support.bags import PERIOD, ROS2, START, drive, header, raw, write_bag

@@ -9,8 +9,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.suite.config import Suite
-from bnn_perception.evaluation.suite.jobs import plan
+from bnn_perception.evaluation.suite import Suite, plan
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.sources import open_source
 from support.bags import PERIOD, START, drive, header, write_bag

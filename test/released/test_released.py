@@ -11,7 +11,7 @@ from rclpy.serialization import deserialize_message
 from rosbags.highlevel import AnyReader
 
 from bnn_perception import Perception
-from bnn_perception.evaluation.suite.config import Suite
+from bnn_perception.evaluation.suite import Suite
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import RISK_FIELDS
 from bnn_perception.ood.risk import NOT_FAMILIAR

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.risk import harm_scores, mistakes, risk_scores, tally_harm, tally_risk
+from bnn_perception.evaluation.metrics.segmentation import harm_scores, mistakes, risk_scores, tally_harm, tally_risk
 
 
 def test_the_scores_are_numpys():

@@ -1,6 +1,6 @@
 import pytest
 
-from bnn_perception.evaluation.suite.findings import findings
+from bnn_perception.evaluation.findings import findings
 
 SOUND = {
     "risk.true_error": 0.08,

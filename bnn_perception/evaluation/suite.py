@@ -1,18 +1,20 @@
-"""The suite file of `bnn evaluate`."""
+"""The suite file of `bnn evaluate`, and the jobs that it stands for: one pass over one input, plain or shifted."""
 
 import difflib
 import itertools
 import math
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from bnn_perception.datasets.description import Contents, Count, Dataset, Number, Seconds
+from bnn_perception.datasets.description import Contents, Count, Dataset, Input, Number, Seconds
 from bnn_perception.errors import ConfigError, InputError
-from bnn_perception.evaluation.shifts import KINDS, Kind
-from bnn_perception.evaluation.suite.names import known_score
+from bnn_perception.evaluation.metrics.table import known_score
+from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, Kind
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.schema import DataPath, Positive, Schema
@@ -157,3 +159,41 @@ class Settings(LoopParameters):
     large_error: float
     harmful_error: float
     msg_path: list[Path]
+
+
+@dataclass(frozen=True)
+class Job(Input):
+    contents: InputSettings
+    shift: Kind | None = None
+    severity: int | None = None
+    """`None` for the plain pass, and 0 for the frames that are shifted, left as they are."""
+
+    @property
+    def label(self) -> str:
+        if self.severity is None:
+            return self.name
+        return f"{self.name}, {self.shift} {self.severity}" if self.shift else f"{self.name}, before shifts"
+
+
+def plan(suite: Suite, root: Path) -> list[Job]:
+    """Return the plain passes, then the shifted ones."""
+    root = Path(os.path.abspath(root))
+    plain: list[Job] = []
+    seen, names = set(), set()
+    for entry in suite.inputs:
+        contents = InputSettings.model_validate(entry.model_dump(exclude={"path"}, exclude_unset=True))
+        for given in entry.path:
+            path = Path(os.path.abspath(given))
+            name = (path.relative_to(root) if path.is_relative_to(root) and path != root else path).as_posix()
+            if (camera := (path.resolve(), (entry.topic or "").lstrip("/"))) in seen:
+                raise ConfigError(f"{name} is listed twice. List it once, with `ranges` if its parts differ.")
+            seen.add(camera)
+            names.add(name := f"{name}#{entry.topic}" if name in names else name)
+            plain.append(Job(name, path, root, contents))
+    shifted = []
+    for job in plain:
+        if shifts := job.contents.shifts:
+            shifted.append(replace(job, severity=0))
+            for kind in dict.fromkeys(shifts.kinds):
+                shifted += [replace(job, shift=kind, severity=severity) for severity in SEVERITIES]
+    return plain + shifted

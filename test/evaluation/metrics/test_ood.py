@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bnn_perception.evaluation.metrics.alarm import Stretch, alarm_scores
 from bnn_perception.evaluation.metrics.histogram import merged
+from bnn_perception.evaluation.metrics.ood import Stretch, alarm_scores
 from bnn_perception.ood.alarm import Alarm
 
 SOURCES = ("novelty", "expected_error")

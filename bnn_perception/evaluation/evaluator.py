@@ -4,26 +4,38 @@ import dataclasses
 import io
 import itertools
 import json
+import math
 import statistics
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.evaluation.metrics.alarm import Stretch
+from bnn_perception.evaluation.metrics.ood import Stretch
+from bnn_perception.evaluation.metrics.segmentation import CONFIDENT
+from bnn_perception.evaluation.shard import (
+    INDEX,
+    ROWS,
+    TIMELINE,
+    Blocks,
+    Index,
+    PicturedFrame,
+    write_pictures,
+    write_tally,
+)
 from bnn_perception.evaluation.shifts import Kind, shifted
-from bnn_perception.evaluation.suite import shard
-from bnn_perception.evaluation.suite.blocks import Blocks
-from bnn_perception.evaluation.suite.config import FrameGroup, Settings
-from bnn_perception.evaluation.suite.gallery import Gallery
-from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.evaluation.suite.judge import Rules, judge
+from bnn_perception.evaluation.suite import FrameGroup, Job, Settings
+from bnn_perception.evaluation.tasks import Judgement, Rules, judge
 from bnn_perception.inference.loop import FrameLoop, Result, alarm_sources
+from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
-from bnn_perception.replay.drive import Clock, Drive
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.overlays import draw_mistakes, draw_steering
+from bnn_perception.replay.drive import PICTURE_WIDTH, Clock, Drive, draw_pictures
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import FrameCsv
 from bnn_perception.replay.timeline import draw_timelines, time_span
@@ -74,7 +86,7 @@ class _Pass:
         rate, limit = self._job.contents.rate, self._job.contents.limit
         frames = self._job.frames(self._source)
         shown = frames if quiet else track(frames, self._job.label, self._camera.expected(rate=rate, limit=limit))
-        rows = archive.open(shard.ROWS, "w", force_zip64=True)
+        rows = archive.open(ROWS, "w", force_zip64=True)
         with io.TextIOWrapper(rows, encoding="utf-8", errors="backslashreplace", newline="") as file:
             self._replay(shown, FrameCsv(file, EXTRA_COLUMNS))
 
@@ -82,31 +94,31 @@ class _Pass:
         for number, (block, tallies) in enumerate(self._blocks):
             blocks.append(block)
             for family, tally in tallies.items():
-                shard.write_tally(archive, number, family, tally)
+                write_tally(archive, number, family, tally)
         pictured_frames = self._gallery.pictured_frames()
         for shot in self._drive.snapshots():
             facts = {"fault": shot.row.ood_score or 0.0, "file": shot.row.file, "p_value": shot.row.ood_p_value}
             facts["flagged_by"] = shot.row.flagged_by.split()
             pictured_frames.append(
                 (
-                    shard.PicturedFrame(section="timeline", time=shot.time, is_onset=shot.is_onset, **facts),
+                    PicturedFrame(section="timeline", time=shot.time, is_onset=shot.is_onset, **facts),
                     shot.pictures,
                 )
             )
         for number, (_, pictures) in enumerate(pictured_frames):
-            shard.write_pictures(archive, number, pictures)
+            write_pictures(archive, number, pictures)
         if self._plain:
             out = [(part.start, part.stop) for part in self._job.contents.ranges if part.distribution == "out"]
             for width, svg in draw_timelines(self._drive, self._loop.perception.manifest, marked=out).items():
-                archive.writestr(shard.TIMELINE + width, svg)
-        index = shard.Index(
+                archive.writestr(TIMELINE + width, svg)
+        index = Index(
             blocks=blocks,
             pictured_frames=[pictured for pictured, _ in pictured_frames],
             span=time_span(self._drive),
             backend=self._loop.perception.backend,
             facts=self._facts() if self._plain else {},
         )
-        archive.writestr(shard.INDEX, json.dumps(index.model_dump()))
+        archive.writestr(INDEX, json.dumps(index.model_dump()))
 
     def _replay(self, frames: Iterable[Frame], table: FrameCsv) -> None:
         job, drive, example = self._job, self._drive, None
@@ -212,3 +224,61 @@ def _noting(placed: Iterable[tuple[Frame, FrameGroup | None]], groups: deque[Fra
 
 def _shifted(frame: Frame, kind: Kind, severity: int, number: int) -> Frame:
     return dataclasses.replace(frame, decode=lambda: shifted(frame.decode(), kind, severity, frame=number))
+
+
+SHOWN = 3
+_APART = 2.0
+"""Seconds between two frames of one section, since neighbours are near copies."""
+
+
+class Section(NamedTuple):
+    title: str
+    describe: Callable[[float], str]
+
+
+SECTIONS = {
+    "wrong_pixels": Section("Worst segmentation", lambda share: f"{share:.0%} of pixels wrong"),
+    "confident_pixels": Section(
+        "Confident mistakes in segmentation", lambda share: f"{share:.1%} of pixels wrong and {CONFIDENT:.0%} sure"
+    ),
+    "familiar_but_wrong": Section("Familiar, but wrong", lambda share: f"{share:.0%} of pixels wrong"),
+    "strange_but_right": Section("Strange, but right", lambda share: f"{-share:.0%} of pixels wrong"),
+    "wrong_angle": Section("Worst steering", lambda angle: f"{math.degrees(angle):.2f}° off"),
+    "confident_angle": Section(
+        "Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off, outside its 90% interval"
+    ),
+    "missed": Section("Out of distribution, but least strange", lambda score: f"novelty {-score:.3f}"),
+    "strange": Section("In distribution, but strangest", lambda score: f"novelty {score:.3f}"),
+}
+
+
+class Gallery:
+    def __init__(self, manifest: Description) -> None:
+        self._manifest = manifest
+        self._kept: dict[str, list[tuple[PicturedFrame, dict[str, bytes]]]] = defaultdict(list)
+
+    def offer(self, result: Result, judgement: Judgement, *, time: float, file: str) -> None:
+        pictures, p_value = None, result.prediction.ood.p_value if self._manifest.novelty else None
+        for section, fault in judgement.faults.items():
+            kept = self._kept[section]
+            near = [pictured for pictured, _ in kept if abs(pictured.time - time) < _APART]
+            if any(pictured.fault >= fault for pictured in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
+                continue
+            pictures = pictures or self._draw(result, judgement)
+            pictured = PicturedFrame(
+                section=section, fault=fault, time=time, file=file, p_value=p_value, flagged_by=result.flagged_by
+            )
+            rivals = [(pictured, pictures), *(pair for pair in kept if pair[0] not in near)]
+            self._kept[section] = sorted(rivals, key=lambda pair: -pair[0].fault)[:SHOWN]
+
+    def pictured_frames(self) -> list[tuple[PicturedFrame, dict[str, bytes]]]:
+        return [pair for kept in self._kept.values() for pair in kept]
+
+    def _draw(self, result: Result, judgement: Judgement) -> dict[str, bytes]:
+        pictures = draw_pictures(result, self._manifest)
+        if judgement.pixels:
+            pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, *judgement.pixels, width=PICTURE_WIDTH))
+            pictures.pop("novelty", None)
+        if judgement.angle is not None and result.prediction.steering:
+            pictures["camera"] = to_jpeg(draw_steering(result, width=PICTURE_WIDTH, truth=judgement.angle))
+        return pictures

@@ -4,11 +4,10 @@ import json
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.bootstrap import replicates
+from bnn_perception.evaluation.gate import Baseline, changes
 from bnn_perception.evaluation.metrics.histogram import Histogram, merged
-from bnn_perception.evaluation.suite.baseline import Baseline, changes, packed
-from bnn_perception.evaluation.suite.names import SCORES
-from bnn_perception.evaluation.suite.wording import score_words
+from bnn_perception.evaluation.metrics.table import SCORES, score_words
+from bnn_perception.evaluation.scores import packed, replicates
 
 BLOCKS = np.linspace(0.3, 0.9, 12)
 """The blocks differ much more than the models do, as real footage does."""

@@ -12,8 +12,15 @@ from bnn_perception.datasets.labels import VOID
 from bnn_perception.datasets.truth import Truth
 from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
 from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
-from bnn_perception.evaluation.metrics.risk import mistakes, shows_drivable, tally_harm, tally_risk
-from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities, published_labels
+from bnn_perception.evaluation.metrics.segmentation import (
+    JudgedFrame,
+    merged_probabilities,
+    mistakes,
+    published_labels,
+    shows_drivable,
+    tally_harm,
+    tally_risk,
+)
 from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
 from bnn_perception.inference.prediction import Map, Prediction, Risk
 from bnn_perception.ood.detector import IgnoreMask

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bnn_perception.evaluation.suite.gate import Check
-from bnn_perception.evaluation.suite.groups import value_of
-from bnn_perception.evaluation.suite.severity import unnoticed
+from bnn_perception.evaluation.gate import Check
+from bnn_perception.evaluation.scores import unnoticed, value_of
 from bnn_perception.replay.wording import by, withheld_bounds
 
 _REMEDY = " `bnn calibrate --labels` fits it to your roads."

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.evaluation.suite.baseline import Baseline
-from bnn_perception.evaluation.suite.config import Limit, Settings, Suite
-from bnn_perception.evaluation.suite.gate import Check
-from bnn_perception.evaluation.suite.jobs import Job
-from bnn_perception.evaluation.suite.summary import suite_identity
+from bnn_perception.evaluation.gate import Baseline, Check
+from bnn_perception.evaluation.run import suite_identity
+from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite
 from bnn_perception.inference.loop import alarm_sources, load_model
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Clock

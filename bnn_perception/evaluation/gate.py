@@ -8,15 +8,16 @@ import base64
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.evaluation.metrics.bootstrap import REPLICATES
-from bnn_perception.evaluation.suite.wording import worsening
+from bnn_perception.evaluation.metrics.table import score_words, shown, worsening
+from bnn_perception.evaluation.scores import REPLICATES, value_of
+from bnn_perception.evaluation.suite import Limit, Suite
 from bnn_perception.schema import explain
 
 _TOLERANCES = {
@@ -99,10 +100,6 @@ def tolerance_of(score: str, typed: Mapping[str, float]) -> float | None:
     return typed.get(score, _CLASS_TOLERANCE if score.startswith("segmentation.iou.") else _TOLERANCES.get(score))
 
 
-def packed(replicates: NDArray[np.float64]) -> str:
-    return base64.b64encode(replicates.astype("<f4").tobytes()).decode()
-
-
 def changes(
     baseline: Baseline, summary: Mapping[str, Any], tolerances: Mapping[str, float]
 ) -> Iterator[dict[str, Any]]:
@@ -157,3 +154,62 @@ def _judged(
     else:
         outcome = "better" if -worse_by > tolerance and not may_be_noise else "same"
     return {"low": low, "high": high, "outcome": outcome}
+
+
+class Check(NamedTuple):
+    passed: bool
+    text: str
+    name: str = ""
+    """It stays the same from run to run, so that a CI system can follow it."""
+
+
+def gate_checks(
+    summary: Mapping[str, Any], suite: Suite, least_shares: Mapping[str, float], baseline: Baseline | None
+) -> list[Check]:
+    """It is empty if there is no gate. `least_shares` gives each input's `min_usable`."""
+    if not suite.limits and not baseline:
+        return []
+    checks = [
+        Check(False, f"{n} was not evaluated. {cause}", f"input {n}") for n, cause in summary["unreadable"].items()
+    ]
+    checks += [check for name, facts in summary["inputs"].items() for check in _usable(name, facts, least_shares[name])]
+    checks += [_limit(limit, summary["groups"]) for limit in suite.limits]
+    return checks + (list(_regressions(summary, baseline)) if baseline else [])
+
+
+def _usable(name: str, facts: Mapping[str, Any], least: float) -> Iterator[Check]:
+    total = facts["frames"] + facts["frames_rejected"]
+    counts = {"could be decoded": facts["frames"]}
+    counts |= {f"have {kind}": facts["frames"] - missing for kind, missing in facts["frames_without_truth"].items()}
+    what, count = min(counts.items(), key=lambda pair: pair[1])
+    if count < least * total - 1e-9:
+        text = f"Only {count} of the {total} frames of {name} ({count / total:.1%}) {what}, and {least:.1%} must."
+        yield Check(False, f"{text} Mend the input, or lower `min_usable`.", f"input {name}")
+
+
+def _limit(limit: Limit, groups: Mapping[str, Any]) -> Check:
+    bounds, score = {"at least": limit.min, "at most": limit.max}, limit.score
+    wanted = " and ".join(f"{words} {shown(score, bound)}" for words, bound in bounds.items() if bound is not None)
+    subject, name = score_words(score, limit.group), f"limit {score} of {limit.group}"
+    if (value := value_of(groups.get(limit.group), score)) is None:
+        cause = "it lacks the frames or the truth for it" if limit.group in groups else "it has no frames"
+        return Check(False, f"{subject} must be {wanted}, but cannot be computed: {cause}.", name)
+    passed = (limit.min is None or value >= limit.min) and (limit.max is None or value <= limit.max)
+    side = "just outside its limit at " if not passed and shown(score, value) in wanted else ""
+    return Check(passed, f"{subject} is {side}{shown(score, value)}, and must be {wanted}.", name)
+
+
+def _regressions(summary: Mapping[str, Any], baseline: Baseline) -> Iterator[Check]:
+    if obstacle := baseline.obstacle(summary["suite"]["sha256"]):
+        yield Check(False, obstacle, "baseline")
+        return
+    rows = summary["comparison"]["scores"]
+    failed = [row for row in rows if row["outcome"] in ("worse", "missing")]
+    for row in failed:
+        score, start = row["score"], f"{score_words(row['score'], row['group'])} was {shown(row['score'], row['old'])}"
+        now = "now cannot be computed" if row["new"] is None else f"is now {shown(score, row['new'])}"
+        yield Check(False, f"{start} with {baseline.name}, and {now}.", f"change {score} of {row['group']}")
+    if not rows:
+        yield Check(False, f"No score can be compared with those of {baseline.name}.", "baseline")
+    elif not failed:
+        yield Check(True, f"None of {len(rows)} scores is clearly worse than with {baseline.name}.", "baseline")

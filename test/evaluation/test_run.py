@@ -9,8 +9,8 @@ import pytest
 from sklearn import metrics
 
 from bnn_perception.evaluation.metrics.segmentation import to_size
+from bnn_perception.evaluation.metrics.table import SCORES
 from bnn_perception.evaluation.shifts import shifted
-from bnn_perception.evaluation.suite.names import SCORES
 from bnn_perception.sources import open_source
 from support.browser import opened
 from support.commands import read_rows

@@ -1,6 +1,6 @@
 from bnn_perception.evaluation.metrics.histogram import Histogram
-from bnn_perception.evaluation.suite.blocks import Blocks
-from bnn_perception.evaluation.suite.config import FrameGroup
+from bnn_perception.evaluation.shard import Blocks
+from bnn_perception.evaluation.suite import FrameGroup
 
 
 def test_a_long_drive_has_few_blocks_and_loses_no_frame():

@@ -1,0 +1,282 @@
+"""From shards to scores: of everything, of each distribution, tag and input, and of each shift."""
+
+import base64
+import csv
+import functools
+import io
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+
+from bnn_perception.evaluation.metrics.histogram import Curves, Floats, Histogram, Scores, Tally, merged, named
+from bnn_perception.evaluation.metrics.ood import alarm_scores, ood_curves, ood_scores
+from bnn_perception.evaluation.metrics.segmentation import (
+    harm_scores,
+    pixel_curves,
+    pixel_scores,
+    risk_curves,
+    risk_scores,
+)
+from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
+from bnn_perception.evaluation.metrics.table import FRAME_MEASURES
+from bnn_perception.evaluation.shard import ROWS, Block, Shard
+from bnn_perception.evaluation.shifts import KINDS, SEVERITIES
+from bnn_perception.evaluation.suite import Job
+from bnn_perception.model.manifest import Description
+
+_LEAST_DRIVES = 8
+"""With this many, whole drives are resampled. With fewer, their blocks of time."""
+_MOST_UNITS = 40
+
+
+class Piece(NamedTuple):
+    """This is one block of one input."""
+
+    input: str
+    shard: Shard
+    number: int
+
+    @property
+    def block(self) -> Block:
+        return self.shard.index.blocks[self.number]
+
+
+class _Family(NamedTuple):
+    scores: Callable[[Tally], Scores]
+    curves: Callable[[Tally], Curves] = lambda _: {}
+
+
+def pieces_of(shards: Iterable[tuple[Job, Shard]]) -> list[Piece]:
+    return [Piece(job.name, shard, number) for job, shard in shards for number in range(len(shard.index.blocks))]
+
+
+def groups_of(pieces: Sequence[Piece]) -> dict[str, list[Piece]]:
+    """Return the groups by the names that limits use."""
+    groups = defaultdict(list)
+    for piece in pieces:
+        for name in ("all", piece.block.distribution, *(f"tag:{t}" for t in piece.block.tags), f"input:{piece.input}"):
+            groups[name].append(piece)
+    return dict(sorted(groups.items(), key=lambda group: (group[0].startswith("input:"), ":" in group[0])))
+
+
+class Scorer:
+    def __init__(self, manifest: Description, familiar: Sequence[Piece]) -> None:
+        """A group with no frames in distribution has its strange frames ranked against the `familiar` ones."""
+        classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
+        pixels = _Family(functools.partial(pixel_scores, classes=classes), pixel_curves)
+        angles, ood, alarm = _Family(angle_scores, angle_curves), _Family(ood_scores, ood_curves), _Family(alarm_scores)
+        self._families = {
+            "segmentation": pixels,
+            "segmentation.deterministic": pixels,
+            "risk": _Family(risk_scores, risk_curves),
+            "risk.drivable": _Family(risk_scores, risk_curves),
+            "harm": _Family(harm_scores),
+            "steering": angles,
+            "steering.deterministic": angles,
+            "ood.frame": ood,
+            "ood.pixel": ood,
+            "alarm.in": alarm,
+            "alarm.out": alarm,
+            "mean": _Family(lambda tally: {name: h.totals()[1] / h.totals()[0] for name, h in tally.items()}),
+        }
+        self._familiar = _units(familiar, "ood.frame")
+        self._familiar_inputs = {piece.input for piece in familiar}
+
+    def group(
+        self, pieces: Sequence[Piece], *, curves: bool = False, compared: Callable[[str], bool] = lambda _: False
+    ) -> dict[str, Any]:
+        """Return a group's entry in `summary.json`. A score that may be `compared` later keeps its replicates."""
+        sides = {side: [piece for piece in pieces if piece.block.distribution == side] for side in ("in", "out")}
+        entry: dict[str, Any] = {"frames": {}, "seconds": {}, "ood_against": None, "resampled": {}, "scores": {}}
+        for side, of_side in sides.items():
+            entry["frames"][side] = sum(piece.block.frames for piece in of_side)
+            entry["seconds"][side] = sum(piece.block.seconds for piece in of_side)
+        if sides["out"] and (rivals := {piece.input for piece in sides["in"]} or self._familiar_inputs):
+            same = rivals == {piece.input for piece in sides["out"]}
+            entry["ood_against"] = "the same inputs" if same else "other inputs"
+        for name, family in self._families.items():
+            strata = {side: _units(of_side, name) for side, of_side in sides.items()}
+            if name == "ood.frame" and sides["out"] and not sides["in"]:
+                strata["in"] = self._familiar
+            used = [stratum for stratum in strata.values() if stratum.tallies]
+            total = merged(tally for stratum in used for tally in stratum.tallies)
+            if not used or not (scores := family.scores(total)):
+                continue
+            drawn = replicates([stratum.tallies for stratum in used], family.scores)
+            entry["resampled"][name] = " and ".join(stratum.description for stratum in used)
+            for score, value in scores.items():
+                low, high = (score in drawn and interval(drawn[score])) or (None, None)
+                entry["scores"][full := _full_name(name, score)] = {"value": value, "low": low, "high": high}
+                if score in drawn and compared(full):
+                    entry["scores"][full]["replicates"] = packed(drawn[score])
+            if curves:
+                entry.setdefault("curves", {}).update({_full_name(name, k): v for k, v in family.curves(total).items()})
+        return entry
+
+
+def value_of(group: Mapping[str, Any] | None, score: str) -> float | None:
+    return group["scores"][score]["value"] if group and score in group["scores"] else None
+
+
+def _full_name(family: str, score: str) -> str:
+    """The deterministic pass's own measure stands beside the others, though it is scored on its own errors."""
+    return f"{family.removesuffix('.deterministic') if score.startswith('errors.') else family}.{score}"
+
+
+class _Stratum(NamedTuple):
+    tallies: list[Tally]
+    description: str
+
+
+def _units(pieces: Sequence[Piece], family: str) -> _Stratum:
+    """Past `_MOST_UNITS`, neighbours are joined, so that memory does not grow with the fleet."""
+    pieces = [piece for piece in pieces if family in piece.block.families]
+    drives = {name: rank for rank, name in enumerate(dict.fromkeys(piece.input for piece in pieces))}
+    by_drive = len(drives) >= _LEAST_DRIVES
+    count = len(drives) if by_drive else len(pieces)
+    units: list[Tally] = [{} for _ in range(min(count, _MOST_UNITS))]
+    for rank, piece in enumerate(pieces):
+        unit = (drives[piece.input] if by_drive else rank) * len(units) // count
+        units[unit] = merged([units[unit], piece.shard.tally(piece.number, family)])
+    return _Stratum(units, f"{count} {'drive' if by_drive else 'block'}{'' if count == 1 else 's'}")
+
+
+REPLICATES = 200
+LEAST_UNITS = 4
+
+
+def intervals(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, tuple[float, float]]:
+    return {name: bounds for name, drawn in replicates(strata, score).items() if (bounds := interval(drawn))}
+
+
+def interval(drawn: Floats) -> tuple[float, float] | None:
+    """Give the 95% interval.
+
+    A score that one replicate in twenty cannot give has none. Nor has one that never varies, such as no false alarms:
+    resampling cannot show what was not seen, and an interval of no width would claim certainty.
+    """
+    low, high = np.nanquantile(drawn, [0.025, 0.975]).tolist()
+    return (low, high) if np.isfinite(drawn).mean() >= 0.95 and not math.isclose(low, high) else None
+
+
+def replicates(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, Floats]:
+    """Give each score of each resampling, or NaN. Each stratum is resampled by itself, and must have enough units.
+
+    The weights depend only on the numbers of units, so two models' replicates on the same footage are paired.
+    """
+    if min(map(len, strata)) < LEAST_UNITS:
+        return {}
+    units = [unit for stratum in strata for unit in stratum]
+    stacks = {}
+    for name in dict.fromkeys(name for unit in units for name in unit):
+        holders = [index for index, unit in enumerate(units) if name in unit]
+        bins = np.unique(np.concatenate([units[index][name].bins for index in holders]))
+        stacks[name] = holders, bins, np.stack([units[index][name].spread(bins) for index in holders])
+
+    generator = np.random.default_rng(0)
+    values: dict[str, Floats] = defaultdict(lambda: np.full(REPLICATES, np.nan))
+    for number in range(REPLICATES):
+        weights = np.concatenate([generator.multinomial(len(each), [1 / len(each)] * len(each)) for each in strata])
+        replicate = {}
+        for name, (holders, bins, sums) in stacks.items():
+            if weights[holders].any():
+                replicate[name] = Histogram(bins, np.einsum("u,ubc->bc", weights[holders].astype(float), sums))
+        for name, value in score(replicate).items():
+            values[name][number] = value
+    return dict(values)
+
+
+def packed(replicates: Floats) -> str:
+    return base64.b64encode(replicates.astype("<f4").tobytes()).decode()
+
+
+_KEPT = (
+    "mean.",
+    "ood.",
+    "risk.",
+    *(f"segmentation.{s}" for s in ("miou", "ece")),
+    "segmentation.errors.error_probability.auroc",
+    "steering.rmse",
+    "steering.coverage_90",
+)
+
+
+def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> dict[str, list[dict[str, Any]]]:
+    """Score each kind of shift at each severity from 0, all on the same frames. `shards` are of whole inputs."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for kind in KINDS:
+        if inputs := {job.name for job, _ in shards if job.shift == kind}:
+            clean = pieces_of(pair for pair in shards if pair[0].severity == 0 and pair[0].name in inputs)
+            steps = [pieces_of(p for p in shards if (p[0].shift, p[0].severity) == (kind, s)) for s in SEVERITIES]
+            scorer = Scorer(manifest, clean)
+            found[kind] = [_brief(scorer.group(pieces), severity) for severity, pieces in enumerate([clean, *steps])]
+    return found
+
+
+def unnoticed(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, tuple[list[str], int]]:
+    """Count, for each measure, the steps of severity at which accuracy fell but its mean did not rise, and all falls.
+
+    Accuracy is mIoU. For steering's own measure, and for all where there are no labels, it is the RMSE.
+    """
+    found = {}
+    for measure in FRAME_MEASURES:
+        missed, falls, judged = [], 0, False
+        for kind, steps in shifts.items():
+            by_labels = measure != "steering_epistemic" and value_of(steps[0], "segmentation.miou") is not None
+            score, sign = ("segmentation.miou", 1) if by_labels else ("steering.rmse", -1)
+            for before, after in itertools.pairwise(steps):
+                accuracy, mean = (_change(before, after, name) for name in (score, f"mean.{measure}"))
+                if accuracy is not None and mean is not None:
+                    judged = True
+                    if sign * accuracy < 0:
+                        falls += 1
+                        if mean <= 0:
+                            missed.append(f"{kind} {after['severity']}")
+        if judged:
+            found[measure] = missed, falls
+    return found
+
+
+def pooled_scores(shards: Sequence[tuple[Job, Shard]]) -> Scores:
+    """Score the expected error on all the shifts at once, with the frames before them."""
+    pieces = pieces_of(pair for pair in shards if pair[0].severity is not None)
+    scores: Scores = {}
+    for family, score in (("risk", risk_scores), ("risk.drivable", risk_scores), ("harm", harm_scores)):
+        tallies = (piece.shard.tally(piece.number, family) for piece in pieces if family in piece.block.families)
+        scores |= named(family, score(merged(tallies)))
+    return named("shifts", scores | named("doubled", _flagged_where_error_doubled(shards)))
+
+
+def _flagged_where_error_doubled(shards: Sequence[tuple[Job, Shard]]) -> Scores:
+    """Give the share that each flag catches of the shifted frames with at least twice their error as recorded."""
+    clean = {job.name: shard for job, shard in shards if job.severity == 0}
+    frames, flags = 0, dict.fromkeys(("novelty", "expected_error", "either"), 0)
+    for job, shard in (pair for pair in shards if pair[0].severity):
+        for before, after in zip(_rows(clean[job.name]), _rows(shard), strict=True):
+            old, new = (float(row["true_error"] or 0) for row in (before, after))
+            if new > 0 and new >= 2 * old:
+                strange, risky = after["ood_flagged"] == "1", after["risk_flagged"] == "1"
+                frames += 1
+                for name, is_flagged in zip(flags, (strange, risky, strange or risky), strict=True):
+                    flags[name] += is_flagged
+    return {name: count / frames for name, count in flags.items() if frames}
+
+
+def _rows(shard: Shard) -> Iterator[dict[str, str]]:
+    with ZipFile(shard.path) as archive, archive.open(ROWS) as rows:
+        yield from csv.DictReader(io.TextIOWrapper(rows, encoding="utf-8", newline=""))
+
+
+def _change(before: Mapping[str, Any], after: Mapping[str, Any], score: str) -> float | None:
+    old, new = value_of(before, score), value_of(after, score)
+    return None if old is None or new is None else new - old
+
+
+def _brief(group: Mapping[str, Any], severity: int) -> dict[str, Any]:
+    scores = {name: score for name, score in group["scores"].items() if name.startswith(_KEPT)}
+    return {"severity": severity, "frames": sum(group["frames"].values()), "scores": scores}

@@ -1,1 +1,0 @@
-"""`bnn evaluate`: a suite becomes jobs, each job leaves a shard, and the shards become a summary and a report."""
