@@ -17,9 +17,9 @@ from bnn_perception.datasets.clips import labelled_clips, steered_clips
 from bnn_perception.datasets.entries import LabelledFolder, SteeredFolder
 from bnn_perception.datasets.labels import Legend
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
-from bnn_perception.evaluation.metrics.segmentation import Judged, pixel_scores, tally_pixels
-from bnn_perception.evaluation.metrics.steering import angle_scores, tally_angle
+from bnn_perception.evaluation.metrics.ood import accumulate_anomalies, accumulate_frame, ood_scores
+from bnn_perception.evaluation.metrics.segmentation import ScoredPixels, accumulate_pixels, pixel_scores
+from bnn_perception.evaluation.metrics.steering import accumulate_angle, angle_scores
 from bnn_perception.inference.prediction import Steering
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, read_image
@@ -74,7 +74,9 @@ def latency(run):
 
 
 def auroc(familiar, strange):
-    tallies = [tally_frame({"m": v}, out=out) for out, values in ((False, familiar), (True, strange)) for v in values]
+    tallies = [
+        accumulate_frame({"m": v}, out=out) for out, values in ((False, familiar), (True, strange)) for v in values
+    ]
     return ood_scores(merged(tallies))["m.auroc"]
 
 
@@ -111,11 +113,11 @@ def compare_segmentation(data, config, road, cache, fog, quick):
         pixels, strange, clear = {}, {}, []
         for frame, labels in zip(test.frames(), test.truths, strict=True):
             maps = run(*inputs(frame.decode()))
-            pixels = merged([pixels, tally_pixels(Judged.of(maps[:-3], labels()), {"entropy": maps[-3]})])
+            pixels = merged([pixels, accumulate_pixels(ScoredPixels.of(maps[:-3], labels()), {"entropy": maps[-3]})])
             clear.append(maps[-2].mean())
         for path in anomalies:
             mask = Legend({2: 1}, otherwise=0).read(path.with_suffix(".labels") / "labels_semantic.png")
-            strange = merged([strange, tally_anomalies({"m": run(*inputs(read_image(path)))[-2]}, mask)])
+            strange = merged([strange, accumulate_anomalies({"m": run(*inputs(read_image(path)))[-2]}, mask)])
         scores = pixel_scores(pixels, [entry.name for entry in task.classes])
         show(
             label,
@@ -158,7 +160,7 @@ def compare_steering(data, config, road, cache, fog, quick):
         for n, truth in enumerate(test.angles[:, 0].tolist()):
             mean, aleatoric, epistemic = measures[:, n].tolist()
             steering = Steering(mean, aleatoric, epistemic, means[:, n].numpy(), variances[:, n].numpy())
-            tallies.append(tally_angle(steering, truth, {}, large_error=0.01))
+            tallies.append(accumulate_angle(steering, truth, {}, large_error=0.01))
         scores = angle_scores(merged(tallies))
         show(
             f"{label}, linear layer {'on' if head.spread else 'off'}",

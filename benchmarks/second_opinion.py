@@ -14,7 +14,7 @@ from bnn_perception.datasets.clips import labelled_clips
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.evaluation.metrics.segmentation import (
-    JudgedFrame,
+    ScoredFrame,
     merged_probabilities,
     pixel_scores,
     published_labels,
@@ -43,7 +43,7 @@ def judged(perception, rgb, labels, merging):
     p = perception(rgb)
     mask, known = published_labels(p.segmentation.labels, labels.shape, merging), labels != VOID
     maps = {name: getattr(p.segmentation, name) for name in ("error_probability", "mutual_information")}
-    tally = JudgedFrame.of(merged_probabilities(p.segmentation.probabilities, merging), labels, maps, mask).tally
+    tally = ScoredFrame.of(merged_probabilities(p.segmentation.probabilities, merging), labels, maps, mask).accumulator
     return tally, ((mask != labels)[known].mean(), p.risk.expected_error, p.risk.flagged)
 
 

@@ -24,8 +24,8 @@ from bnn_perception.evaluation.shard import (
     Blocks,
     Index,
     PicturedFrame,
+    write_accumulator,
     write_pictures,
-    write_tally,
 )
 from bnn_perception.evaluation.shifts import Kind, shifted
 from bnn_perception.evaluation.suite import FrameGroup, Job, Settings
@@ -91,10 +91,10 @@ class _Pass:
             self._replay(shown, FrameCsv(file, EXTRA_COLUMNS))
 
         blocks = []
-        for number, (block, tallies) in enumerate(self._blocks):
+        for number, (block, accumulators) in enumerate(self._blocks):
             blocks.append(block)
-            for family, tally in tallies.items():
-                write_tally(archive, number, family, tally)
+            for family, accumulator in accumulators.items():
+                write_accumulator(archive, number, family, accumulator)
         pictured_frames = self._gallery.pictured_frames()
         for shot in self._drive.snapshots():
             facts = {"fault": shot.row.ood_score or 0.0, "file": shot.row.file, "p_value": shot.row.ood_p_value}
@@ -168,16 +168,18 @@ class _Pass:
         truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
         judgement = judge(result.prediction, truth, self._rules, out=out)
         # The median, so that a hole in the recording does not count as time without a false alarm.
-        tallies, period = judgement.tallies, statistics.median(self._gaps or [0])
+        accumulators, period = judgement.accumulators, statistics.median(self._gaps or [0])
         if self._plain and self._sources:
             if self._stretch and self._stretch[1] != group:
                 self._end_stretch()
             stretch = self._stretch[0] if self._stretch else Stretch(out=out, was_up=self._alarm, sources=self._sources)
             self._stretch, self._alarm = (stretch, group, time), result.alarm
-            tallies = tallies | {f"alarm.{group.distribution}": stretch.tally(result, time=time, period=period)}
+            accumulators = accumulators | {
+                f"alarm.{group.distribution}": stretch.accumulate(result, time=time, period=period)
+            }
         if self._plain:
             self._gallery.offer(result, judgement, time=time, file=frame.name)
-        self._blocks.add(group, time, tallies, frames=1, seconds=period)
+        self._blocks.add(group, time, accumulators, frames=1, seconds=period)
         if (row := self._drive.add(Step(frame, result), true_angle=truth.steering)) and (
             plain := result.prediction.deterministic
         ):

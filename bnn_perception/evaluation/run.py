@@ -19,7 +19,7 @@ from bnn_perception.evaluation.evaluator import Evaluator
 from bnn_perception.evaluation.findings import findings
 from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
 from bnn_perception.evaluation.gate import Baseline, changes, gate_checks, tolerance_of
-from bnn_perception.evaluation.scores import Scorer, groups_of, pieces_of, pooled_scores, shift_scores, unnoticed
+from bnn_perception.evaluation.scores import Scorer, blocks_of, groups_of, pooled_scores, shift_scores, unnoticed
 from bnn_perception.evaluation.shard import ROWS, SHARD_FORMAT, Shard
 from bnn_perception.evaluation.suite import Job, Settings, Suite
 from bnn_perception.inference.loop import alarm_sources, load_model
@@ -129,7 +129,7 @@ def summarise(
 ) -> dict[str, Any]:
     manifest = model.description
     plain = [(job, shard) for job, shard in shards if job.severity is None]
-    groups = groups_of(pieces_of(plain))
+    groups = groups_of(blocks_of(plain))
     scorer = Scorer(manifest, groups.get("in", []))
     inputs = {job.name: shard.index.facts for job, shard in plain}
 

@@ -13,7 +13,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Curves, Floats, Histogram, Scores, Tally, merged, named
+from bnn_perception.evaluation.metrics.histogram import Accumulator, Curves, Floats, Histogram, Scores, merged, named
 from bnn_perception.evaluation.metrics.ood import alarm_scores, ood_curves, ood_scores
 from bnn_perception.evaluation.metrics.segmentation import (
     harm_scores,
@@ -24,7 +24,7 @@ from bnn_perception.evaluation.metrics.segmentation import (
 )
 from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
 from bnn_perception.evaluation.metrics.table import FRAME_MEASURES
-from bnn_perception.evaluation.shard import ROWS, Block, Shard
+from bnn_perception.evaluation.shard import ROWS, BlockInfo, Shard
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES
 from bnn_perception.evaluation.suite import Job
 from bnn_perception.model.manifest import Description
@@ -34,7 +34,7 @@ _LEAST_DRIVES = 8
 _MOST_UNITS = 40
 
 
-class Piece(NamedTuple):
+class Block(NamedTuple):
     """This is one block of one input."""
 
     input: str
@@ -42,30 +42,30 @@ class Piece(NamedTuple):
     number: int
 
     @property
-    def block(self) -> Block:
+    def info(self) -> BlockInfo:
         return self.shard.index.blocks[self.number]
 
 
 class _Family(NamedTuple):
-    scores: Callable[[Tally], Scores]
-    curves: Callable[[Tally], Curves] = lambda _: {}
+    scores: Callable[[Accumulator], Scores]
+    curves: Callable[[Accumulator], Curves] = lambda _: {}
 
 
-def pieces_of(shards: Iterable[tuple[Job, Shard]]) -> list[Piece]:
-    return [Piece(job.name, shard, number) for job, shard in shards for number in range(len(shard.index.blocks))]
+def blocks_of(shards: Iterable[tuple[Job, Shard]]) -> list[Block]:
+    return [Block(job.name, shard, number) for job, shard in shards for number in range(len(shard.index.blocks))]
 
 
-def groups_of(pieces: Sequence[Piece]) -> dict[str, list[Piece]]:
+def groups_of(blocks: Sequence[Block]) -> dict[str, list[Block]]:
     """Return the groups by the names that limits use."""
     groups = defaultdict(list)
-    for piece in pieces:
-        for name in ("all", piece.block.distribution, *(f"tag:{t}" for t in piece.block.tags), f"input:{piece.input}"):
-            groups[name].append(piece)
+    for block in blocks:
+        for name in ("all", block.info.distribution, *(f"tag:{t}" for t in block.info.tags), f"input:{block.input}"):
+            groups[name].append(block)
     return dict(sorted(groups.items(), key=lambda group: (group[0].startswith("input:"), ":" in group[0])))
 
 
 class Scorer:
-    def __init__(self, manifest: Description, familiar: Sequence[Piece]) -> None:
+    def __init__(self, manifest: Description, familiar: Sequence[Block]) -> None:
         """A group with no frames in distribution has its strange frames ranked against the `familiar` ones."""
         classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
         pixels = _Family(functools.partial(pixel_scores, classes=classes), pixel_curves)
@@ -82,32 +82,34 @@ class Scorer:
             "ood.pixel": ood,
             "alarm.in": alarm,
             "alarm.out": alarm,
-            "mean": _Family(lambda tally: {name: h.totals()[1] / h.totals()[0] for name, h in tally.items()}),
+            "mean": _Family(
+                lambda accumulator: {name: h.totals()[1] / h.totals()[0] for name, h in accumulator.items()}
+            ),
         }
         self._familiar = _units(familiar, "ood.frame")
-        self._familiar_inputs = {piece.input for piece in familiar}
+        self._familiar_inputs = {block.input for block in familiar}
 
     def group(
-        self, pieces: Sequence[Piece], *, curves: bool = False, compared: Callable[[str], bool] = lambda _: False
+        self, blocks: Sequence[Block], *, curves: bool = False, compared: Callable[[str], bool] = lambda _: False
     ) -> dict[str, Any]:
         """Return a group's entry in `summary.json`. A score that may be `compared` later keeps its replicates."""
-        sides = {side: [piece for piece in pieces if piece.block.distribution == side] for side in ("in", "out")}
+        sides = {side: [block for block in blocks if block.info.distribution == side] for side in ("in", "out")}
         entry: dict[str, Any] = {"frames": {}, "seconds": {}, "ood_against": None, "resampled": {}, "scores": {}}
         for side, of_side in sides.items():
-            entry["frames"][side] = sum(piece.block.frames for piece in of_side)
-            entry["seconds"][side] = sum(piece.block.seconds for piece in of_side)
-        if sides["out"] and (rivals := {piece.input for piece in sides["in"]} or self._familiar_inputs):
-            same = rivals == {piece.input for piece in sides["out"]}
+            entry["frames"][side] = sum(block.info.frames for block in of_side)
+            entry["seconds"][side] = sum(block.info.seconds for block in of_side)
+        if sides["out"] and (rivals := {block.input for block in sides["in"]} or self._familiar_inputs):
+            same = rivals == {block.input for block in sides["out"]}
             entry["ood_against"] = "the same inputs" if same else "other inputs"
         for name, family in self._families.items():
             strata = {side: _units(of_side, name) for side, of_side in sides.items()}
             if name == "ood.frame" and sides["out"] and not sides["in"]:
                 strata["in"] = self._familiar
-            used = [stratum for stratum in strata.values() if stratum.tallies]
-            total = merged(tally for stratum in used for tally in stratum.tallies)
+            used = [stratum for stratum in strata.values() if stratum.accumulators]
+            total = merged(accumulator for stratum in used for accumulator in stratum.accumulators)
             if not used or not (scores := family.scores(total)):
                 continue
-            drawn = replicates([stratum.tallies for stratum in used], family.scores)
+            drawn = replicates([stratum.accumulators for stratum in used], family.scores)
             entry["resampled"][name] = " and ".join(stratum.description for stratum in used)
             for score, value in scores.items():
                 low, high = (score in drawn and interval(drawn[score])) or (None, None)
@@ -129,20 +131,20 @@ def _full_name(family: str, score: str) -> str:
 
 
 class _Stratum(NamedTuple):
-    tallies: list[Tally]
+    accumulators: list[Accumulator]
     description: str
 
 
-def _units(pieces: Sequence[Piece], family: str) -> _Stratum:
+def _units(blocks: Sequence[Block], family: str) -> _Stratum:
     """Past `_MOST_UNITS`, neighbours are joined, so that memory does not grow with the fleet."""
-    pieces = [piece for piece in pieces if family in piece.block.families]
-    drives = {name: rank for rank, name in enumerate(dict.fromkeys(piece.input for piece in pieces))}
+    blocks = [block for block in blocks if family in block.info.families]
+    drives = {name: rank for rank, name in enumerate(dict.fromkeys(block.input for block in blocks))}
     by_drive = len(drives) >= _LEAST_DRIVES
-    count = len(drives) if by_drive else len(pieces)
-    units: list[Tally] = [{} for _ in range(min(count, _MOST_UNITS))]
-    for rank, piece in enumerate(pieces):
-        unit = (drives[piece.input] if by_drive else rank) * len(units) // count
-        units[unit] = merged([units[unit], piece.shard.tally(piece.number, family)])
+    count = len(drives) if by_drive else len(blocks)
+    units: list[Accumulator] = [{} for _ in range(min(count, _MOST_UNITS))]
+    for rank, block in enumerate(blocks):
+        unit = (drives[block.input] if by_drive else rank) * len(units) // count
+        units[unit] = merged([units[unit], block.shard.accumulator(block.number, family)])
     return _Stratum(units, f"{count} {'drive' if by_drive else 'block'}{'' if count == 1 else 's'}")
 
 
@@ -150,7 +152,9 @@ REPLICATES = 200
 LEAST_UNITS = 4
 
 
-def intervals(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, tuple[float, float]]:
+def intervals(
+    strata: Sequence[Sequence[Accumulator]], score: Callable[[Accumulator], Scores]
+) -> dict[str, tuple[float, float]]:
     return {name: bounds for name, drawn in replicates(strata, score).items() if (bounds := interval(drawn))}
 
 
@@ -164,7 +168,7 @@ def interval(drawn: Floats) -> tuple[float, float] | None:
     return (low, high) if np.isfinite(drawn).mean() >= 0.95 and not math.isclose(low, high) else None
 
 
-def replicates(strata: Sequence[Sequence[Tally]], score: Callable[[Tally], Scores]) -> dict[str, Floats]:
+def replicates(strata: Sequence[Sequence[Accumulator]], score: Callable[[Accumulator], Scores]) -> dict[str, Floats]:
     """Give each score of each resampling, or NaN. Each stratum is resampled by itself, and must have enough units.
 
     The weights depend only on the numbers of units, so two models' replicates on the same footage are paired.
@@ -211,10 +215,10 @@ def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> 
     found: dict[str, list[dict[str, Any]]] = {}
     for kind in KINDS:
         if inputs := {job.name for job, _ in shards if job.shift == kind}:
-            clean = pieces_of(pair for pair in shards if pair[0].severity == 0 and pair[0].name in inputs)
-            steps = [pieces_of(p for p in shards if (p[0].shift, p[0].severity) == (kind, s)) for s in SEVERITIES]
+            clean = blocks_of(pair for pair in shards if pair[0].severity == 0 and pair[0].name in inputs)
+            steps = [blocks_of(p for p in shards if (p[0].shift, p[0].severity) == (kind, s)) for s in SEVERITIES]
             scorer = Scorer(manifest, clean)
-            found[kind] = [_brief(scorer.group(pieces), severity) for severity, pieces in enumerate([clean, *steps])]
+            found[kind] = [_brief(scorer.group(blocks), severity) for severity, blocks in enumerate([clean, *steps])]
     return found
 
 
@@ -244,11 +248,13 @@ def unnoticed(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, tu
 
 def pooled_scores(shards: Sequence[tuple[Job, Shard]]) -> Scores:
     """Score the expected error on all the shifts at once, with the frames before them."""
-    pieces = pieces_of(pair for pair in shards if pair[0].severity is not None)
+    blocks = blocks_of(pair for pair in shards if pair[0].severity is not None)
     scores: Scores = {}
     for family, score in (("risk", risk_scores), ("risk.drivable", risk_scores), ("harm", harm_scores)):
-        tallies = (piece.shard.tally(piece.number, family) for piece in pieces if family in piece.block.families)
-        scores |= named(family, score(merged(tallies)))
+        accumulators = (
+            block.shard.accumulator(block.number, family) for block in blocks if family in block.info.families
+        )
+        scores |= named(family, score(merged(accumulators)))
     return named("shifts", scores | named("doubled", _flagged_where_error_doubled(shards)))
 
 

@@ -1,4 +1,4 @@
-"""What one job leaves on disk: a zip of its tallies by block of time, its rows, its timeline and its pictures."""
+"""What one job leaves on disk: a zip of its accumulators by block of time, its rows, its timeline and its pictures."""
 
 import io
 import json
@@ -10,16 +10,16 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Histogram, Tally, merged
+from bnn_perception.evaluation.metrics.histogram import Accumulator, Histogram, merged
 from bnn_perception.evaluation.suite import Distribution, FrameGroup
 from bnn_perception.schema import Schema
 
 ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"
-SHARD_FORMAT = 4
+SHARD_FORMAT = 5
 """It is part of a shard's key, so that a shard of another format is made again."""
 
 
-class Block(Schema):
+class BlockInfo(Schema):
     distribution: Distribution
     tags: tuple[str, ...]
     frames: int
@@ -41,7 +41,7 @@ class PicturedFrame(Schema):
 
 
 class Index(Schema):
-    blocks: list[Block]
+    blocks: list[BlockInfo]
     pictured_frames: list[PicturedFrame]
     span: tuple[float, float]
     backend: str
@@ -49,9 +49,9 @@ class Index(Schema):
     """The input's entry in `summary.json`."""
 
 
-def write_tally(archive: ZipFile, block: int, family: str, tally: Tally) -> None:
-    for name, histogram in tally.items():
-        with archive.open(f"tallies/{block}/{family}/{name}", "w") as file:
+def write_accumulator(archive: ZipFile, block: int, family: str, accumulator: Accumulator) -> None:
+    for name, histogram in accumulator.items():
+        with archive.open(f"accumulators/{block}/{family}/{name}", "w") as file:
             np.save(file, np.column_stack([histogram.bins, histogram.sums]))
 
 
@@ -72,8 +72,10 @@ class Shard:
         with ZipFile(path) as archive:
             return cls(path, Index.model_validate(json.loads(archive.read(INDEX))))
 
-    def tally(self, block: int, family: str) -> Tally:
-        tables = {name: np.load(io.BytesIO(data)) for name, data in self.read(f"tallies/{block}/{family}/").items()}
+    def accumulator(self, block: int, family: str) -> Accumulator:
+        tables = {
+            name: np.load(io.BytesIO(data)) for name, data in self.read(f"accumulators/{block}/{family}/").items()
+        }
         return {name: Histogram(table[:, 0].astype(np.int64), table[:, 1:]) for name, table in tables.items()}
 
     def pictures(self, pictured: int) -> dict[str, bytes]:
@@ -96,7 +98,7 @@ _MOST_BLOCKS = 24
 class _Sums:
     frames: int = 0
     seconds: float = 0.0
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    accumulators: dict[str, Accumulator] = field(default_factory=dict)
 
 
 class Blocks:
@@ -104,21 +106,26 @@ class Blocks:
         self._seconds = seconds
         self._sums: dict[tuple[FrameGroup, int], _Sums] = {}
 
-    def add(self, group: FrameGroup, time: float, tallies: Mapping[str, Tally], *, frames: int, seconds: float) -> None:
-        self._add((group, int(time / self._seconds)), _Sums(frames, seconds, dict(tallies)))
+    def add(
+        self, group: FrameGroup, time: float, accumulators: Mapping[str, Accumulator], *, frames: int, seconds: float
+    ) -> None:
+        self._add((group, int(time / self._seconds)), _Sums(frames, seconds, dict(accumulators)))
         while len({number for _, number in self._sums}) > _MOST_BLOCKS:
             finer, self._sums, self._seconds = self._sums, {}, 2 * self._seconds
             for group, number in list(finer):
                 self._add((group, number // 2), finer.pop((group, number)))
 
-    def __iter__(self) -> Iterator[tuple[Block, dict[str, Tally]]]:
+    def __iter__(self) -> Iterator[tuple[BlockInfo, dict[str, Accumulator]]]:
         for (group, _), sums in self._sums.items():
-            families = list(sums.tallies)
-            yield Block(**group._asdict(), frames=sums.frames, seconds=sums.seconds, families=families), sums.tallies
+            families = list(sums.accumulators)
+            yield (
+                BlockInfo(**group._asdict(), frames=sums.frames, seconds=sums.seconds, families=families),
+                sums.accumulators,
+            )
 
     def _add(self, key: tuple[FrameGroup, int], more: _Sums) -> None:
         sums = self._sums.setdefault(key, _Sums())
         sums.frames += more.frames
         sums.seconds += more.seconds
-        for family, tally in more.tallies.items():
-            sums.tallies[family] = merged([sums.tallies.get(family, {}), tally])
+        for family, accumulator in more.accumulators.items():
+            sums.accumulators[family] = merged([sums.accumulators.get(family, {}), accumulator])

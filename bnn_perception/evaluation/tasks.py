@@ -1,4 +1,4 @@
-"""One prediction against its truth: the tallies of every family that applies, and how badly it went."""
+"""One prediction against its truth: the accumulators of every family that applies, and how badly it went."""
 
 import dataclasses
 import math
@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.datasets.truth import Truth
-from bnn_perception.evaluation.metrics.histogram import Histogram, Tally
-from bnn_perception.evaluation.metrics.ood import tally_anomalies, tally_frame
+from bnn_perception.evaluation.metrics.histogram import Accumulator, Histogram
+from bnn_perception.evaluation.metrics.ood import accumulate_anomalies, accumulate_frame
 from bnn_perception.evaluation.metrics.segmentation import (
-    JudgedFrame,
+    ScoredFrame,
+    accumulate_harm,
+    accumulate_risk,
     merged_probabilities,
     mistakes,
     published_labels,
     shows_drivable,
-    tally_harm,
-    tally_risk,
 )
-from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, tally_angle
+from bnn_perception.evaluation.metrics.steering import LEAST_VARIANCE, accumulate_angle
 from bnn_perception.inference.prediction import Map, Prediction, Risk
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.uncertainty.regression import Z_90
@@ -29,7 +29,7 @@ from bnn_perception.uncertainty.regression import Z_90
 
 @dataclass(frozen=True)
 class Judgement:
-    tallies: dict[str, Tally]
+    accumulators: dict[str, Accumulator]
     """By family."""
     pixels: tuple[NDArray[np.bool_], NDArray[np.bool_]] | None
     """Which are wrong, and which the model was sure of."""
@@ -74,25 +74,25 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
     flagged = {"flagged": prediction.ood.flagged} if novelty else {}
     if risk and not math.isnan(risk.limit):
         flagged["risk_flagged"] = risk.flagged
-    tallies = {
+    accumulators = {
         "mean": {name: Histogram.single(1, v) for name, v in (means | flagged).items()},
-        "ood.frame": tally_frame(means, out=out),
+        "ood.frame": accumulate_frame(means, out=out),
     }
     faults = {"missed" if out else "strange": -score if out else score for score in novelty.values()}
     if truth.anomalies is not None:
-        tallies["ood.pixel"] = tally_anomalies(softmax | maps, truth.anomalies)
+        accumulators["ood.pixel"] = accumulate_anomalies(softmax | maps, truth.anomalies)
     pixels = error = None
     if truth.labels is not None and segmentation and plain.probabilities is not None:
         labels, known = truth.labels, truth.labels != VOID
         one_pass = merged_probabilities(plain.probabilities, truth.merged)
-        tallies["segmentation.deterministic"] = JudgedFrame.of(one_pass, labels, softmax).tally
-        judged = JudgedFrame.of(
+        accumulators["segmentation.deterministic"] = ScoredFrame.of(one_pass, labels, softmax).accumulator
+        judged = ScoredFrame.of(
             merged_probabilities(segmentation.probabilities, truth.merged),
             labels,
             maps | {"error_probability": segmentation.error_probability},
             published_labels(segmentation.labels, labels.shape, truth.merged),
         )
-        tallies["segmentation"], pixels = judged.tally, (known & (judged.chosen != labels), judged.is_sure)
+        accumulators["segmentation"], pixels = judged.accumulator, (known & (judged.chosen != labels), judged.is_sure)
         if labelled := np.count_nonzero(known):
             faults["wrong_pixels"] = np.count_nonzero(pixels[0]) / labelled
             if sure := np.count_nonzero(pixels[0] & judged.is_sure):
@@ -101,30 +101,38 @@ def judge(prediction: Prediction, truth: Truth, rules: Rules, *, out: bool) -> J
         if risk and counted.any():
             found = mistakes(judged.chosen, labels, counted, rules.drivable, truth.merged)
             error, drivable_error = (each.share for each in found)
-            tallies |= _risk_tallies(risk, error, drivable_error)
+            accumulators |= _risk_accumulators(risk, error, drivable_error)
             if not shows_drivable(rules.drivable, truth.merged):
-                tallies.pop("risk.drivable", None)
+                accumulators.pop("risk.drivable", None)
             if novelty:
                 strange, wrong = prediction.ood.flagged, error > rules.harmful_error
-                tallies["harm"] = tally_harm(strange=strange, wrong=wrong, flagged=risk.flagged)
+                accumulators["harm"] = accumulate_harm(strange=strange, wrong=wrong, flagged=risk.flagged)
                 if strange != wrong:
                     faults |= {"strange_but_right": -error} if strange else {"familiar_but_wrong": error}
     if truth.steering is not None and steering and plain.steering:
         variances = {"aleatoric": steering.aleatoric_variance, "epistemic": steering.epistemic_variance}
         total, noise = sum(variances.values()), {"deterministic": plain.steering.aleatoric_variance}
         measures = variances | {"total": total} | novelty
-        tallies["steering"] = tally_angle(steering, truth.steering, measures, large_error=large_error)
-        tallies["steering.deterministic"] = tally_angle(plain.steering, truth.steering, noise, large_error=large_error)
+        accumulators["steering"] = accumulate_angle(steering, truth.steering, measures, large_error=large_error)
+        accumulators["steering.deterministic"] = accumulate_angle(
+            plain.steering, truth.steering, noise, large_error=large_error
+        )
         faults["wrong_angle"] = abs(steering.mean - truth.steering)
         if (deviations := faults["wrong_angle"] / max(total, LEAST_VARIANCE) ** 0.5) > Z_90:
             faults["confident_angle"] = deviations
     return Judgement(
-        {family: tally for family, tally in tallies.items() if tally}, pixels, faults, error, truth.steering
+        {family: accumulator for family, accumulator in accumulators.items() if accumulator},
+        pixels,
+        faults,
+        error,
+        truth.steering,
     )
 
 
-def _risk_tallies(risk: Risk, error: float, drivable_error: float) -> dict[str, Tally]:
-    tallies = {"risk": tally_risk(risk.expected_error, risk.error_bound, error)}
+def _risk_accumulators(risk: Risk, error: float, drivable_error: float) -> dict[str, Accumulator]:
+    accumulators = {"risk": accumulate_risk(risk.expected_error, risk.error_bound, error)}
     if not math.isnan(risk.drivable_expected_error):
-        tallies["risk.drivable"] = tally_risk(risk.drivable_expected_error, risk.drivable_error_bound, drivable_error)
-    return tallies
+        accumulators["risk.drivable"] = accumulate_risk(
+            risk.drivable_expected_error, risk.drivable_error_bound, drivable_error
+        )
+    return accumulators

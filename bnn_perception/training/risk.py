@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics.segmentation import (
-    Judged,
     Mistakes,
+    ScoredPixels,
     merged_probabilities,
     mistakes,
     published_labels,
@@ -69,7 +69,7 @@ class Observation:
         """
         ignore, coarse = ignore or IgnoreMask(), merged_probabilities(probabilities, merged)
         if mask is None:
-            chosen = np.concatenate([Judged.of(coarse, labels, rows).chosen for rows in bands(labels.shape)])
+            chosen = np.concatenate([ScoredPixels.of(coarse, labels, rows).chosen for rows in bands(labels.shape)])
         else:
             chosen = published_labels(mask, labels.shape, merged)
         if not (counted := (labels != VOID) & ignore.counted_at(labels.shape)).any():

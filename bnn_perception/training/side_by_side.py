@@ -6,8 +6,8 @@ import numpy as np
 
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.truth import PixelReader
-from bnn_perception.evaluation.metrics.histogram import Tally, merged
-from bnn_perception.evaluation.metrics.segmentation import JudgedFrame, merged_probabilities, pixel_scores
+from bnn_perception.evaluation.metrics.histogram import Accumulator, merged
+from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
 from bnn_perception.model.bundle import Bundle
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
@@ -29,12 +29,12 @@ def labelled_scores(
     known = [entry.name for entry in spec.classes]
     detector, networks = NoveltyDetector(bundle.manifest.novelty, bundle.novelty), head.draw(0, SAMPLES)
     shown, reads = examples.labelled(clips, cache, mirror=False), (read for clip in clips for read in clip.truths)
-    tally: Tally = {}
+    tally: Accumulator = {}
     flagged = []
     for example, read in zip(track(shown, f"scoring {bundle.manifest.name}"), reads, strict=True):
         found = mean_probabilities(example.sampled(head, networks), risk.temperature if risk else 1)
         matched = np.stack([found[known.index(name)] if name in known else 0 * found[0] for name in names])
-        tally = merged([tally, JudgedFrame.of(merged_probabilities(matched, example.merged), read(), {}).tally])
+        tally = merged([tally, ScoredFrame.of(merged_probabilities(matched, example.merged), read(), {}).accumulator])
         novelty = to_map(detector.map(load_features(example.features)[None]))[0, 0].numpy()
         flagged.append(detector.assess(novelty, IgnoreMask()).flagged)
     scores = pixel_scores(tally, names)

@@ -9,7 +9,7 @@ import pytest
 from bnn_perception.datasets.clips import labelled_clips, steered_clips
 from bnn_perception.datasets.labels import bands
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.metrics.segmentation import Judged, JudgedFrame, pixel_scores, tally_pixels
+from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, ScoredPixels, accumulate_pixels, pixel_scores
 from bnn_perception.training.config import SegmentationConfig, SteeringConfig
 from support.bags import PERIOD, ROS2, START, header, raw, write_bag
 from support.scenes import CLASSES, road, save, scene
@@ -129,7 +129,9 @@ def test_large_labels_are_judged_in_bands_with_the_same_scores(monkeypatch):
     random, labels = np.random.default_rng(0), scene(0.05, height=150, width=201)[1]
     probabilities = random.dirichlet([1, 1, 1], (12, 16)).astype(np.float32).transpose(2, 0, 1).copy()
     measures = {"entropy": random.random((12, 16), np.float32)}
-    whole = pixel_scores(tally_pixels(Judged.of(probabilities, labels), measures), "abc")
+    whole = pixel_scores(accumulate_pixels(ScoredPixels.of(probabilities, labels), measures), "abc")
     monkeypatch.setattr("bnn_perception.datasets.labels._BAND_PIXELS", 7000)
     assert len(bands(labels.shape)) == 5
-    assert pixel_scores(JudgedFrame.of(probabilities, labels, measures).tally, "abc") == pytest.approx(whole, abs=1e-3)
+    assert pixel_scores(ScoredFrame.of(probabilities, labels, measures).accumulator, "abc") == pytest.approx(
+        whole, abs=1e-3
+    )

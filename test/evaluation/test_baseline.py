@@ -1,4 +1,4 @@
-"""The comparison with a baseline, on made-up tallies of twelve blocks of time."""
+"""The comparison with a baseline, on made-up accumulators of twelve blocks of time."""
 
 import json
 
@@ -14,8 +14,8 @@ BLOCKS = np.linspace(0.3, 0.9, 12)
 
 
 def summary(blocks, score):
-    def scores(tally):
-        return {"mean": tally["sum"].totals()[1] / tally["sum"].totals()[0]}
+    def scores(accumulator):
+        return {"mean": accumulator["sum"].totals()[1] / accumulator["sum"].totals()[0]}
 
     units = [{"sum": Histogram.single(1, value)} for value in blocks]
     entry = {"value": scores(merged(units))["mean"], "replicates": packed(replicates([units], scores)["mean"])}

@@ -15,8 +15,8 @@ def test_only_a_fall_in_accuracy_without_a_rise_in_doubt_is_counted():
     assert unnoticed({"fog": steps}) == {"entropy": (["fog 3", "fog 4"], 4)}
 
 
-def mean(tally):
-    count, total = tally["x"].totals()
+def mean(accumulator):
+    count, total = accumulator["x"].totals()
     return {"mean": total / count}
 
 

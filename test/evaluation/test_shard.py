@@ -8,4 +8,4 @@ def test_a_long_drive_has_few_blocks_and_loses_no_frame():
     for second in range(5000):
         blocks.add(FrameGroup("in", ()), second, {"mean": {"x": Histogram.single(1, second)}}, frames=1, seconds=1)
     assert [block.frames for block, _ in blocks] == [320] * 15 + [200]
-    assert sum(tallies["mean"]["x"].totals()[1] for _, tallies in blocks) == sum(range(5000))
+    assert sum(accumulators["mean"]["x"].totals()[1] for _, accumulators in blocks) == sum(range(5000))

@@ -1,1 +1,1 @@
-"""Scores that are streamed and merged. Each family turns a frame into a tally, and a sum of tallies into scores."""
+"""Scores that are streamed and merged. A frame becomes an accumulator, and a sum of accumulators becomes scores."""

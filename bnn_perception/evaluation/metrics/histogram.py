@@ -44,16 +44,16 @@ class Histogram:
         return self.sums.sum(axis=0).tolist()
 
 
-Tally = dict[str, Histogram]
+Accumulator = dict[str, Histogram]
 Scores = dict[str, float]
 """A score that the data cannot give is left out."""
 Curves = dict[str, dict[str, list[float]]]
 
 
-def merged(tallies: Iterable[Tally]) -> Tally:
-    total: Tally = {}
-    for tally in tallies:
-        for name, histogram in tally.items():
+def merged(accumulators: Iterable[Accumulator]) -> Accumulator:
+    total: Accumulator = {}
+    for accumulator in accumulators:
+        for name, histogram in accumulator.items():
             total[name] = total[name] + histogram if name in total else histogram
     return total
 
@@ -67,9 +67,11 @@ def named(prefix: str, scores: dict[str, Any]) -> dict[str, Any]:
     return {f"{prefix}.{name}": value for name, value in scores.items()}
 
 
-def under(prefix: str, tally: Tally) -> Tally:
+def under(prefix: str, accumulator: Accumulator) -> Accumulator:
     """Return the histograms called `prefix.NAME`, by NAME."""
-    return {name.removeprefix(f"{prefix}."): value for name, value in tally.items() if name.startswith(f"{prefix}.")}
+    return {
+        name.removeprefix(f"{prefix}."): value for name, value in accumulator.items() if name.startswith(f"{prefix}.")
+    }
 
 
 def curve(x: Floats, y: Floats) -> dict[str, list[float]]:

@@ -10,10 +10,10 @@ from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     FRAME_STEPS,
     PIXEL_STEPS,
+    Accumulator,
     Curves,
     Histogram,
     Scores,
-    Tally,
     merged,
     named,
     quantise,
@@ -24,14 +24,14 @@ from bnn_perception.inference.loop import Result
 from bnn_perception.inference.prediction import Map
 
 
-def tally_frame(measures: Mapping[str, float], *, out: bool) -> Tally:
+def accumulate_frame(measures: Mapping[str, float], *, out: bool) -> Accumulator:
     return {name: Histogram.single(not out, out, at=int(quantise(v, FRAME_STEPS))) for name, v in measures.items()}
 
 
-def tally_anomalies(measures: Mapping[str, Map], mask: NDArray[np.uint8]) -> Tally:
+def accumulate_anomalies(measures: Mapping[str, Map], mask: NDArray[np.uint8]) -> Accumulator:
     """`mask` is 1 on an anomaly, 0 elsewhere and `VOID` where it is not known."""
 
-    def of_band(rows: slice) -> Tally:
+    def of_band(rows: slice) -> Accumulator:
         known = mask[rows] != VOID
         anomalous = mask[rows][known] == 1
         levels = {
@@ -42,12 +42,18 @@ def tally_anomalies(measures: Mapping[str, Map], mask: NDArray[np.uint8]) -> Tal
     return merged(map(of_band, bands(mask.shape)))
 
 
-def ood_scores(tally: Tally) -> Scores:
-    return {key: value for name in tally for key, value in named(name, ranking.detection(tally[name])).items()}
+def ood_scores(accumulator: Accumulator) -> Scores:
+    return {
+        key: value for name in accumulator for key, value in named(name, ranking.detection(accumulator[name])).items()
+    }
 
 
-def ood_curves(tally: Tally) -> Curves:
-    return {key: value for name in tally for key, value in named(name, ranking.detection_curves(tally[name])).items()}
+def ood_curves(accumulator: Accumulator) -> Curves:
+    return {
+        key: value
+        for name in accumulator
+        for key, value in named(name, ranking.detection_curves(accumulator[name])).items()
+    }
 
 
 class Stretch:
@@ -61,36 +67,36 @@ class Stretch:
         self._start: float | None = None
         self._noticed = False
 
-    def tally(self, result: Result, *, time: float, period: float) -> Tally:
+    def accumulate(self, result: Result, *, time: float, period: float) -> Accumulator:
         """`time` is seconds into the drive, and `period` the seconds that a frame stands for."""
         flagged, rose = result.flagged, result.alarm and not self._was_up
         self._was_up = result.alarm
-        tally = {"frames": Histogram.single(1, flagged, result.alarm, period)}
-        tally |= {f"by.{source}": Histogram.single(source in result.flagged_by) for source in self._sources}
+        accumulator = {"frames": Histogram.single(1, flagged, result.alarm, period)}
+        accumulator |= {f"by.{source}": Histogram.single(source in result.flagged_by) for source in self._sources}
         if not self._out:
-            return tally | {"rises": Histogram.single(rose)}
+            return accumulator | {"rises": Histogram.single(rose)}
         if self._start is None:
             self._start = time
         # An alarm that an earlier cause has left up counts only once a frame here is flagged.
         if not self._noticed and result.alarm and flagged:
             self._noticed = True
-            tally["onsets"] = Histogram.single(1, 0, time - self._start)
-        return tally
+            accumulator["onsets"] = Histogram.single(1, 0, time - self._start)
+        return accumulator
 
-    def end(self) -> Tally:
+    def end(self) -> Accumulator:
         """Return what is known of the stretch only once its last frame has been seen."""
         return {"onsets": Histogram.single(0, 1, 0)} if self._start is not None and not self._noticed else {}
 
 
-def alarm_scores(tally: Tally) -> Scores:
-    if not tally:
+def alarm_scores(accumulator: Accumulator) -> Scores:
+    if not accumulator:
         return {}
-    frames, flagged, up, seconds = tally["frames"].totals()
+    frames, flagged, up, seconds = accumulator["frames"].totals()
     scores = {"flagged": flagged / frames, "up": up / frames}
-    scores |= {f"by_{source}": flags.totals()[0] / frames for source, flags in under("by", tally).items()}
-    if "rises" in tally and seconds:
-        scores["false_per_hour"] = 3600 * tally["rises"].totals()[0] / seconds
-    noticed, missed, delay = tally["onsets"].totals() if "onsets" in tally else (0, 0, 0)
+    scores |= {f"by_{source}": flags.totals()[0] / frames for source, flags in under("by", accumulator).items()}
+    if "rises" in accumulator and seconds:
+        scores["false_per_hour"] = 3600 * accumulator["rises"].totals()[0] / seconds
+    noticed, missed, delay = accumulator["onsets"].totals() if "onsets" in accumulator else (0, 0, 0)
     if noticed + missed:
         scores["missed"] = missed / (noticed + missed)
     if noticed:

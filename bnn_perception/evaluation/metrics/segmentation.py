@@ -18,11 +18,11 @@ from bnn_perception.datasets.labels import VOID, bands
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     PIXEL_STEPS,
+    Accumulator,
     Curves,
     Floats,
     Histogram,
     Scores,
-    Tally,
     curve,
     merged,
     named,
@@ -43,7 +43,7 @@ _LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredPixels:
     """This is one prediction against its labels.
 
     Every array holds some rows of the labels, at their size, and means nothing where they are void.
@@ -68,7 +68,7 @@ class Judged:
         labels: NDArray[np.uint8],
         rows: slice = ALL_ROWS,
         mask: NDArray[np.uint8] | None = None,
-    ) -> "Judged":
+    ) -> "ScoredPixels":
         """`probabilities` is `classes x h x w`, at any size. One class at a time is enlarged.
 
         `mask` is from `published_labels`. Without one, the likeliest class is chosen.
@@ -120,10 +120,10 @@ def to_size(values: Map, shape: tuple[int, ...], rows: slice = ALL_ROWS) -> Map:
     return np.asarray(wide[above] * (1 - share) + wide[np.minimum(above + 1, len(values) - 1)] * share, np.float32)
 
 
-class JudgedFrame(NamedTuple):
+class ScoredFrame(NamedTuple):
     """This is what is kept of a whole frame, whose labels may be too large to judge at once."""
 
-    tally: Tally
+    accumulator: Accumulator
     chosen: NDArray[np.uint8]
     is_sure: NDArray[np.bool_]
 
@@ -134,29 +134,29 @@ class JudgedFrame(NamedTuple):
         labels: NDArray[np.uint8],
         measures: Mapping[str, Map],
         mask: NDArray[np.uint8] | None = None,
-    ) -> "JudgedFrame":
-        tally: Tally = {}
+    ) -> "ScoredFrame":
+        accumulator: Accumulator = {}
         chosen, is_sure = np.empty_like(labels), np.empty(labels.shape, bool)
         for rows in bands(labels.shape):
-            judged = Judged.of(probabilities, labels, rows, mask)
-            tally = merged([tally, tally_pixels(judged, measures)])
-            chosen[rows] = judged.chosen
-            is_sure[rows] = (judged.confidence >= CONFIDENT) & (judged.likeliest == judged.chosen)
-        return cls(tally, chosen, is_sure)
+            scored = ScoredPixels.of(probabilities, labels, rows, mask)
+            accumulator = merged([accumulator, accumulate_pixels(scored, measures)])
+            chosen[rows] = scored.chosen
+            is_sure[rows] = (scored.confidence >= CONFIDENT) & (scored.likeliest == scored.chosen)
+        return cls(accumulator, chosen, is_sure)
 
 
-def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
+def accumulate_pixels(scored: ScoredPixels, measures: Mapping[str, Map]) -> Accumulator:
     """`measures` are maps of any size, higher where the prediction is less sure."""
-    known, wrong_map = judged.known, judged.wrong
+    known, wrong_map = scored.known, scored.wrong
     if not known.any():
         return {}
-    wrong, confidence, brier = wrong_map[known], judged.confidence[known], judged.brier[known]
+    wrong, confidence, brier = wrong_map[known], scored.confidence[known], scored.brier[known]
     everyone, right = np.ones(len(wrong)), ~wrong
-    log_probability = np.log(np.maximum(judged.likelihood[known], _LEAST_PROBABILITY), dtype=float).sum()
+    log_probability = np.log(np.maximum(scored.likelihood[known], _LEAST_PROBABILITY), dtype=float).sum()
     levels = np.minimum(confidence * _BINS, _BINS - 1).astype(np.int64)
-    tally = {
-        "confusion": Histogram.of(judged.truth[known].astype(np.int64) << 8 | judged.chosen[known], everyone),
-        "reliability": Histogram.of(levels, everyone, (judged.likeliest == judged.truth)[known], confidence),
+    accumulator = {
+        "confusion": Histogram.of(scored.truth[known].astype(np.int64) << 8 | scored.chosen[known], everyone),
+        "reliability": Histogram.of(levels, everyone, (scored.likeliest == scored.truth)[known], confidence),
         "likelihood": Histogram.single(len(wrong), log_probability),
         "oracle": Histogram.of(quantise(brier, PIXEL_STEPS), right, wrong, brier),
     }
@@ -164,46 +164,46 @@ def tally_pixels(judged: Judged, measures: Mapping[str, Map]) -> Tally:
     used = labelled > 0
     accurate = (labelled - _patch_sums(wrong_map) > PATCH_ACCURACY * labelled)[used]
     for name, coarse in measures.items():
-        values = to_size(coarse, judged.shape, judged.rows)
+        values = to_size(coarse, scored.shape, scored.rows)
         means = _patch_sums(values * known)[used] / labelled[used]
-        tally[f"errors.{name}"] = Histogram.of(quantise(values[known], PIXEL_STEPS), right, wrong, brier)
-        tally[f"patches.{name}"] = Histogram.of(quantise(means, PIXEL_STEPS), accurate, ~accurate, means)
-    return tally
+        accumulator[f"errors.{name}"] = Histogram.of(quantise(values[known], PIXEL_STEPS), right, wrong, brier)
+        accumulator[f"patches.{name}"] = Histogram.of(quantise(means, PIXEL_STEPS), accurate, ~accurate, means)
+    return accumulator
 
 
-def pixel_scores(tally: Tally, classes: Sequence[str]) -> Scores:
+def pixel_scores(accumulator: Accumulator, classes: Sequence[str]) -> Scores:
     """mIoU is over the classes that occur in the labels or the predictions."""
-    if not tally:
+    if not accumulator:
         return {}
     confusion = np.zeros((len(classes), len(classes)))
-    confusion[np.divmod(tally["confusion"].bins, 256)] = tally["confusion"].sums[:, 0]
+    confusion[np.divmod(accumulator["confusion"].bins, 256)] = accumulator["confusion"].sums[:, 0]
     union = confusion.sum(axis=0) + confusion.sum(axis=1) - confusion.diagonal()
     iou = {index: float(confusion[index, index] / union[index]) for index in np.flatnonzero(union).tolist()}
-    pixels, log_probability = tally["likelihood"].totals()
-    _, right, confidence = tally["reliability"].sums.T
+    pixels, log_probability = accumulator["likelihood"].totals()
+    _, right, confidence = accumulator["reliability"].sums.T
     scores = {
         "miou": sum(iou.values()) / len(iou),
         "accuracy": float(confusion.trace() / pixels),
         "log_probability": log_probability / pixels,
-        "brier": tally["oracle"].totals()[2] / pixels,
+        "brier": accumulator["oracle"].totals()[2] / pixels,
         "ece": float(np.abs(right - confidence).sum() / pixels),
     }
     scores |= {f"iou.{classes[index]}": value for index, value in iou.items()}
-    oracle = _sparsification(tally["oracle"])
-    for name, histogram in under("errors", tally).items():
+    oracle = _sparsification(accumulator["oracle"])
+    for name, histogram in under("errors", accumulator).items():
         ause = ranking.area(_DROPPED, _sparsification(histogram) - oracle)
-        of_measure = {"ause": ause} | _pavpu(tally[f"patches.{name}"]) | ranking.error_detection(histogram)
+        of_measure = {"ause": ause} | _pavpu(accumulator[f"patches.{name}"]) | ranking.error_detection(histogram)
         scores |= named(f"errors.{name}", of_measure)
     return scores
 
 
-def pixel_curves(tally: Tally) -> Curves:
-    if not tally:
+def pixel_curves(accumulator: Accumulator) -> Curves:
+    if not accumulator:
         return {}
-    pixels, right, confidence = tally["reliability"].sums.T
+    pixels, right, confidence = accumulator["reliability"].sums.T
     curves = {"reliability": curve(confidence / pixels, right / pixels)}
-    curves["errors.oracle.sparsification"] = curve(_DROPPED, _sparsification(tally["oracle"]))
-    for name, histogram in under("errors", tally).items():
+    curves["errors.oracle.sparsification"] = curve(_DROPPED, _sparsification(accumulator["oracle"]))
+    for name, histogram in under("errors", accumulator).items():
         of_measure = {"sparsification": curve(_DROPPED, _sparsification(histogram))} | ranking.detection_curves(
             histogram
         )
@@ -270,17 +270,17 @@ def mistakes(
     return Mistakes(counted, counted & (chosen != truth)), Mistakes(called, called & ~is_drivable[truth])
 
 
-def tally_risk(expected: float, bound: float, true: float) -> Tally:
+def accumulate_risk(expected: float, bound: float, true: float) -> Accumulator:
     """All three are shares of pixels. A bound of 1 claims nothing, so it neither holds nor fails."""
     sums = 1, expected, true, expected**2, true**2, expected * true, abs(expected - true), bound
     claim = bound < 1, true <= bound < 1
     return {"sums": Histogram.single(*sums, *claim, at=int(_LEVELS * math.sqrt(expected)))}
 
 
-def risk_scores(tally: Tally) -> Scores:
-    if not tally:
+def risk_scores(accumulator: Accumulator) -> Scores:
+    if not accumulator:
         return {}
-    frames, *sums = tally["sums"].totals()
+    frames, *sums = accumulator["sums"].totals()
     expected, true, expected_squared, true_squared, product, gap, bound, claimed, held = (
         each / frames for each in sums
     )
@@ -293,22 +293,22 @@ def risk_scores(tally: Tally) -> Scores:
     return scores
 
 
-def risk_curves(tally: Tally) -> Curves:
+def risk_curves(accumulator: Accumulator) -> Curves:
     """Give the mean true error of the frames at each level of expected error."""
-    if not tally:
+    if not accumulator:
         return {}
-    frames, expected, true = tally["sums"].sums.T[:3]
+    frames, expected, true = accumulator["sums"].sums.T[:3]
     return {"reliability": curve(expected / frames, true / frames)}
 
 
-def tally_harm(*, strange: bool, wrong: bool, flagged: bool) -> Tally:
+def accumulate_harm(*, strange: bool, wrong: bool, flagged: bool) -> Accumulator:
     """`strange` is the flag of novelty, and `flagged` that of expected error."""
     return {HARM_CASES[strange, wrong]: Histogram.single(1, flagged)}
 
 
-def harm_scores(tally: Tally) -> Scores:
+def harm_scores(accumulator: Accumulator) -> Scores:
     """Give each case's share of the frames, and the share of its own frames that expected error flags."""
-    totals = {case: histogram.totals() for case, histogram in tally.items()}
+    totals = {case: histogram.totals() for case, histogram in accumulator.items()}
     if not (everything := sum(frames for frames, _ in totals.values())):
         return {}
     scores = {f"{case}.share": totals.get(case, [0])[0] / everything for case in HARM_CASES.values()}

@@ -11,11 +11,11 @@ import numpy as np
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import (
     FRAME_STEPS,
+    Accumulator,
     Curves,
     Floats,
     Histogram,
     Scores,
-    Tally,
     curve,
     named,
     quantise,
@@ -29,7 +29,9 @@ _STEPS = 100
 _LEVELS = np.arange(_STEPS + 1) / _STEPS
 
 
-def tally_angle(steering: Steering, truth: float, measures: Mapping[str, float], *, large_error: float) -> Tally:
+def accumulate_angle(
+    steering: Steering, truth: float, measures: Mapping[str, float], *, large_error: float
+) -> Accumulator:
     """Angles are in radians."""
     deviations = np.sqrt(steering.sample_variances.astype(float).clip(LEAST_VARIANCE))
     z = (truth - steering.samples.astype(float)) / deviations
@@ -37,20 +39,20 @@ def tally_angle(steering: Steering, truth: float, measures: Mapping[str, float],
     # The level of the narrowest central interval of the mixture that holds the truth.
     level = abs(math.fsum(math.erf(value / math.sqrt(2)) for value in z) / len(z))
     large = abs(steering.mean - truth) > large_error
-    tally = {
+    accumulator = {
         "sums": Histogram.single(1, (steering.mean - truth) ** 2, truth**2, log_probability, large),
         "levels": Histogram.single(1, at=min(int(level * _STEPS), _STEPS - 1)),
     }
     for name, value in measures.items():
-        tally[f"errors.{name}"] = Histogram.single(not large, large, at=int(quantise(value, FRAME_STEPS)))
-    return tally
+        accumulator[f"errors.{name}"] = Histogram.single(not large, large, at=int(quantise(value, FRAME_STEPS)))
+    return accumulator
 
 
-def angle_scores(tally: Tally) -> Scores:
-    if not tally:
+def angle_scores(accumulator: Accumulator) -> Scores:
+    if not accumulator:
         return {}
-    frames, squared_error, squared_truth, log_probability, large = tally["sums"].totals()
-    coverage = _coverage(tally["levels"])
+    frames, squared_error, squared_truth, log_probability, large = accumulator["sums"].totals()
+    coverage = _coverage(accumulator["levels"])
     scores = {
         "rmse": math.sqrt(squared_error / frames),
         "rmse_straight": math.sqrt(squared_truth / frames),
@@ -59,14 +61,14 @@ def angle_scores(tally: Tally) -> Scores:
         "auce": ranking.area(_LEVELS, np.abs(coverage - _LEVELS)),
         "large_errors": large / frames,
     }
-    for name, histogram in under("errors", tally).items():
+    for name, histogram in under("errors", accumulator).items():
         scores |= named(f"errors.{name}", ranking.error_detection(histogram))
     return scores
 
 
-def angle_curves(tally: Tally) -> Curves:
-    curves = {"reliability": curve(_LEVELS, _coverage(tally["levels"]))} if tally else {}
-    for name, histogram in under("errors", tally).items():
+def angle_curves(accumulator: Accumulator) -> Curves:
+    curves = {"reliability": curve(_LEVELS, _coverage(accumulator["levels"]))} if accumulator else {}
+    for name, histogram in under("errors", accumulator).items():
         curves |= named(f"errors.{name}", ranking.detection_curves(histogram))
     return curves
 

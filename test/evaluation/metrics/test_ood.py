@@ -11,14 +11,14 @@ SOURCES = ("novelty", "expected_error")
 
 def scores_of(flags, *, out, was_up=False):
     """A frame every tenth of a second, flagged by novelty where `flags` has an x, and by expected error at an e."""
-    alarm, stretch, tallies = Alarm(), Stretch(out=out, was_up=was_up, sources=SOURCES), []
+    alarm, stretch, accumulators = Alarm(), Stretch(out=out, was_up=was_up, sources=SOURCES), []
     alarm.update(-(10**8), was_up)
     for index, flag in enumerate(flags):
         stamp = index * 10**8
         by = [source for source, mark in zip(SOURCES, "xe", strict=True) if flag == mark]
         result = SimpleNamespace(flagged=bool(by), flagged_by=by, alarm=alarm.update(stamp, bool(by)))
-        tallies.append(stretch.tally(result, time=index / 10, period=0.1))
-    return alarm_scores(merged([*tallies, stretch.end()]))
+        accumulators.append(stretch.accumulate(result, time=index / 10, period=0.1))
+    return alarm_scores(merged([*accumulators, stretch.end()]))
 
 
 def test_false_alarms_are_rising_edges_of_the_debounced_alarm():

@@ -8,9 +8,9 @@ import scipy.special
 
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
-from bnn_perception.evaluation.metrics.segmentation import PATCH, Judged, pixel_scores, tally_pixels
-from bnn_perception.evaluation.metrics.steering import angle_scores, tally_angle
+from bnn_perception.evaluation.metrics.ood import accumulate_anomalies, accumulate_frame, ood_scores
+from bnn_perception.evaluation.metrics.segmentation import PATCH, ScoredPixels, accumulate_pixels, pixel_scores
+from bnn_perception.evaluation.metrics.steering import accumulate_angle, angle_scores
 from bnn_perception.inference.prediction import Steering
 
 SEEDS = range(40)
@@ -25,10 +25,10 @@ def assert_bounded(scores):
         assert low - 1e-6 <= value <= high + 1e-6, name
 
 
-def as_workers_merge(tallies, draw):
+def as_workers_merge(accumulators, draw):
     """In any order, and in shares of any size, some empty."""
-    shares = np.split(draw.permutation(len(tallies)), np.sort(draw.integers(0, len(tallies) + 1, 3)))
-    return merged(merged(tallies[index] for index in share) for share in shares)
+    shares = np.split(draw.permutation(len(accumulators)), np.sort(draw.integers(0, len(accumulators) + 1, 3)))
+    return merged(merged(accumulators[index] for index in share) for share in shares)
 
 
 def bands(height, draw):
@@ -52,7 +52,7 @@ def test_pixel_scores():
         truth[draw.random(shape) < draw.choice([0, 0.5, 0.9])] = VOID
         doubt, names = measure(shape, draw), [str(index) for index in range(classes)]
         whole, *parts = (
-            tally_pixels(Judged.of(shares[:, rows], truth[rows]), {"m": doubt[rows]})
+            accumulate_pixels(ScoredPixels.of(shares[:, rows], truth[rows]), {"m": doubt[rows]})
             for rows in [slice(None), *bands(shape[0], draw)]
         )
         scores = pixel_scores(whole, names)
@@ -68,7 +68,7 @@ def test_anomaly_scores():
         mask[PATCH : PATCH * draw.integers(1, 9)] = VOID
         values = measure(mask.shape, draw)
         whole, *parts = (
-            tally_anomalies({"m": values[rows]}, mask[rows]) for rows in [slice(None), *bands(len(mask), draw)]
+            accumulate_anomalies({"m": values[rows]}, mask[rows]) for rows in [slice(None), *bands(len(mask), draw)]
         )
         assert len(ood_scores(whole)) == 3
         assert_bounded(ood_scores(whole))
@@ -82,10 +82,10 @@ def test_frame_and_steering_scores():
         for index, value in enumerate(measure(draw.integers(2, 40), draw)):
             samples, noises = draw.normal(0, 10 ** draw.uniform(-4, 0), count), 10 ** draw.uniform(-10, 0, count)
             steering = Steering(samples.mean(), noises.mean(), samples.var(), samples, noises)
-            angles.append(tally_angle(steering, draw.normal(0, 0.05), {"m": value}, large_error=0.03))
-            frames.append(tally_frame({"m": value}, out=index % 2 == 1))
-        for tallies, score in ((angles, angle_scores), (frames, ood_scores)):
-            scores = score(merged(tallies))
+            angles.append(accumulate_angle(steering, draw.normal(0, 0.05), {"m": value}, large_error=0.03))
+            frames.append(accumulate_frame({"m": value}, out=index % 2 == 1))
+        for accumulators, score in ((angles, angle_scores), (frames, ood_scores)):
+            scores = score(merged(accumulators))
             assert scores
             assert_bounded(scores)
-            assert score(as_workers_merge(tallies, draw)) == pytest.approx(scores, rel=1e-9), seed
+            assert score(as_workers_merge(accumulators, draw)) == pytest.approx(scores, rel=1e-9), seed

@@ -5,7 +5,7 @@ from sklearn import metrics
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics import ranking
 from bnn_perception.evaluation.metrics.histogram import PIXEL_STEPS, Histogram, merged, quantise
-from bnn_perception.evaluation.metrics.ood import ood_scores, tally_anomalies, tally_frame
+from bnn_perception.evaluation.metrics.ood import accumulate_anomalies, accumulate_frame, ood_scores
 
 
 def reference(positive, values):
@@ -30,9 +30,9 @@ def test_frames_are_ranked_whatever_the_measures_scale(scale):
     generator = np.random.default_rng(0)
     out = generator.random(400) < 0.3
     values = scale * np.exp(generator.normal(out, 1))
-    tally = merged(tally_frame({"m": value}, out=side) for value, side in zip(values, out, strict=True))
+    accumulator = merged(accumulate_frame({"m": value}, out=side) for value, side in zip(values, out, strict=True))
     expected = {f"m.{name}": value for name, value in reference(out, values).items()}
-    assert ood_scores(tally) == pytest.approx(expected, abs=0.004)
+    assert ood_scores(accumulator) == pytest.approx(expected, abs=0.004)
 
 
 def test_pixels_are_ranked_without_void():
@@ -40,7 +40,7 @@ def test_pixels_are_ranked_without_void():
     mask = generator.choice(np.array([0, 1, VOID], np.uint8), (200, 300), p=[0.8, 0.1, 0.1])
     values = generator.gamma(2 + 3 * (mask != 0), 0.05).astype(np.float32)
     expected = {f"m.{name}": value for name, value in reference(mask[mask != VOID], values[mask != VOID]).items()}
-    assert ood_scores(tally_anomalies({"m": values}, mask)) == pytest.approx(expected, abs=0.002)
+    assert ood_scores(accumulate_anomalies({"m": values}, mask)) == pytest.approx(expected, abs=0.002)
 
 
 def test_precision_and_recall_are_those_of_the_top_tenth():
@@ -53,7 +53,7 @@ def test_precision_and_recall_are_those_of_the_top_tenth():
 
 
 def test_one_side_alone_gives_no_score():
-    assert ood_scores(tally_frame({"m": 1.0}, out=True)) == {}
+    assert ood_scores(accumulate_frame({"m": 1.0}, out=True)) == {}
 
 
 def test_memory_is_bounded_by_the_bins():

@@ -2,22 +2,32 @@ import numpy as np
 import pytest
 
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.segmentation import harm_scores, mistakes, risk_scores, tally_harm, tally_risk
+from bnn_perception.evaluation.metrics.segmentation import (
+    accumulate_harm,
+    accumulate_risk,
+    harm_scores,
+    mistakes,
+    risk_scores,
+)
 
 
 def test_the_scores_are_numpys():
     generator = np.random.default_rng(0)
     expected = generator.uniform(0, 0.3, 200)
     true = expected * generator.uniform(0.5, 2, 200)
-    scores = risk_scores(merged(map(tally_risk, expected, 1.5 * expected, true)))
+    scores = risk_scores(merged(map(accumulate_risk, expected, 1.5 * expected, true)))
     assert scores["pearson"] == pytest.approx(np.corrcoef(expected, true)[0, 1])
     assert scores["mae"] == pytest.approx(np.abs(expected - true).mean())
     assert scores["coverage"] == pytest.approx(np.mean(true <= 1.5 * expected))
-    assert "pearson" not in risk_scores(merged([tally_risk(0.1, 1, 0.2)] * 3))
+    assert "pearson" not in risk_scores(merged([accumulate_risk(0.1, 1, 0.2)] * 3))
 
 
 def test_a_withheld_bound_does_not_count_as_one_that_held():
-    withheld, held, broken = tally_risk(0.1, 1, 0.5), tally_risk(0.1, 0.2, 0.1), tally_risk(0.1, 0.2, 0.5)
+    withheld, held, broken = (
+        accumulate_risk(0.1, 1, 0.5),
+        accumulate_risk(0.1, 0.2, 0.1),
+        accumulate_risk(0.1, 0.2, 0.5),
+    )
     scores = risk_scores(merged([withheld] * 16 + [held] + [broken] * 3))
     assert (scores["bounded"], scores["coverage"]) == pytest.approx((0.2, 0.25))
     assert "coverage" not in risk_scores(withheld)
@@ -25,7 +35,7 @@ def test_a_withheld_bound_does_not_count_as_one_that_held():
 
 def test_strange_and_wrong_are_counted_apart():
     frames = [(True, False, False), (False, True, True), (False, True, False), (False, False, False)]
-    scores = harm_scores(merged(tally_harm(strange=s, wrong=w, flagged=f) for s, w, f in frames))
+    scores = harm_scores(merged(accumulate_harm(strange=s, wrong=w, flagged=f) for s, w, f in frames))
     shares = [scores[f"{case}.share"] for case in ("strange_but_right", "familiar_but_wrong", "strange_and_wrong")]
     assert (shares, scores["familiar_but_wrong.flagged"]) == ([0.25, 0.5, 0], 0.5)
 

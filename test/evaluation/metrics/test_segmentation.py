@@ -12,11 +12,11 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.evaluation.metrics.histogram import merged
 from bnn_perception.evaluation.metrics.segmentation import (
-    Judged,
-    JudgedFrame,
+    ScoredFrame,
+    ScoredPixels,
+    accumulate_pixels,
     pixel_scores,
     published_labels,
-    tally_pixels,
 )
 
 CLASSES = ["a", "b", "c", "d"]
@@ -41,13 +41,13 @@ def entropy(probabilities):
     return scipy.special.entr(probabilities).sum(axis=0)
 
 
-def tally(probabilities, truth):
-    return tally_pixels(Judged.of(probabilities, truth), {"entropy": entropy(probabilities)})
+def accumulator(probabilities, truth):
+    return accumulate_pixels(ScoredPixels.of(probabilities, truth), {"entropy": entropy(probabilities)})
 
 
 def test_scores_equal_scikit_learn_and_torchmetrics():
     probabilities, truth = frame()
-    scores = pixel_scores(tally(probabilities, truth), CLASSES)
+    scores = pixel_scores(accumulator(probabilities, truth), CLASSES)
     p, y = probabilities[:, truth != VOID].T, truth[truth != VOID].astype(int)
     wrong, doubt = p.argmax(axis=1) != y, entropy(p.T)
     expected = {
@@ -68,14 +68,14 @@ def test_ause_equals_torch_uncertainty():
     brier = ((probabilities - (truth == np.arange(4)[:, None, None])) ** 2).sum(axis=0)
     ause = peer("sparsification.py", "AUSE")()
     ause.update(torch.tensor(entropy(probabilities)).flatten(), torch.tensor(brier).flatten())
-    scores = pixel_scores(tally(probabilities, truth), CLASSES)
+    scores = pixel_scores(accumulator(probabilities, truth), CLASSES)
     assert scores["errors.entropy.ause"] == pytest.approx(ause.compute().item(), abs=0.005)
 
 
 def test_pavpu_equals_torch_uncertainty():
     probabilities, truth = frame(void=0.3)
     doubt = 1 - probabilities.max(axis=0)
-    scores = pixel_scores(tally_pixels(Judged.of(probabilities, truth), {"softmax": doubt}), CLASSES)
+    scores = pixel_scores(accumulate_pixels(ScoredPixels.of(probabilities, truth), {"softmax": doubt}), CLASSES)
     threshold = scores["errors.softmax.pavpu_threshold"]
     assert threshold == pytest.approx(doubt[truth != VOID].mean(), abs=0.005)
     pavpu = peer("segmentation/patch_accuracy_vs_uncertainty.py", "PAvPU")(4, 0.5, threshold)
@@ -86,14 +86,17 @@ def test_pavpu_equals_torch_uncertainty():
 def test_the_mask_gives_the_accuracy_and_the_probabilities_give_the_calibration():
     (probabilities, truth), mask = frame(), frame(seed=1)[0].argmax(axis=0).astype(np.uint8)
     known, doubt = truth != VOID, 1 - np.take_along_axis(probabilities, mask[None], 0)[0]
-    judged = JudgedFrame.of(probabilities, truth, {"doubt": doubt}, mask)
-    scores, of_top_class = pixel_scores(judged.tally, CLASSES), pixel_scores(tally(probabilities, truth), CLASSES)
+    scored = ScoredFrame.of(probabilities, truth, {"doubt": doubt}, mask)
+    scores, of_top_class = (
+        pixel_scores(scored.accumulator, CLASSES),
+        pixel_scores(accumulator(probabilities, truth), CLASSES),
+    )
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(truth[known], mask[known]))
     assert scores["miou"] == pytest.approx(metrics.jaccard_score(truth[known], mask[known], average="macro"))
     auroc = metrics.roc_auc_score((mask != truth)[known], doubt[known])
     assert scores["errors.doubt.auroc"] == pytest.approx(auroc, abs=2e-3)
     assert scores["ece"] == pytest.approx(of_top_class["ece"])
-    np.testing.assert_array_equal(judged.is_sure, doubt <= 0.1)
+    np.testing.assert_array_equal(scored.is_sure, doubt <= 0.1)
 
 
 def test_a_mask_is_brought_to_the_size_and_the_classes_of_the_labels():
@@ -103,19 +106,19 @@ def test_a_mask_is_brought_to_the_size_and_the_classes_of_the_labels():
 
 def test_the_last_bin_of_confidence_is_closed():
     probabilities = np.array([[[0.95, 1.0]], [[0.05, 0.0]]], np.float32)
-    assert pixel_scores(tally(probabilities, np.array([[0, 1]], np.uint8)), "ab")["ece"] == pytest.approx(0.475)
+    assert pixel_scores(accumulator(probabilities, np.array([[0, 1]], np.uint8)), "ab")["ece"] == pytest.approx(0.475)
 
 
 @pytest.mark.parametrize("rows", [4, 12, 20])
 def test_batches_of_any_size_give_the_same_scores(rows):
     probabilities, truth = frame()
-    parts = [tally(probabilities[:, top : top + rows], truth[top : top + rows]) for top in range(0, 48, rows)]
-    whole = pixel_scores(tally(probabilities, truth), CLASSES)
+    parts = [accumulator(probabilities[:, top : top + rows], truth[top : top + rows]) for top in range(0, 48, rows)]
+    whole = pixel_scores(accumulator(probabilities, truth), CLASSES)
     assert pixel_scores(merged(reversed(parts)), CLASSES) == pytest.approx(whole, rel=1e-9)
 
 
 def test_more_pixels_than_float32_can_count():
-    one = tally(*frame())
+    one = accumulator(*frame())
     many = merged([one] * 7001)
     assert many["confusion"].totals() == [7001 * one["confusion"].totals()[0]]
     assert many["confusion"].totals()[0] > 2**24
@@ -127,9 +130,9 @@ def test_coarse_maps_are_scored_at_the_labels_size():
     probabilities, truth = frame()
     coarse = probabilities[:, ::4, ::4]
     fine = torch.nn.functional.interpolate(torch.tensor(coarse)[None], truth.shape, mode="bilinear")[0].numpy()
-    scores, expected = (pixel_scores(tally(each, truth), CLASSES) for each in (coarse, fine))
+    scores, expected = (pixel_scores(accumulator(each, truth), CLASSES) for each in (coarse, fine))
     assert [scores["miou"], scores["brier"]] == pytest.approx([expected["miou"], expected["brier"]], abs=1e-6)
 
 
 def test_a_frame_that_is_all_void_counts_for_nothing():
-    assert tally(*frame(void=1)) == {}
+    assert accumulator(*frame(void=1)) == {}

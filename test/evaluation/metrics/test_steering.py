@@ -5,17 +5,17 @@ import uncertainty_toolbox
 from sklearn import metrics
 
 from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.steering import angle_scores, tally_angle
+from bnn_perception.evaluation.metrics.steering import accumulate_angle, angle_scores
 from bnn_perception.inference.prediction import Steering
 
 
 def scores_of(means, deviations, truths):
     """A row for each frame, and a column for each sample."""
-    tallies = []
+    accumulators = []
     for samples, spread, truth in zip(means, deviations, truths, strict=True):
         steering = Steering(samples.mean(), (spread**2).mean(), samples.var(), samples, spread**2)
-        tallies.append(tally_angle(steering, truth, {"noise": steering.aleatoric_variance}, large_error=0.02))
-    return angle_scores(merged(tallies))
+        accumulators.append(accumulate_angle(steering, truth, {"noise": steering.aleatoric_variance}, large_error=0.02))
+    return angle_scores(merged(accumulators))
 
 
 @pytest.mark.parametrize("boldness", [0.5, 1, 2])
