@@ -1,4 +1,4 @@
-"""Time for fusion and planning on one core, from a frame's maps to a decision, on the demo drive."""
+"""CPU time for fusion and planning on one core, from a frame's maps to a decision, on the demo drive."""
 
 import argparse
 import time
@@ -33,7 +33,7 @@ def main():
     times = []
     for step in range(500):
         p, pose = predictions[step % len(predictions)], Pose(0.8 * step, 0.1 * step, 0.01 * step)
-        start = time.perf_counter()
+        start = time.thread_time()
         evidence = Evidence.of(
             p.segmentation.probabilities,
             drivable,
@@ -44,10 +44,10 @@ def main():
         )
         fusion.add(evidence, Lens.of(frames[0].camera_info), mounting, pose=pose, stamp_ns=step * 10**8)
         grid, _ = fusion.occupancy(), fusion.uncertainty()
-        fused = time.perf_counter()
+        fused = time.thread_time()
         planner.decide(p.steering.samples, p.steering.sample_variances, grid, pose=pose)
         planner.corridor_risk(8.0, p.steering.samples, grid, pose=pose)
-        times.append((fused - start, time.perf_counter() - fused, time.perf_counter() - start))
+        times.append((fused - start, time.thread_time() - fused, time.thread_time() - start))
     for name, taken in zip(("fusion", "planning", "both"), 1000 * np.array(times).T, strict=True):
         print(f"{name}: median {np.median(taken):.1f} ms, 99th percentile {np.quantile(taken, 0.99):.1f} ms")
 

@@ -10,7 +10,7 @@ from bnn_perception.decision.outline import Outline
 from bnn_perception.decision.poses import Pose
 from bnn_perception.decision.projection import Projection
 from bnn_perception.decision.stillness import Stillness
-from bnn_perception.decision.things import Tracker
+from bnn_perception.decision.things import Thing, Tracker
 
 _MOST_DIVE, _SETTLING = 0.05, 3.0
 """Radians, and the seconds after which the odometry's pitch is taken as that of the road."""
@@ -37,6 +37,7 @@ class Camera:
         self._road_pitch: float | None = None
         self._level_at: Pose | None = None
         self.warning = ""
+        self.movers: list[Thing] = []
 
     def take(self, evidence: Evidence, pose: Pose, pitch: float, stamp_ns: int) -> Outline:
         seconds, self.stamp_ns = (0 if self.stamp_ns is None else max(0, stamp_ns - self.stamp_ns) / 1e9), stamp_ns
@@ -49,6 +50,7 @@ class Camera:
         tilt = max(least + outline.pixel * 3 / 4, self.tilt - self._uncertainty)
         sightings = [] if self.fault else outline.sightings(tilt)
         self.tracker.add(sightings, pose, seconds=seconds, tilt=tilt, pixel=outline.pixel)
+        self.movers = self.tracker.movers(before_rise=least > 0)
         return outline
 
     def _dive(self, pitch: float, seconds: float) -> float:

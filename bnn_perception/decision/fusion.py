@@ -147,7 +147,7 @@ class Fusion:
         view, range_error = (
             self._views.of(tuple(each.projection for each in working)) if self._cameras else (None, None)
         )
-        things, left = (thing for camera in working for thing in camera.tracker.movers), self._pose.matrix[:2, 1]
+        things, left = (thing for camera in working for thing in camera.movers), self._pose.matrix[:2, 1]
         movers = [np.zeros((0, 5)), *(thing.courses(left) for thing in things)]
         origin, fault = Pose(x, y, 0.0), " ".join(self.faults)
         return Grid(cells, origin, self.settings.resolution, view, range_error, np.concatenate(movers), fault)

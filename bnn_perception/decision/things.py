@@ -95,13 +95,16 @@ class Tracker:
         self._projection, self._numbers = projection, numbers
         self._things: list[Thing] = []
 
-    @property
-    def movers(self) -> list[Thing]:
-        """Give those that may move, and that have been seen often enough to say how."""
+    def movers(self, *, before_rise: bool) -> list[Thing]:
+        """Give those that may move, and that have been seen often enough to say how.
+
+        A rise draws things nearer and slower than they are, so before one, no vehicle is known to stand.
+        """
         return [
             thing
             for thing in self._things
-            if thing.sightings >= (_WELL_KNOWN if thing.unseen_for > _MISSED else _CONFIRMED) and not thing.stands
+            if thing.sightings >= (_WELL_KNOWN if thing.unseen_for > _MISSED else _CONFIRMED)
+            and (not thing.stands or (before_rise and thing.radius > _WIDEST_WALKER))
         ]
 
     @property

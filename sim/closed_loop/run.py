@@ -60,17 +60,20 @@ def main() -> None:
     parser.add_argument("--model", default="sim", help="a bundle that was trained in the simulator")
     parser.add_argument("--highway", type=int, default=20, help="seeds with no shift")
     parser.add_argument("--mild", type=int, default=5, help="seeds for each mild shift")
-    parser.add_argument("--severe", type=int, default=12, help="seeds for each severe shift")
+    parser.add_argument("--severe", type=int, default=12, help="seeds for each other severe shift")
+    parser.add_argument("--cones", type=int, help="seeds for severe cones, if not as many as --severe")
     parser.add_argument("--sampled", type=int, default=30, help="episodes of one posterior sample, for each condition")
     parser.add_argument("--first-seed", type=int, default=10_000, help="the bundle was trained on seeds up to 108")
     parser.add_argument("--workers", type=int, default=2, help="each takes one core and 1.5 GB")
     arguments = parser.parse_args()
-    counts = arguments.highway, arguments.mild, arguments.severe, arguments.sampled
+    cones = arguments.severe if arguments.cones is None else arguments.cones
+    counts = arguments.highway, arguments.mild, arguments.severe, cones, arguments.sampled
     if min(arguments.highway, arguments.workers) < 1 or min(counts) < 0 or max(counts) > _SEEDS_APART:
         parser.error(f"counts go up to {_SEEDS_APART}, and it takes at least one worker and one highway seed")
     if not 0 <= arguments.first_seed < 2**31:
         parser.error("the first seed must be from 0 to 2^31")
-    groups = [("planners", name, getattr(arguments, name.split()[-1])) for name in SHIFTS]
+    seeds = {name: getattr(arguments, name.split()[-1]) for name in SHIFTS} | {"cones, severe": cones}
+    groups = [("planners", name, count) for name, count in seeds.items()]
     groups += [("sample", name, arguments.sampled) for name in _SAMPLED]
     jobs = [
         (kind, name, arguments.first_seed + _SEEDS_APART * index + number)

@@ -39,6 +39,10 @@ def test_a_person_who_crosses_before_a_rise_is_not_taken_to_walk_away():
     assert drive(replace(random_scene("crossing person", 2044), seconds=6.5)).contact is None
 
 
+def test_a_car_that_comes_down_a_rise_is_not_taken_to_stand():
+    assert drive(random_scene("oncoming car", 10472)).contact == 0
+
+
 def test_the_worst_slope_mounting_and_dive_together():
     worst = {"pitch_error": math.radians(2), "dive": math.radians(2), "rise_from": 12.0, "grade": 0.06}
     outcome = drive(Scene(Box(25, 0, CAR), seconds=6, **worst))
