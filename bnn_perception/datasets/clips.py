@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,15 +10,16 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.datasets.description import Input
 from bnn_perception.datasets.entries import Cityscapes, Comma10k, Described, Labelled, Steered, UdacityLog
 from bnn_perception.datasets.labels import Colour, Legend
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
 from bnn_perception.datasets.truth import PixelReader, TruthFinder, export_reader
 from bnn_perception.datasets.udacity import read_driving_log
-from bnn_perception.errors import InputError
+from bnn_perception.errors import FrameError, InputError
 from bnn_perception.model.manifest import SemanticClass
-from bnn_perception.sources import Frame
+from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.folder import read_image
 
 T = TypeVar("T")
@@ -45,12 +46,17 @@ class Clip(Generic[T]):
 
 
 def labelled_clips(
-    entries: Sequence[Labelled], classes: Sequence[SemanticClass], void: Sequence[int | Colour] | None
+    entries: Sequence[Labelled],
+    classes: Sequence[SemanticClass],
+    void: Sequence[int | Colour] | None,
+    answers: AnswerTopic | None = None,
 ) -> list[Clip[PixelReader]]:
     """`void` applies to entries that list none of their own."""
     names = [entry.name for entry in classes]
     clips: list[Clip[PixelReader]] = []
     for entry in entries:
+        if answers and isinstance(entry, Cityscapes | Comma10k):
+            raise InputError(f"A set of images has no answers on {answers.topic}. Give bags that hold that topic.")
         if isinstance(entry, Cityscapes):
             drives = cityscapes_drives(entry.cityscapes, entry.subset)
             clips += _layout_clips(entry.cityscapes, drives, CITYSCAPES.legend(names), entry.every)
@@ -65,15 +71,19 @@ def labelled_clips(
                 find = partial(TruthFinder.labels, spec=spec, classes=classes)
                 # An export holds only the frames that have been labelled so far.
                 by_name = bool(labels.folder) and not export_reader(drive.located(labels.folder or ""))
-                clips.append(_clip(drive, find, wanted, by_name=by_name))
+                clips.append(_clip(drive, find, wanted, answers, by_name=by_name))
     return clips
 
 
-def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> list[Clip[float]]:
+def steered_clips(
+    entries: Sequence[Steered], msg_path: Sequence[Path] = (), answers: AnswerTopic | None = None
+) -> list[Clip[float]]:
     """The truths are radians of the front wheels."""
     clips = []
     for entry in entries:
         if isinstance(entry, UdacityLog):
+            if answers:
+                raise InputError(f"A driving log has no answers on {answers.topic}. Give bags that hold that topic.")
             clips.append(_stills(entry.udacity_log, read_driving_log(entry.udacity_log)[:: entry.every]))
             continue
         for drive in entry.inputs():
@@ -85,14 +95,18 @@ def steered_clips(entries: Sequence[Steered], msg_path: Sequence[Path] = ()) -> 
                 if by_name
                 else f"{spec.topic or spec.log} within {spec.tolerance:g} s of its stamp"
             )
-            clips.append(
-                _clip(drive, partial(TruthFinder.angles, spec=spec, msg_path=msg_path), wanted, by_name=by_name)
-            )
+            find = partial(TruthFinder.angles, spec=spec, msg_path=msg_path)
+            clips.append(_clip(drive, find, wanted, answers, msg_path, by_name=by_name))
     return clips
 
 
-def unlabelled_clips(entry: Described) -> list[Clip[bool]]:
-    return [_clip(drive, lambda _: lambda frame: True, "its camera", by_name=False) for drive in entry.inputs()]
+def unlabelled_clips(
+    entry: Described, answers: AnswerTopic | None = None, msg_path: Sequence[Path] = ()
+) -> list[Clip[bool]]:
+    return [
+        _clip(drive, lambda _: lambda frame: True, "its camera", answers, msg_path, by_name=False)
+        for drive in entry.inputs()
+    ]
 
 
 def common_merging(clips: Sequence[Clip[PixelReader]]) -> Sequence[int]:
@@ -121,12 +135,18 @@ def only(clips: Sequence[Clip[T]], kept: NDArray[np.bool_]) -> list[Clip[T]]:
 
 
 def _clip(
-    drive: Input, finder: Callable[[TruthFinder], Callable[[Frame], T | None]], wanted: str, *, by_name: bool
+    drive: Input,
+    finder: Callable[[TruthFinder], Callable[[Frame], T | None]],
+    wanted: str,
+    answers: AnswerTopic | None,
+    msg_path: Sequence[Path] = (),
+    *,
+    by_name: bool,
 ) -> Clip[T]:
     """A frame with no truth near its stamp is left out. One whose name has no match is a mistake."""
-    with drive.open() as source:
+    with drive.open(msg_path) as source:
         find = finder(truths := TruthFinder(source, drive))
-        found = [(frame.name or frame.key, frame.time_ns, find(frame)) for frame in drive.frames(source)]
+        found = [(frame.name or frame.key, frame.time_ns, find(frame)) for frame in _usable(drive, source, answers)]
     missing = [name for name, _, truth in found if truth is None]
     if missing and by_name:
         raise InputError(
@@ -137,11 +157,30 @@ def _clip(
         raise InputError(f"No frame of {drive.name} can be used: {cause}.")
 
     def frames() -> Iterator[Frame]:
-        with drive.open() as source:
-            yield from itertools.compress(drive.frames(source), (truth is not None for _, _, truth in found))
+        with drive.open(msg_path) as source:
+            yield from itertools.compress(_usable(drive, source, answers), (truth is not None for _, _, truth in found))
 
     times = [time for _, time, truth in found if truth is not None]
     return Clip(drive.path, times, frames, [truth for _, _, truth in found if truth is not None], truths.merged)
+
+
+def _usable(drive: Input, source: Source, answers: AnswerTopic | None) -> Iterator[Frame]:
+    """Leave out the frames whose answer never came or cannot be decoded, unless that is all of them."""
+    is_any_usable, cause = False, ""
+    for frame in drive.frames(source, answers):
+        try:
+            answered = replace(frame, answer=partial(_same, frame.answer())) if frame.answer else frame
+        except FrameError as error:
+            cause = cause or str(error)
+        else:
+            is_any_usable = True
+            yield answered
+    if cause and not is_any_usable:
+        raise InputError(f"No frame of {drive.name} has a usable answer. {cause}")
+
+
+def _same(value: T) -> T:
+    return value
 
 
 def _stills(path: Path, stills: Sequence[tuple[float, Path, T]]) -> Clip[T]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, model_validator
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import Colour, SemanticClass
 from bnn_perception.schema import DataPaths, NonZero, Schema
@@ -139,12 +140,12 @@ class Input:
     """The folder at which relative paths start."""
     contents: Contents
 
-    def open(self) -> Source:
-        return open_source(self.path, self.contents.pixel_range)
+    def open(self, msg_path: Sequence[Path] = ()) -> Source:
+        return open_source(self.path, self.contents.pixel_range, msg_path)
 
-    def frames(self, source: Source) -> Iterator[Frame]:
+    def frames(self, source: Source, answers: AnswerTopic | None = None) -> Iterator[Frame]:
         contents = self.contents
-        frames = source.frames(source.camera(contents.topic), rate=contents.rate, limit=contents.limit)
+        frames = source.frames(source.camera(contents.topic), rate=contents.rate, limit=contents.limit, answers=answers)
         return itertools.islice(frames, None, None, contents.every)
 
     def located(self, text: str) -> Path:

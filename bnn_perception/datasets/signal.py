@@ -4,14 +4,13 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.errors import FrameError, InputError
+from bnn_perception.sources.answers import answer_stamp, field_value
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.definitions import types_for
 from bnn_perception.sources.serialization import deserialize
@@ -73,10 +72,9 @@ def read_signal(bag: Bag, topic: str, field: str, *, msg_path: Sequence[Path] = 
             message = deserialize(record, types)
         except FrameError as error:
             raise InputError(f"{topic} in {bag.path} is damaged, or does not fit its definition. {error}") from error
-        stamp = getattr(getattr(message, "header", message), "stamp", None)
-        stamps.append(getattr(stamp, "sec", 0) * 10**9 + getattr(stamp, "nanosec", 0))
+        stamps.append(answer_stamp(message))
         times.append(record.time_ns)
-        values.append(_field_value(message, field))
+        values.append(field_value(message, field))
     if not values:
         raise InputError(f"{bag.path} has no messages on {topic}. `bnn info` lists its topics.")
     unsound = unsound_stamps(zip(stamps, times, strict=True))
@@ -94,16 +92,3 @@ def front_wheels(angle: float, origin: object, remedy: str) -> float:
     if not abs(angle) < math.pi / 2:
         raise InputError(f"The log of {origin} turns the front wheels by {angle:.3g} rad. {remedy}")
     return angle
-
-
-def _field_value(message: Any, field: str) -> float:
-    value = message
-    try:
-        for part in field.replace("[", ".").replace("]", "").split("."):
-            value = value[int(part)] if part.isdecimal() else getattr(value, part)
-    except (AttributeError, IndexError, TypeError):
-        value = None
-    if not isinstance(value, Real):
-        fields = ", ".join(name for name in vars(message) if name.islower() and not name.startswith("_"))
-        raise InputError(f"{message.__msgtype__} has no number at {field!r}. Correct `field`; it has {fields}.")
-    return float(value)

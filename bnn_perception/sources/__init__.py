@@ -1,5 +1,6 @@
 """Everything that frames and labels are read from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from bnn_perception.errors import InputError, one_line
@@ -12,10 +13,10 @@ from bnn_perception.sources.video import Video
 __all__ = ["Frame", "Source", "Topic", "open_source"]
 
 
-def open_source(path: str | Path, pixel_range: str = "") -> Source:
+def open_source(path: str | Path, pixel_range: str = "", msg_path: Sequence[Path] = ()) -> Source:
     """Open a bag, a video, a folder of images, a DonkeyCar tub or one image. Use the result as a context manager."""
     parsed, source = parse_pixel_range(pixel_range), _open(Path(path))
-    source.pixel_range = parsed
+    source.pixel_range, source.msg_path = parsed, msg_path
     return source
 
 

@@ -15,14 +15,17 @@ from typing import Any
 
 import zstandard
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
 from bnn_perception.schema import load_yaml
+from bnn_perception.sources.answers import Matcher, with_answers
 from bnn_perception.sources.bag_camera import BagCamera
+from bnn_perception.sources.definitions import Deserializer
 from bnn_perception.sources.folder import list_files
 from bnn_perception.sources.images import is_depth
 from bnn_perception.sources.packets import format_of, header_of
 from bnn_perception.sources.serialization import SERIALIZATIONS
-from bnn_perception.sources.source import Frame, Source, Topic, camera_info_topic
+from bnn_perception.sources.source import Frame, Source, Topic, camera_info_topic, listing
 from bnn_perception.sources.storage.mcap import McapStorage
 from bnn_perception.sources.storage.record import Channel, Record, Storage
 from bnn_perception.sources.storage.ros1 import Ros1Storage
@@ -98,6 +101,33 @@ class Bag(Source):
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         records = self.records({topic.name, camera_info_topic(topic.name)})
         return BagCamera(self, topic, self.definition(topic.type)).frames(records)
+
+    def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
+        by_name = {each.name.lstrip("/"): each for each in self.topics if each.count}
+        name = answers.topic.lstrip("/")
+        if not (theirs := by_name.get(name) or by_name.get(f"{name}/compressed")):
+            raise InputError(f"{self.path} has no answers on {answers.topic}. It holds: {listing(self.topics)}.")
+        # Reading up to the first pair refuses a bag that has none, before any work is done on it.
+        trial = Matcher[Any, Any](theirs.name)
+        any(trial.pairs for _ in with_answers(self._frames(topic, None), self._answers(theirs), answers, trial))
+        if not trial.pairs:
+            raise InputError(f"No image in {self.path} can be paired with an answer. {trial.cause.text}")
+        return with_answers(self._frames(topic, None), self._answers(theirs), answers, Matcher(theirs.name))
+
+    def _answers(self, topic: Topic) -> Iterator[tuple[int, Any]]:
+        deserialize = Deserializer(self.definition(topic.type), self.path, self.msg_path)
+        is_any_sound, cause = False, ""
+        for record in self.records({topic.name}):
+            try:
+                message = deserialize(record)
+            except FrameError as error:
+                cause = str(error)
+                self.warn(f"Some messages on {topic.name} in {self.path} are damaged, and were left out.")
+            else:
+                is_any_sound = True
+                yield record.time_ns, message
+        if cause and not is_any_sound:
+            raise InputError(f"{topic.name} in {self.path} is damaged, or does not fit its definition. {cause}")
 
     def _files(self) -> list[Path]:
         if self.path.is_file() and self.path.suffix.lower() != ".yaml":

@@ -4,14 +4,12 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
-
-from rosbags.typesys.store import Typestore
+from typing import Any
 
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.sources.calibration import calibration_mismatch
-from bnn_perception.sources.definitions import types_for
-from bnn_perception.sources.images import Rgb, decode_message
+from bnn_perception.sources.definitions import Deserializer
+from bnn_perception.sources.images import Rgb, decode_message, fail
 from bnn_perception.sources.packets import (
     COMPRESSED_VIDEO,
     FFMPEG_PACKET,
@@ -22,32 +20,19 @@ from bnn_perception.sources.packets import (
 )
 from bnn_perception.sources.serialization import deserialize
 from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic
-from bnn_perception.sources.storage.record import Channel, Record
-
-_PACKET = "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\nuint64 pts\nuint8 flags\n{}uint8[] data"
-_LAYOUTS = {
-    FFMPEG_PACKET: [_PACKET.format("bool is_bigendian\n"), _PACKET.format("")],
-    COMPRESSED_VIDEO: ["builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format"],
-}
-"""Each known version of these types' fields, for a bag that carries no definitions."""
+from bnn_perception.sources.storage.record import Record
 
 
 class BagCamera:
     def __init__(self, bag: Source, topic: Topic, definition: str) -> None:
-        self._bag, self._topic, self._definition = bag, topic, definition
-        self._types: list[Typestore | None] = []
+        self._bag, self._topic = bag, topic
+        is_standard = topic.type not in (FFMPEG_PACKET, COMPRESSED_VIDEO)
+        self.message = deserialize if is_standard else Deserializer(definition, bag.path)
         self._camera_info: Any = None
         self._decoder = PacketDecoder[tuple[int, str]](is_live=False)
         self._times: list[int] = []
         """When the packets that the decoder still holds were recorded."""
         self._skipped = 0
-
-    def message(self, record: Record) -> Any:
-        self._types = self._types or self._versions(record.channel)
-        for types in self._types[:-1]:
-            with suppress(FrameError):
-                return deserialize(record, types)
-        return deserialize(record, self._types[-1])
 
     def frames(self, records: Iterable[Record]) -> Iterator[Frame]:
         """`records` are those of the topic and of its camera_info."""
@@ -59,9 +44,9 @@ class BagCamera:
                 try:
                     message = self.message(record)
                 except FrameError as error:
-                    yield Frame(record.time_ns, record.time_ns, partial(_fail, error))
+                    yield Frame(record.time_ns, record.time_ns, partial(fail, str(error)))
                     continue
-                if self._topic.type in _LAYOUTS or codec_of(message):
+                if self._topic.type in (FFMPEG_PACKET, COMPRESSED_VIDEO) or codec_of(message):
                     if holds_picture(message):
                         heapq.heappush(self._times, record.time_ns)
                     yield from self._of_video(self._decoder.feed(message, header_of(message)))
@@ -94,13 +79,3 @@ class BagCamera:
             return rgb
 
         return Frame(stamp, time_ns, checked, frame_id=frame_id, message=message, camera_info=info, key=str(stamp))
-
-    def _versions(self, channel: Channel) -> list[Typestore | None]:
-        if channel.type not in _LAYOUTS:
-            return [None]
-        texts = [self._definition] if self._definition.strip() else _LAYOUTS[channel.type]
-        return [types_for(channel, text, self._bag.path) for text in texts]
-
-
-def _fail(error: FrameError) -> NoReturn:
-    raise error

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,74 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from bnn_perception.errors import InputError, one_line
-from bnn_perception.sources.serialization import standard_types
-from bnn_perception.sources.storage.record import Channel
+from bnn_perception.errors import FrameError, InputError, one_line
+from bnn_perception.sources.serialization import deserialize, standard_types
+from bnn_perception.sources.storage.record import Channel, Record
 
 _IDL_HEADING = re.compile(r"^={80}\nIDL: .*\n", re.MULTILINE)
+
+
+def _definition(fields: str, **parts: str) -> str:
+    """Give a type's text as a bag would. Fields are separated by semicolons, and `parts` are of the same package."""
+    used = (f"{'=' * 80}\nMSG: {{package}}/{name}\n{text}" for name, text in parts.items())
+    return "\n".join([fields, *used]).replace("; ", "\n")
+
+
+_PACKET = "std_msgs/Header header; int32 width; int32 height; string encoding; uint64 pts; uint8 flags"
+_DETECTION = "std_msgs/Header header; ObjectHypothesisWithPose[] results; BoundingBox2D bbox"
+_YOLO = _definition(
+    "std_msgs/Header header; Detection[] detections",
+    Detection="int32 class_id; string class_name; float64 score; string id; BoundingBox2D bbox; BoundingBox3D bbox3d; "
+    "Mask mask; KeyPoint2D[] keypoints; KeyPoint3D[] keypoints3d; string keypoints3d_frame_id",
+    BoundingBox2D="geometry_msgs/Pose2D center; Point2D size",
+    BoundingBox3D="geometry_msgs/Pose center; geometry_msgs/Vector3 size; string frame_id",
+    Mask="int32 height; int32 width; Point2D[] data",
+    KeyPoint2D="int32 id; Point2D point; float64 score",
+    KeyPoint3D="int32 id; geometry_msgs/Point point; float64 score",
+    Point2D="float64 x; float64 y",
+)
+_KNOWN = {
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": [
+        _definition(f"{_PACKET}; bool is_bigendian; uint8[] data"),
+        _definition(f"{_PACKET}; uint8[] data"),
+    ],
+    "foxglove_msgs/msg/CompressedVideo": [
+        _definition("builtin_interfaces/Time timestamp; string frame_id; uint8[] data; string format")
+    ],
+    "vision_msgs/msg/Detection2DArray": [
+        _definition(
+            "std_msgs/Header header; Detection2D[] detections",
+            Detection2D=f"{_DETECTION}; {rest}",
+            ObjectHypothesisWithPose="string class_id; float64 score; geometry_msgs/PoseWithCovariance pose",
+            BoundingBox2D="geometry_msgs/Pose2D center; float64 size_x; float64 size_y",
+        )
+        # Galactic and later, and then Foxy.
+        for rest in ("string id", "sensor_msgs/Image source_img; bool is_tracking; string tracking_id")
+    ],
+    "yolo_msgs/msg/DetectionArray": [_YOLO],
+    "yolov8_msgs/msg/DetectionArray": [_YOLO],
+}
+"""Each version of these types as it lies on the wire, for a bag that carries no definitions."""
+
+
+class Deserializer:
+    """This reads the records of one topic, of any type."""
+
+    def __init__(self, definition: str, bag: Path, msg_path: Sequence[Path] = ()) -> None:
+        self._definition, self._bag, self._msg_path = definition, bag, msg_path
+        self._versions: list[Typestore] = []
+
+    def __call__(self, record: Record) -> Any:
+        if not self._versions:
+            name = record.channel.type
+            is_defined = self._definition.strip() or _msg_file(name, self._msg_path)
+            known = [] if is_defined else [text.format(package=name.split("/")[0]) for text in _KNOWN.get(name, [])]
+            texts = known or [self._definition]
+            self._versions = [types_for(record.channel, text, self._bag, self._msg_path) for text in texts]
+        for types in self._versions[:-1]:
+            with suppress(FrameError):
+                return deserialize(record, types)
+        return deserialize(record, self._versions[-1])
 
 
 def types_for(channel: Channel, definition: str, bag: Path, msg_path: Sequence[Path] = ()) -> Typestore:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, NoReturn, cast
 
 import cv2
 import numpy as np
@@ -122,6 +122,22 @@ def opened(file: Path | BinaryIO) -> Iterator[PIL.Image.Image]:
             yield image
 
 
+def raw_rows(message: Any, rows: int, row_bytes: int) -> NDArray[np.uint8]:
+    """Give the bytes of a `sensor_msgs/Image` as `rows x row_bytes`, without the padding of its rows."""
+    step, data = int(message.step), np.frombuffer(message.data, np.uint8)
+    if step < row_bytes:
+        pixels = f"{message.width} {message.encoding} pixels"
+        raise FrameError(f"The step is {step}, but a row of {pixels} takes {row_bytes} bytes.")
+    if len(data) < rows * step:
+        raise FrameError(f"The image has {len(data)} bytes of data, but {rows} rows of {step} take {rows * step}.")
+    return np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
+
+
+def fail(cause: str) -> NoReturn:
+    """This stands in for the function that would have decoded something."""
+    raise FrameError(cause)
+
+
 def _decode_raw(message: Any, pixel_range: PixelRange) -> Rgb:
     height, width, step, encoding = int(message.height), int(message.width), int(message.step), message.encoding
     _refuse_other_kinds(encoding)
@@ -135,13 +151,7 @@ def _decode_raw(message: Any, pixel_range: PixelRange) -> Rgb:
     if (layout.even_width and width % 2) or (layout.chroma_plane and height % 2):
         raise FrameError(f"{encoding} shares colour between pairs of pixels, so it cannot be {width}x{height}.")
     rows = height * 3 // 2 if layout.chroma_plane else height
-    row_bytes = width * layout.channels * layout.sample_bytes
-    if step < row_bytes:
-        raise FrameError(f"The step is {step}, but a row of {width} {encoding} pixels takes {row_bytes} bytes.")
-    data = np.frombuffer(message.data, np.uint8)
-    if len(data) < rows * step:
-        raise FrameError(f"The image has {len(data)} bytes of data, but {rows} rows of {step} take {rows * step}.")
-    pixels: NDArray[Any] = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
+    pixels: NDArray[Any] = raw_rows(message, rows, width * layout.channels * layout.sample_bytes)
     if layout.sample_bytes == 2:
         pixels = pixels.view(">u2" if message.is_bigendian else "<u2")
     return _convert(_in_8_bits(pixels.reshape(rows, width, layout.channels), pixel_range), layout.to_rgb)

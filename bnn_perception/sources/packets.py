@@ -4,13 +4,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 import av
 
-from bnn_perception.errors import FrameError
 from bnn_perception.sources.decoder import Coded, Decoder
-from bnn_perception.sources.images import MAX_PIXELS, Rgb
+from bnn_perception.sources.images import MAX_PIXELS, Rgb, fail
 
 FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
 COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
@@ -62,7 +61,7 @@ class PacketDecoder(Generic[T]):
         if (codec := codec_of(message)) is None or not len(message.data):
             yield (
                 tag,
-                partial(_fail, f"The packet is empty, or {format_of(message)!r} is not H.264, H.265, VP9 or AV1."),
+                partial(fail, f"The packet is empty, or {format_of(message)!r} is not H.264, H.265, VP9 or AV1."),
             )
             return
         if not holds_picture(message):
@@ -87,7 +86,3 @@ class PacketDecoder(Generic[T]):
             self.has_started |= not coded.is_before_start
             if not coded.is_extra:
                 yield coded.tag, coded.rgb
-
-
-def _fail(cause: str) -> NoReturn:
-    raise FrameError(cause)

@@ -2,13 +2,13 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bnn_perception.answers import Answer
+from bnn_perception.answers import Answer, AnswerTopic
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import PixelRange, Rgb
 from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET
@@ -78,6 +78,8 @@ class Source(ABC):
         self.topics: list[Topic] = []
         self.warnings: list[str] = []
         self.pixel_range: PixelRange = None
+        self.msg_path: Sequence[Path] = ()
+        """Folders of `.msg` files, for types that a bag does not define."""
         self.was_thinned = False
         """Whether a `rate` has left any frame out so far."""
         self._resources = ExitStack()
@@ -91,28 +93,38 @@ class Source(ABC):
     def camera(self, name: str | None = None) -> Topic:
         """Return the image topic called `name`, or else the only one."""
         if not (cameras := self._cameras()):
-            raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
+            raise InputError(f"{self.path} has no image topic with messages. It holds: {listing(self.topics)}.")
         by_name = {topic.name.lstrip("/"): topic for topic in cameras}
         if name is not None:
             if topic := next(filter(None, (by_name.get(name.lstrip("/") + end) for end in ("", *_TWINS))), None):
                 return topic
-            raise InputError(f"{self.path} has no image topic {name}. Pass --topic with one of: {_listing(cameras)}.")
+            raise InputError(f"{self.path} has no image topic {name}. Pass --topic with one of: {listing(cameras)}.")
         by_base = {_base(topic.name): topic for topic in sorted(cameras, key=lambda topic: topic.name, reverse=True)}
         distinct = [topic for topic in by_base.values() if not topic.name.endswith(_NOT_CAMERAS)]
         if len(distinct) > 1:
             distinct = [topic for topic in distinct if not self._is_depth(topic)]
         if len(distinct or cameras) > 1:
-            raise InputError(f"{self.path} has several cameras. Pass --topic with one of: {_listing(cameras)}.")
+            raise InputError(f"{self.path} has several cameras. Pass --topic with one of: {listing(cameras)}.")
         return (distinct or cameras)[0]
 
-    def frames(self, topic: Topic, *, rate: float | None = None, limit: int | None = None) -> Iterator[Frame]:
-        """Return the first `limit` frames, thinned to about `rate` frames for each second of the recording."""
-        frames = self._frames(topic, rate)
+    def frames(
+        self, topic: Topic, *, rate: float | None = None, limit: int | None = None, answers: AnswerTopic | None = None
+    ) -> Iterator[Frame]:
+        """Return the first `limit` frames, thinned to about `rate` frames for each second of the recording.
+
+        With `answers`, each frame has an `answer`, and those that their node skipped are left out first.
+        """
+        frames = self._answered_frames(topic, answers) if answers else self._frames(topic, rate)
         return itertools.islice(self._thinned(frames, rate) if rate else frames, limit)
 
     @abstractmethod
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
+
+    def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
+        raise InputError(
+            f"{self.path} is not a bag, so it has no answers on {answers.topic}. Record the camera and that topic."
+        )
 
     def _cameras(self) -> list[Topic]:
         return [topic for topic in self.topics if topic.type in _CAMERA_TYPES and topic.count]
@@ -138,6 +150,6 @@ class Source(ABC):
                 self.was_thinned = True
 
 
-def _listing(topics: list[Topic]) -> str:
+def listing(topics: list[Topic]) -> str:
     shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
     return ", ".join([*shown, "and more; see `bnn info`"] if len(topics) > 20 else shown) or "no topics"
