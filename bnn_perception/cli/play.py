@@ -48,7 +48,7 @@ def play(
             while True:
                 frames = source.frames(camera, rate=rate, limit=limit)
                 shown = track(frames, path.name, camera.expected(rate=rate, limit=limit))
-                poses = vehicle.read_messages(source, odometry[0]) if odometry else []
+                poses = source.messages(odometry[0]) if odometry else []
                 if not (published := playback.play(shown, poses, speed=speed or 1.0)):
                     raise InputError(f"{path} has no usable frame on {camera.name}.")
                 if not loop:

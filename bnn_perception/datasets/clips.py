@@ -95,7 +95,7 @@ def steered_clips(
                 if by_name
                 else f"{spec.topic or spec.log} within {spec.tolerance:g} s of its stamp"
             )
-            find = partial(TruthFinder.angles, spec=spec, msg_path=msg_path)
+            find = partial(TruthFinder.angles, spec=spec)
             clips.append(_clip(drive, find, wanted, answers, msg_path, by_name=by_name))
     return clips
 

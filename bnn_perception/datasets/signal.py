@@ -4,7 +4,6 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,6 @@ from numpy.typing import NDArray
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.sources.answers import answer_stamp, field_value
 from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.definitions import types_for
-from bnn_perception.sources.serialization import deserialize
 from bnn_perception.sources.source import Frame
 
 _TENTH = 10**8
@@ -59,17 +56,16 @@ def unsound_stamps(stamped: Iterable[tuple[int, int]]) -> Counter[int]:
     return Counter({stamp: count for stamp, count in counts.items() if count > 1 or not stamp})
 
 
-def read_signal(bag: Bag, topic: str, field: str, *, msg_path: Sequence[Path] = ()) -> Signal:
+def read_signal(bag: Bag, topic: str, field: str) -> Signal:
     """`field` is a dotted path, such as `twist.angular.z` or `position.0`.
 
     Messages are timed by `header.stamp` or `stamp`. If they have neither, or their stamps are stuck or coarse, they are
     timed by when they were recorded.
     """
-    stamps, times, values, types = array("q"), array("q"), array("d"), None
+    stamps, times, values = array("q"), array("q"), array("d")
     for record in bag.records({topic.lstrip("/"), "/" + topic.lstrip("/")}):
-        types = types or types_for(record.channel, bag.definition(record.channel.type), bag.path, msg_path)
         try:
-            message = deserialize(record, types)
+            message = bag.message(record)
         except FrameError as error:
             raise InputError(f"{topic} in {bag.path} is damaged, or does not fit its definition. {error}") from error
         stamps.append(answer_stamp(message))

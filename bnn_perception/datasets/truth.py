@@ -27,6 +27,7 @@ from bnn_perception.model.manifest import Colour, Description, SemanticClass
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, masked_name
+from bnn_perception.sources.packets import header_of
 from bnn_perception.sources.tub import Tub, is_tub
 
 Pixels = NDArray[np.uint8]
@@ -51,7 +52,7 @@ class Truth:
 class TruthReader:
     """Ask for frames in order. A frame with no truth near it gets `None`, and is counted in `missing`."""
 
-    def __init__(self, source: Source, drive: Input, manifest: Description, msg_path: Sequence[Path]) -> None:
+    def __init__(self, source: Source, drive: Input, manifest: Description) -> None:
         self._name, contents = drive.name, drive.contents
         self._finder = finder = TruthFinder(source, drive)
         self._labels = self._anomalies = self._steering = None
@@ -61,7 +62,7 @@ class TruthReader:
             meaning = dict.fromkeys(masks.void, VOID) | dict.fromkeys(masks.values, 1)
             self._anomalies = finder.pixels(masks, Legend(meaning, otherwise=0))
         if contents.steering and manifest.steering:
-            self._steering = finder.angles(contents.steering, msg_path)
+            self._steering = finder.angles(contents.steering)
         readers = {"labels": self._labels, "anomalies": self._anomalies, "steering": self._steering}
         self.missing = {kind: 0 for kind, reader in readers.items() if reader}
         for kind in readers:
@@ -169,13 +170,13 @@ class TruthFinder:
 
         return find
 
-    def angles(self, spec: Angles, msg_path: Sequence[Path]) -> Callable[[Frame], float | None]:
+    def angles(self, spec: Angles) -> Callable[[Frame], float | None]:
         """The angles are radians of the front wheels, left positive."""
         named: dict[str, float] = {}
         signal = None
         ratio, unsound = spec.ratio, Counter[int]()
         if spec.topic and spec.field:
-            signal = read_signal(self._bag(spec.topic), spec.topic, spec.field, msg_path=msg_path)
+            signal = read_signal(self._bag(spec.topic), spec.topic, spec.field)
         elif is_tub(log := self._drive.located(spec.log or "")):
             named = {record.image.stem: record.angle for record in Tub(log).records if record.angle is not None}
             ratio = TUB_RATIO if (spec.ratio, spec.scale) == (1, 1) else spec.ratio
@@ -188,7 +189,7 @@ class TruthFinder:
                 signal = Signal(list(named.values()), stamps, stamps)
         if signal and isinstance(bag := self._source, Bag):
             camera = bag.camera(self._drive.contents.topic)
-            if unsound := unsound_stamps(bag.stamps(camera)):
+            if unsound := unsound_stamps((header_of(message)[0], time) for time, message in bag.messages(camera)):
                 bag.warn(
                     f"{unsound.total()} frames of {camera.name} in {bag.path} have a stamp that is zero, repeated or "
                     "in whole seconds, so their steering is matched by the time of recording."

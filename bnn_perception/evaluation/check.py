@@ -43,8 +43,8 @@ def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -
     Otherwise frames are decoded only until each kind of truth has been read once.
     """
     contents, clock, counts = job.contents, Clock(), {"in": 0, "out": 0}
-    with job.open() as source:
-        camera, truths = source.camera(contents.topic), TruthReader(source, job, manifest, settings.msg_path)
+    with job.open(settings.msg_path) as source:
+        camera, truths = source.camera(contents.topic), TruthReader(source, job, manifest)
         empty, tried, example, cause = list(contents.ranges), 0, None, "It has none within its ranges."
         for frame in job.frames(source):
             if group := contents.group(time := clock.advance(frame)):

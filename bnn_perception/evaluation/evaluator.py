@@ -54,7 +54,7 @@ class Evaluator:
 
     def run(self, job: Job, target: Path, *, quiet: bool = False) -> None:
         """Write the job's shard to `target`."""
-        with job.open() as source, ZipFile(target, "w", ZIP_DEFLATED) as archive:
+        with job.open(self._settings.msg_path) as source, ZipFile(target, "w", ZIP_DEFLATED) as archive:
             _Pass(job, source, self.loop, self._settings).write(archive, quiet=quiet)
 
 
@@ -64,7 +64,7 @@ class _Pass:
         self._plain = job.severity is None
         self._camera: Topic = source.camera(job.contents.topic)
         manifest = loop.perception.manifest
-        self._truths = TruthReader(source, job, manifest, settings.msg_path)
+        self._truths = TruthReader(source, job, manifest)
         self._sources = alarm_sources(settings, manifest)
         snapshots = SNAPSHOTS if self._plain else 0
         self._drive = Drive(

@@ -23,9 +23,7 @@ from bnn_perception.replay.cdr import build_message, serialize
 from bnn_perception.replay.engine import Serialized, Step
 from bnn_perception.replay.grid_picture import draw_ground
 from bnn_perception.sources import Source, Topic, vehicle
-from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.clouds import POINT_CLOUD, decode_cloud
-from bnn_perception.sources.definitions import types_for
 from bnn_perception.sources.source import CAMERA_INFO, camera_info_topic, stamp_ns
 from bnn_perception.stack import fusion, planner
 from bnn_perception.stack.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
@@ -173,13 +171,7 @@ class StackReplay:
         if len(topics) > 1:
             names = ", ".join(each.name for each in topics)
             raise InputError(f"{self._source.path} has several topics of {kind}. Pass {option} with one of: {names}.")
-        assert isinstance(self._source, Bag)
-        channel = next(self._source.records({topics[0].name})).channel
-        return _Messages(
-            vehicle.read_messages(
-                self._source, topics[0], types_for(channel, self._source.definition(channel.type), self._source.path)
-            )
-        )
+        return _Messages(self._source.messages(topics[0]))
 
     def _take_odometry(self, odometry: Any) -> None:
         self._record("/tf", vehicle.TF_MESSAGE, lambda: standard.odometry_transform(standard.recorded(odometry)))

@@ -14,18 +14,30 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import zstandard
+from rosbags.typesys.store import Typestore
 
 from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
 from bnn_perception.schema import load_yaml
 from bnn_perception.sources.answers import Matcher, with_answers
 from bnn_perception.sources.bag_camera import BagCamera
-from bnn_perception.sources.definitions import Deserializer
+from bnn_perception.sources.definitions import versions_of
 from bnn_perception.sources.folder import list_files
 from bnn_perception.sources.images import is_depth
-from bnn_perception.sources.packets import format_of, header_of
-from bnn_perception.sources.serialization import SERIALIZATIONS
-from bnn_perception.sources.source import Frame, Source, Topic, camera_info_topic, listing
+from bnn_perception.sources.packets import format_of
+from bnn_perception.sources.serialization import SERIALIZATIONS, deserialize
+from bnn_perception.sources.source import (
+    COMPRESSED_IMAGE,
+    COMPRESSED_VIDEO,
+    FFMPEG_PACKET,
+    IMAGE,
+    TWINS,
+    Frame,
+    Source,
+    Topic,
+    base_topic,
+    camera_info_topic,
+)
 from bnn_perception.sources.storage.mcap import McapStorage
 from bnn_perception.sources.storage.record import Channel, Record, Storage
 from bnn_perception.sources.storage.ros1 import Ros1Storage
@@ -35,6 +47,8 @@ _FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorag
 ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 ROS1_SUFFIXES = (".bag", ".bag.active")
 _MAX_METADATA_BYTES = 1 << 22
+_CAMERA_TYPES = (IMAGE, COMPRESSED_IMAGE, FFMPEG_PACKET, COMPRESSED_VIDEO)
+_NOT_CAMERAS = ("/compressedDepth", "/labels", "/labels/compressed")
 _PICTURES = re.compile(r"(Image|Video)$")
 
 
@@ -53,81 +67,85 @@ class Bag(Source):
                 raise InputError(f"{path} is not a bag, or is damaged before its first message. Copy it again.")
             self._resources = self._resources.pop_all()
         self.topics = [Topic(channel.topic, channel.type, count) for channel, count in sorted(counts.items())]
-        self._unreadable = [
-            c for c in sorted(counts) if c.serialization not in SERIALIZATIONS and _PICTURES.search(c.type)
-        ]
+        self._channels = {(channel.topic, channel.type): channel for channel in sorted(counts)}
+        self._types: dict[Channel, list[Typestore]] = {}
         self._note_damage()
 
     def camera(self, name: str | None = None) -> Topic:
-        """A camera whose messages are not ROS's is refused by their format."""
-        refused = [each for each in self._unreadable if name is None or each.topic.lstrip("/") == name.lstrip("/")]
-        try:
-            topic = super().camera(name)
-        except InputError:
-            if not refused or (name is None and len(self._cameras()) > 1):
-                raise
+        """Return the image topic called `name`, or else the only one."""
+        pictures = [topic for topic in self.topics if topic.count and _PICTURES.search(topic.type)]
+        foreign = [topic for topic in pictures if self._serialization(topic) not in SERIALIZATIONS]
+        cameras = [topic for topic in self.topics if topic.count and topic.type in _CAMERA_TYPES]
+        if name is None:
+            found = self._distinct([topic for topic in cameras if topic not in foreign]) or foreign[:1]
         else:
-            if not (refused := [each for each in self._unreadable if each[:2] == (topic.name, topic.type)]):
-                return topic
-        raise InputError(
-            f"{refused[0].topic} in {self.path} holds {refused[0].type} as {refused[0].serialization}, and only ROS "
-            "messages are read. Record it as sensor_msgs/CompressedImage, or export its frames as images or a video."
-        )
+            found = _named(cameras + foreign, name)
+        if not (cameras or found):
+            raise InputError(f"{self.path} has no image topic with messages. It holds: {_listing(self.topics)}.")
+        if len(found) != 1:
+            problem = "several cameras" if found else f"no image topic {name}"
+            raise InputError(f"{self.path} has {problem}. Pass --topic with one of: {_listing(cameras)}.")
+        if (topic := found[0]) in foreign:
+            raise InputError(
+                f"{topic.name} in {self.path} holds {topic.type} as {self._serialization(topic)}, and only ROS "
+                "messages are read. Record it as sensor_msgs/CompressedImage, or export its frames as images or a video."
+            )
+        return topic
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         for storage in self._storages:
             yield from storage.records(topics)
             self._note_damage()
 
-    def definition(self, type_name: str) -> str:
-        """Return the text of a type and of those that it uses, if the bag carries it."""
-        return next(filter(None, (storage.definitions.get(type_name) for storage in self._storages)), "")
-
-    def stamps(self, topic: Topic) -> Iterator[tuple[int, int]]:
-        """Give the stamp of each of a camera's messages, and when it was recorded, without decoding a picture."""
-        return ((header_of(message)[0], time_ns) for time_ns, message in self._messages(topic))
-
-    def _messages(self, topic: Topic) -> Iterator[tuple[int, Any]]:
-        camera = BagCamera(self, topic, self.definition(topic.type))
-        for record in self.records({topic.name}):
+    def message(self, record: Record) -> Any:
+        """Raises `FrameError` if the record is damaged, and `InputError` if its type is unknown."""
+        channel = record.channel
+        if channel not in self._types:
+            definitions = (storage.definitions.get(channel.type) for storage in self._storages)
+            self._types[channel] = versions_of(channel, next(filter(None, definitions), ""), self.path, self.msg_path)
+        *earlier, last = self._types[channel]
+        for types in earlier:
             with suppress(FrameError):
-                yield record.time_ns, camera.message(record)
+                return deserialize(record, types)
+        return deserialize(record, last)
+
+    def messages(self, topic: Topic) -> Iterator[tuple[int, Any]]:
+        for record in self.records({topic.name}):
+            try:
+                yield record.time_ns, self.message(record)
+            except FrameError:
+                self.warn(f"Some messages on {topic.name} in {self.path} are damaged, and were left out.")
+
+    def _serialization(self, topic: Topic) -> str:
+        return self._channels[topic.name, topic.type].serialization
+
+    def _distinct(self, cameras: list[Topic]) -> list[Topic]:
+        """Leave out twins, labels and depth, unless there is nothing else."""
+        by_base = {base_topic(each.name): each for each in sorted(cameras, key=lambda each: each.name, reverse=True)}
+        distinct = [topic for topic in by_base.values() if not topic.name.endswith(_NOT_CAMERAS)]
+        if len(distinct) > 1:
+            distinct = [topic for topic in distinct if not self._is_depth(topic)]
+        return distinct or cameras
 
     def _is_depth(self, topic: Topic) -> bool:
         """The RealSense SDK calls its depth mono16."""
-        formats = (format_of(message) for _, message in self._messages(topic))
+        formats = (format_of(message) for _, message in self.messages(topic))
         return is_depth(found := next(formats, "")) or ("16" in found and "depth" in topic.name.lower())
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
-        records = self.records({topic.name, camera_info_topic(topic.name)})
-        return BagCamera(self, topic, self.definition(topic.type)).frames(records)
+        return BagCamera(self, topic, self.message).frames(self.records({topic.name, camera_info_topic(topic.name)}))
 
     def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
-        by_name = {each.name.lstrip("/"): each for each in self.topics if each.count}
-        name = answers.topic.lstrip("/")
-        if not (theirs := by_name.get(name) or by_name.get(f"{name}/compressed")):
-            raise InputError(f"{self.path} has no answers on {answers.topic}. It holds: {listing(self.topics)}.")
+        if not (found := _named([each for each in self.topics if each.count], answers.topic)):
+            raise InputError(f"{self.path} has no answers on {answers.topic}. It holds: {_listing(self.topics)}.")
+        if not next(self.messages(theirs := found[0]), None):
+            raise InputError(f"{theirs.name} in {self.path} is damaged, or does not fit its definition.")
         # Reading up to the first pair refuses a bag that has none, before any work is done on it.
         trial = Matcher[Any, Any](theirs.name)
-        any(trial.pairs for _ in with_answers(self._frames(topic, None), self._answers(theirs), answers, trial))
+        any(trial.pairs for _ in with_answers(self._frames(topic, None), self.messages(theirs), answers, trial))
         if not trial.pairs:
             raise InputError(f"No image in {self.path} can be paired with an answer. {trial.cause.text}")
-        return with_answers(self._frames(topic, None), self._answers(theirs), answers, Matcher(theirs.name))
-
-    def _answers(self, topic: Topic) -> Iterator[tuple[int, Any]]:
-        deserialize = Deserializer(self.definition(topic.type), self.path, self.msg_path)
-        is_any_sound, cause = False, ""
-        for record in self.records({topic.name}):
-            try:
-                message = deserialize(record)
-            except FrameError as error:
-                cause = str(error)
-                self.warn(f"Some messages on {topic.name} in {self.path} are damaged, and were left out.")
-            else:
-                is_any_sound = True
-                yield record.time_ns, message
-        if cause and not is_any_sound:
-            raise InputError(f"{topic.name} in {self.path} is damaged, or does not fit its definition. {cause}")
+        return with_answers(self._frames(topic, None), self.messages(theirs), answers, Matcher(theirs.name))
 
     def _files(self) -> list[Path]:
         if self.path.is_file() and self.path.suffix.lower() != ".yaml":
@@ -184,3 +202,14 @@ class Bag(Source):
         for storage in self._storages:
             if storage.damaged:
                 self.warn(f"{storage.path.name} is cut short or damaged; using the messages before that point.")
+
+
+def _named(topics: list[Topic], name: str) -> list[Topic]:
+    """Give the topic of this name, or else its first twin, if there is either."""
+    by_name = {topic.name.lstrip("/"): topic for topic in topics}
+    return [by_name[key] for end in ("", *TWINS) if (key := name.lstrip("/") + end) in by_name][:1]
+
+
+def _listing(topics: list[Topic]) -> str:
+    shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
+    return ", ".join([*shown, "and more; see `bnn info`"] if len(topics) > 20 else shown) or "no topics"

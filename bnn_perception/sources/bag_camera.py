@@ -8,26 +8,20 @@ from typing import Any
 
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.sources.calibration import calibration_mismatch
-from bnn_perception.sources.definitions import Deserializer
 from bnn_perception.sources.images import Rgb, decode_message, fail
 from bnn_perception.sources.packets import (
-    COMPRESSED_VIDEO,
-    FFMPEG_PACKET,
     PacketDecoder,
     codec_of,
     header_of,
     holds_picture,
 )
-from bnn_perception.sources.serialization import deserialize
-from bnn_perception.sources.source import CAMERA_INFO, Frame, Source, Topic
+from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_VIDEO, FFMPEG_PACKET, Frame, Source, Topic
 from bnn_perception.sources.storage.record import Record
 
 
 class BagCamera:
-    def __init__(self, bag: Source, topic: Topic, definition: str) -> None:
-        self._bag, self._topic = bag, topic
-        is_standard = topic.type not in (FFMPEG_PACKET, COMPRESSED_VIDEO)
-        self.message = deserialize if is_standard else Deserializer(definition, bag.path)
+    def __init__(self, bag: Source, topic: Topic, message: Callable[[Record], Any]) -> None:
+        self._bag, self._topic, self._message = bag, topic, message
         self._camera_info: Any = None
         self._decoder = PacketDecoder[tuple[int, str]](is_live=False)
         self._times: list[int] = []
@@ -39,10 +33,10 @@ class BagCamera:
         for record in records:
             if record.channel.type == CAMERA_INFO:
                 with suppress(FrameError):
-                    self._camera_info = deserialize(record)
+                    self._camera_info = self._message(record)
             elif (record.channel.topic, record.channel.type) == (self._topic.name, self._topic.type):
                 try:
-                    message = self.message(record)
+                    message = self._message(record)
                 except FrameError as error:
                     yield Frame(record.time_ns, record.time_ns, partial(fail, str(error)))
                     continue

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from bnn_perception.errors import FrameError, InputError, one_line
-from bnn_perception.sources.serialization import deserialize, standard_types
-from bnn_perception.sources.storage.record import Channel, Record
+from bnn_perception.errors import InputError, one_line
+from bnn_perception.sources.serialization import standard_types
+from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, COMPRESSED_VIDEO, FFMPEG_PACKET, IMAGE
+from bnn_perception.sources.storage.record import Channel
 
 _IDL_HEADING = re.compile(r"^={80}\nIDL: .*\n", re.MULTILINE)
 
@@ -36,14 +36,14 @@ _YOLO = _definition(
     KeyPoint3D="int32 id; geometry_msgs/Point point; float64 score",
     Point2D="float64 x; float64 y",
 )
+_UNCHANGING = (IMAGE, COMPRESSED_IMAGE, CAMERA_INFO, "nav_msgs/msg/Odometry", "tf2_msgs/msg/TFMessage")
+"""Every distribution has the same fields in these, so a bag's own definitions are not needed."""
 _KNOWN = {
-    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": [
+    FFMPEG_PACKET: [
         _definition(f"{_PACKET}; bool is_bigendian; uint8[] data"),
         _definition(f"{_PACKET}; uint8[] data"),
     ],
-    "foxglove_msgs/msg/CompressedVideo": [
-        _definition("builtin_interfaces/Time timestamp; string frame_id; uint8[] data; string format")
-    ],
+    COMPRESSED_VIDEO: [_definition("builtin_interfaces/Time timestamp; string frame_id; uint8[] data; string format")],
     "vision_msgs/msg/Detection2DArray": [
         _definition(
             "std_msgs/Header header; Detection2D[] detections",
@@ -60,27 +60,17 @@ _KNOWN = {
 """Each version of these types as it lies on the wire, for a bag that carries no definitions."""
 
 
-class Deserializer:
-    """This reads the records of one topic, of any type."""
-
-    def __init__(self, definition: str, bag: Path, msg_path: Sequence[Path] = ()) -> None:
-        self._definition, self._bag, self._msg_path = definition, bag, msg_path
-        self._versions: list[Typestore] = []
-
-    def __call__(self, record: Record) -> Any:
-        if not self._versions:
-            name = record.channel.type
-            is_defined = self._definition.strip() or _msg_file(name, self._msg_path)
-            known = [] if is_defined else [text.format(package=name.split("/")[0]) for text in _KNOWN.get(name, [])]
-            texts = known or [self._definition]
-            self._versions = [types_for(record.channel, text, self._bag, self._msg_path) for text in texts]
-        for types in self._versions[:-1]:
-            with suppress(FrameError):
-                return deserialize(record, types)
-        return deserialize(record, self._versions[-1])
+def versions_of(channel: Channel, definition: str, bag: Path, msg_path: Sequence[Path]) -> list[Typestore]:
+    """Give the types with which to try a channel's records, in order. `definition` is the bag's own, or empty."""
+    if channel.type in _UNCHANGING:
+        return [standard_types(channel.serialization)]
+    texts, package = [definition], channel.type.split("/")[0]
+    if channel.type in _KNOWN and not definition.strip() and not _msg_file(channel.type, msg_path):
+        texts = [text.format(package=package) for text in _KNOWN[channel.type]]
+    return [_types_for(channel, text, bag, msg_path) for text in texts]
 
 
-def types_for(channel: Channel, definition: str, bag: Path, msg_path: Sequence[Path] = ()) -> Typestore:
+def _types_for(channel: Channel, definition: str, bag: Path, msg_path: Sequence[Path]) -> Typestore:
     """Return the channel's type and all that it uses. The bag's `definition` comes first, then files, then ROS's."""
     standard = standard_types(channel.serialization).fielddefs
     known = _parsed(definition, channel.type, f"The definition of {channel.type} in {bag}")

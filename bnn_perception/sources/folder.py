@@ -76,10 +76,6 @@ class ImageFiles(Source):
         self.files = files
         self.topics = [Topic("image", IMAGE, len(files))]
 
-    def camera(self, name: str | None = None) -> Topic:
-        """There is one camera, whatever topic the bags beside it are read from."""
-        return self.topics[0]
-
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         is_stamped = has_stamps(self.files)
         for index, path in enumerate(self.files):

@@ -11,8 +11,6 @@ import av
 from bnn_perception.sources.decoder import Coded, Decoder
 from bnn_perception.sources.images import MAX_PIXELS, Rgb, fail
 
-FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
-COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
 _CODECS = {"h264": r"[hx]\.?264|avc", "hevc": r"[hx]\.?265|hevc", "vp8": "vp8", "vp9": "vp9", "libdav1d": "av1"}
 _UNITS = {"h264": (0x1F, range(6, 32)), "hevc": (0x7E, range(64, 128))}
 """The bits of a NAL unit's first byte that give its type, and their values in a unit that is no part of a picture."""

@@ -11,15 +11,14 @@ from typing import Any, TypeVar
 from bnn_perception.answers import Answer, AnswerTopic
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import PixelRange, Rgb
-from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
-_CAMERA_TYPES = (IMAGE, COMPRESSED_IMAGE, FFMPEG_PACKET, COMPRESSED_VIDEO)
-_TWINS = ("/compressed", "/ffmpeg", "/foxglove")
+FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
+COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
+TWINS = ("/compressed", "/ffmpeg", "/foxglove")
 """image_transport publishes a camera under its own name, and under that with one of these."""
-_NOT_CAMERAS = ("/compressedDepth", "/labels", "/labels/compressed")
 _Self = TypeVar("_Self", bound="Source")
 
 
@@ -61,12 +60,12 @@ def stamp_ns(header: Any) -> int:
 
 def camera_info_topic(image_topic: str) -> str:
     """Return the sibling that image_transport pairs with an image topic or a twin of it."""
-    namespace, slash, _ = _base(image_topic).rpartition("/")
+    namespace, slash, _ = base_topic(image_topic).rpartition("/")
     return f"{namespace}{slash}camera_info"
 
 
-def _base(image_topic: str) -> str:
-    return next((image_topic.removesuffix(end) for end in _TWINS if image_topic.endswith(end)), image_topic)
+def base_topic(image_topic: str) -> str:
+    return next((image_topic.removesuffix(end) for end in TWINS if image_topic.endswith(end)), image_topic)
 
 
 class Source(ABC):
@@ -91,21 +90,8 @@ class Source(ABC):
         self._resources.close()
 
     def camera(self, name: str | None = None) -> Topic:
-        """Return the image topic called `name`, or else the only one."""
-        if not (cameras := self._cameras()):
-            raise InputError(f"{self.path} has no image topic with messages. It holds: {listing(self.topics)}.")
-        by_name = {topic.name.lstrip("/"): topic for topic in cameras}
-        if name is not None:
-            if topic := next(filter(None, (by_name.get(name.lstrip("/") + end) for end in ("", *_TWINS))), None):
-                return topic
-            raise InputError(f"{self.path} has no image topic {name}. Pass --topic with one of: {listing(cameras)}.")
-        by_base = {_base(topic.name): topic for topic in sorted(cameras, key=lambda topic: topic.name, reverse=True)}
-        distinct = [topic for topic in by_base.values() if not topic.name.endswith(_NOT_CAMERAS)]
-        if len(distinct) > 1:
-            distinct = [topic for topic in distinct if not self._is_depth(topic)]
-        if len(distinct or cameras) > 1:
-            raise InputError(f"{self.path} has several cameras. Pass --topic with one of: {listing(cameras)}.")
-        return (distinct or cameras)[0]
+        """Only a bag has several cameras. Any other source has one, whatever topic is named for the bags beside it."""
+        return self.topics[0]
 
     def frames(
         self, topic: Topic, *, rate: float | None = None, limit: int | None = None, answers: AnswerTopic | None = None
@@ -117,6 +103,10 @@ class Source(ABC):
         frames = self._answered_frames(topic, answers) if answers else self._frames(topic, rate)
         return itertools.islice(self._thinned(frames, rate) if rate else frames, limit)
 
+    def messages(self, topic: Topic) -> Iterator[tuple[int, Any]]:
+        """Give each message of a bag's topic, with its time of recording. Damaged ones are left out with a warning."""
+        raise InputError(f"{self.path} is not a bag, so it has no {topic.name}.")
+
     @abstractmethod
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
@@ -125,12 +115,6 @@ class Source(ABC):
         raise InputError(
             f"{self.path} is not a bag, so it has no answers on {answers.topic}. Record the camera and that topic."
         )
-
-    def _cameras(self) -> list[Topic]:
-        return [topic for topic in self.topics if topic.type in _CAMERA_TYPES and topic.count]
-
-    def _is_depth(self, topic: Topic) -> bool:
-        return False
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -148,8 +132,3 @@ class Source(ABC):
                 yield frame
             else:
                 self.was_thinned = True
-
-
-def listing(topics: list[Topic]) -> str:
-    shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
-    return ", ".join([*shown, "and more; see `bnn info`"] if len(topics) > 20 else shown) or "no topics"

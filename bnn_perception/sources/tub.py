@@ -48,9 +48,6 @@ class Tub(Source):
         self.files += [record.image for record in self.records if record.image.is_file()]
         self.topics = [Topic("image", IMAGE, len(self.records))]
 
-    def camera(self, name: str | None = None) -> Topic:
-        return self.topics[0]
-
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         for time_ns, image, _ in self.records:
             yield Frame(time_ns, time_ns, partial(read_image, image, self.pixel_range), image.name, key=image.stem)

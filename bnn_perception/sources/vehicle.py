@@ -1,14 +1,9 @@
 """What a bag says about the vehicle beside its images: odometry and static transforms."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
-from rosbags.typesys.store import Typestore
-
-from bnn_perception.errors import FrameError, InputError
-from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.serialization import deserialize
+from bnn_perception.errors import InputError
 from bnn_perception.sources.source import Source, Topic
 
 ODOMETRY = "nav_msgs/msg/Odometry"
@@ -29,20 +24,10 @@ def topics_of_type(source: Source, type_name: str, name: str | None = None) -> l
     return named
 
 
-def read_messages(source: Source, topic: Topic, types: Typestore | None = None) -> Iterator[tuple[int, Any]]:
-    """Yield each message of a bag's topic, with the time of its recording. Damaged ones are left out with a warning."""
-    assert isinstance(source, Bag)
-    for record in source.records({topic.name}):
-        try:
-            yield record.time_ns, deserialize(record, types)
-        except FrameError:
-            source.warn(f"Some messages on {topic.name} in {source.path} are damaged, and were left out.")
-
-
 def static_transforms(source: Source) -> list[Any]:
     """Return the newest `geometry_msgs/TransformStamped` on /tf_static for each child frame."""
     topics = [topic for topic in topics_of_type(source, TF_MESSAGE) if topic.name.split("/")[-1] == "tf_static"]
-    messages = (message for topic in topics for _, message in read_messages(source, topic))
+    messages = (message for topic in topics for _, message in source.messages(topic))
     return list(
         {entry.child_frame_id.lstrip("/"): entry for message in messages for entry in message.transforms}.values()
     )
@@ -51,5 +36,5 @@ def static_transforms(source: Source) -> list[Any]:
 def first_transforms(source: Source) -> list[Any]:
     """Give the transforms that /tf begins with, since some drivers publish a fixed camera's there."""
     topics = [topic for topic in topics_of_type(source, TF_MESSAGE) if topic.name.split("/")[-1] == "tf"]
-    messages = (message for topic in topics for _, message in itertools.islice(read_messages(source, topic), 1000))
+    messages = (message for topic in topics for _, message in itertools.islice(source.messages(topic), 1000))
     return [entry for message in messages for entry in message.transforms]

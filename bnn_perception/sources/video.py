@@ -30,10 +30,6 @@ class Video(Source):
             count = sum(packet.stream.index == stream.index for packet in self._packets(container))
         self.topics = [Topic("image", IMAGE, count)]
 
-    def camera(self, name: str | None = None) -> Topic:
-        """There is one camera, whatever topic the bags beside it are read from."""
-        return self.topics[0]
-
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
         complaint = f"{self.path} is not a bag (.mcap, .db3, .bag), an image, or a whole video that can be decoded."

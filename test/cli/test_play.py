@@ -45,7 +45,7 @@ def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_a
     assert "Published 31 odometry messages" in player.log.read_text()
     # The player waits only for the camera's subscriber, so on a busy machine the probe can miss the first messages.
     with open_source(data / "drives/kitti_0001") as source:
-        recorded = vehicle.read_messages(source, *vehicle.topics_of_type(source, vehicle.ODOMETRY, None))
+        recorded = source.messages(*vehicle.topics_of_type(source, vehicle.ODOMETRY, None))
         stamps = [stamp_of(message) for _, message in itertools.islice(recorded, 31)]
     probe.until(lambda: stamps[-1] in map(stamp_of, probe.heard["/odom"]))
     probe.until(lambda: stamps[-1] in [stamp_of(message.transforms[0]) for message in probe.heard["/tf"]])

@@ -11,7 +11,6 @@ from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.suite import Suite, plan
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.sources import open_source
 from support.bags import PERIOD, START, drive, header, write_bag
 from support.scenes import road, save
 
@@ -25,8 +24,8 @@ def truths(tmp_path, tiny):
     def read(msg_path=(), **keys):
         fields = {"inputs": [{"path": "drive", "distribution": "in", **keys}]}
         (job,) = plan(Suite.model_validate(fields, context={"data": tmp_path}), tmp_path)
-        with open_source(job.path) as source:
-            reader = TruthReader(source, job, load_bundle(tiny).manifest, msg_path)
+        with job.open(msg_path) as source:
+            reader = TruthReader(source, job, load_bundle(tiny).manifest)
             return [reader.of(frame, (96, 128, 3)) for frame in source.frames(source.camera())]
 
     return read

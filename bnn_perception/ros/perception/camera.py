@@ -5,8 +5,7 @@ from typing import NamedTuple
 from rclpy.node import Node
 
 from bnn_perception.inference.parameters import Transport
-from bnn_perception.sources.packets import COMPRESSED_VIDEO, FFMPEG_PACKET
-from bnn_perception.sources.source import COMPRESSED_IMAGE, IMAGE, camera_info_topic
+from bnn_perception.sources.source import COMPRESSED_IMAGE, COMPRESSED_VIDEO, FFMPEG_PACKET, IMAGE, camera_info_topic
 
 _TYPES = {"raw": IMAGE, "ffmpeg": FFMPEG_PACKET, "foxglove": COMPRESSED_VIDEO}
 
