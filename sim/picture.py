@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.cli.demo import DEMO_DRIVE
-from bnn_perception.datasets.matching import StampMatcher
+from bnn_perception.datasets.truth import StampMatcher
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.replay.cdr import typestore

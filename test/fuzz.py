@@ -15,14 +15,12 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from bnn_perception.datasets.signal import read_signal
-from bnn_perception.datasets.steering_log import read_steering_log
-from bnn_perception.datasets.udacity import read_driving_log
+from bnn_perception.datasets.steering import read_driving_log, read_signal, read_steering_log
 from bnn_perception.errors import BnnError
 from bnn_perception.sources import open_source
 from bnn_perception.sources.images import decode_message
 from bnn_perception.sources.serialization import deserialize
-from bnn_perception.sources.storage.record import Channel, Record
+from bnn_perception.sources.storage import Channel, Record
 from support.bags import ROS1, ROS2, camera_info, header, png, raw, write_bag
 from support.scenes import road
 

@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from bnn_perception import Perception
-from bnn_perception.datasets.steering_log import read_steering_log
+from bnn_perception.datasets.steering import read_steering_log
 from bnn_perception.sources.folder import read_image
 
 

@@ -15,8 +15,8 @@ from bnn_perception.datasets.description import Input
 from bnn_perception.datasets.entries import Cityscapes, Comma10k, Described, Labelled, Steered, UdacityLog
 from bnn_perception.datasets.labels import Colour, Legend
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
+from bnn_perception.datasets.steering import read_driving_log
 from bnn_perception.datasets.truth import PixelReader, TruthFinder, export_reader
-from bnn_perception.datasets.udacity import read_driving_log
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.sources import Frame, Source

@@ -19,16 +19,13 @@ from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.description import Angles, Input, Labels, PixelTruth
 from bnn_perception.datasets.drawings import UNREAD_FORMATS, Export, filled
 from bnn_perception.datasets.labels import VOID, Legend, check_cover
-from bnn_perception.datasets.matching import StampMatcher
-from bnn_perception.datasets.signal import Signal, front_wheels, read_signal, unsound_stamps
-from bnn_perception.datasets.steering_log import read_steering_log
+from bnn_perception.datasets.steering import Signal, front_wheels, read_signal, read_steering_log, unsound_stamps
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import Colour, Description, SemanticClass
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
-from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, masked_name
-from bnn_perception.sources.packets import header_of
-from bnn_perception.sources.tub import Tub, is_tub
+from bnn_perception.sources.decoder import header_of
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, Tub, is_tub, list_files, masked_name
 
 Pixels = NDArray[np.uint8]
 PixelReader = Callable[[], Pixels]
@@ -37,6 +34,8 @@ TUB_RATIO = -1 / math.radians(25)
 """A tub steers from -1 to 1, right positive. Unless the user says otherwise, 1 is taken as 25 degrees."""
 _INSPECTED = 24
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_MOST_STUCK = 1
+"""Frames in a row whose stamp does not advance. More is a broken clock, and not one slip."""
 
 
 @dataclass(frozen=True)
@@ -263,3 +262,47 @@ def _stamp(text: str, unit: str, log: Path) -> int:
     raise InputError(
         f"{log} has the stamp {text!r}, which is no time in {unit}. Check `stamp_column` and `stamp_unit`."
     )
+
+
+class StampMatcher:
+    """This follows a topic of label images beside the camera, without holding it in memory."""
+
+    def __init__(self, bag: Bag, topic: str, *, tolerance: float) -> None:
+        try:
+            self._images = bag.frames(bag.camera(topic))
+        except InputError as error:
+            raise InputError(f"{bag.path} has no images on {topic}. `bnn info` lists its topics.") from error
+        self._tolerance_ns = round(tolerance * 1e9)
+        self._current, self._next = next(self._images, None), next(self._images, None)
+        self._last_ns: int | None = None
+        self._stuck = 0
+        self._complaint = (
+            f"The stamps of the frames in {bag.path} do not advance, so {topic} cannot be matched to them."
+        )
+
+    def at(self, frame: Frame) -> Frame | None:
+        """Return the image stamped nearest to `frame`, within the tolerance. Ask for frames in order."""
+        if self._last_ns is not None and frame.stamp_ns <= self._last_ns:
+            self._stuck += 1
+            if self._stuck > _MOST_STUCK:
+                raise InputError(self._complaint)
+            # The image that was found for this stamp belongs to an earlier frame. The next may share the stamp too.
+            if not self._next or self._next.stamp_ns != frame.stamp_ns:
+                return None
+            self._current, self._next = self._next, next(self._images, None)
+            return self._current
+        self._last_ns, self._stuck = frame.stamp_ns, 0
+
+        def gap(image: Frame) -> int:
+            return abs(image.stamp_ns - frame.stamp_ns)
+
+        while (
+            self._current
+            and self._next
+            and (
+                (self._current.stamp_ns != frame.stamp_ns and self._next.stamp_ns <= frame.stamp_ns)
+                or gap(self._next) < gap(self._current)
+            )
+        ):
+            self._current, self._next = self._next, next(self._images, None)
+        return self._current if self._current and gap(self._current) <= self._tolerance_ns else None

@@ -23,8 +23,8 @@ from bnn_perception.replay.cdr import build_message, serialize
 from bnn_perception.replay.engine import Serialized, Step
 from bnn_perception.replay.grid_picture import draw_ground
 from bnn_perception.sources import Source, Topic, vehicle
-from bnn_perception.sources.clouds import POINT_CLOUD, decode_cloud
 from bnn_perception.sources.source import CAMERA_INFO, camera_info_topic, stamp_ns
+from bnn_perception.sources.vehicle import POINT_CLOUD, decode_cloud
 from bnn_perception.stack import fusion, planner
 from bnn_perception.stack.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bnn_perception.errors import InputError, one_line
-from bnn_perception.sources.folder import IMAGE_SUFFIXES, ImageFiles, list_files, without_masks
+from bnn_perception.sources.folder import IMAGE_SUFFIXES, ImageFiles, Tub, is_tub, list_files, without_masks
 from bnn_perception.sources.images import parse_pixel_range
 from bnn_perception.sources.source import Frame, Source, Topic
-from bnn_perception.sources.tub import Tub, is_tub
 from bnn_perception.sources.video import Video
 
 __all__ = ["Frame", "Source", "Topic", "open_source"]

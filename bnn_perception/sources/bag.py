@@ -3,13 +3,15 @@
 Topics and counts come from the storage files, never from `metadata.yaml`: it may be missing or disagree with them.
 """
 
+import heapq
 import re
 import shutil
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -20,13 +22,18 @@ from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
 from bnn_perception.schema import load_yaml
 from bnn_perception.sources.answers import Matcher, with_answers
-from bnn_perception.sources.bag_camera import BagCamera
-from bnn_perception.sources.definitions import versions_of
+from bnn_perception.sources.decoder import (
+    PacketDecoder,
+    codec_of,
+    format_of,
+    header_of,
+    holds_picture,
+)
 from bnn_perception.sources.folder import list_files
-from bnn_perception.sources.images import is_depth
-from bnn_perception.sources.packets import format_of
-from bnn_perception.sources.serialization import SERIALIZATIONS, deserialize
+from bnn_perception.sources.images import Rgb, decode_message, fail, is_depth
+from bnn_perception.sources.serialization import SERIALIZATIONS, deserialize, versions_of
 from bnn_perception.sources.source import (
+    CAMERA_INFO,
     COMPRESSED_IMAGE,
     COMPRESSED_VIDEO,
     FFMPEG_PACKET,
@@ -36,12 +43,10 @@ from bnn_perception.sources.source import (
     Source,
     Topic,
     base_topic,
+    calibration_mismatch,
     camera_info_topic,
 )
-from bnn_perception.sources.storage.mcap import McapStorage
-from bnn_perception.sources.storage.record import Channel, Record, Storage
-from bnn_perception.sources.storage.ros1 import Ros1Storage
-from bnn_perception.sources.storage.sqlite import SqliteStorage
+from bnn_perception.sources.storage import Channel, McapStorage, Record, Ros1Storage, SqliteStorage, Storage
 
 _FORMATS: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorage, ".bag": Ros1Storage}
 ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
@@ -88,7 +93,7 @@ class Bag(Source):
         if (topic := found[0]) in foreign:
             raise InputError(
                 f"{topic.name} in {self.path} holds {topic.type} as {self._serialization(topic)}, and only ROS "
-                "messages are read. Record it as sensor_msgs/CompressedImage, or export its frames as images or a video."
+                "messages are read. Record it as sensor_msgs/CompressedImage, or export it as images or a video."
             )
         return topic
 
@@ -133,7 +138,7 @@ class Bag(Source):
         return is_depth(found := next(formats, "")) or ("16" in found and "depth" in topic.name.lower())
 
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
-        return BagCamera(self, topic, self.message).frames(self.records({topic.name, camera_info_topic(topic.name)}))
+        return _Camera(self, topic, self.message).frames(self.records({topic.name, camera_info_topic(topic.name)}))
 
     def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
         if not (found := _named([each for each in self.topics if each.count], answers.topic)):
@@ -213,3 +218,61 @@ def _named(topics: list[Topic], name: str) -> list[Topic]:
 def _listing(topics: list[Topic]) -> str:
     shown = [f"{topic.name} ({topic.type}, {topic.count})" for topic in topics[:20]]
     return ", ".join([*shown, "and more; see `bnn info`"] if len(topics) > 20 else shown) or "no topics"
+
+
+class _Camera:
+    """This makes the frames of one camera, whether its messages are images or video packets."""
+
+    def __init__(self, bag: Source, topic: Topic, message: Callable[[Record], Any]) -> None:
+        self._bag, self._topic, self._message = bag, topic, message
+        self._camera_info: Any = None
+        self._decoder = PacketDecoder[tuple[int, str]](is_live=False)
+        self._times: list[int] = []
+        """When the packets that the decoder still holds were recorded."""
+        self._skipped = 0
+
+    def frames(self, records: Iterable[Record]) -> Iterator[Frame]:
+        """`records` are those of the topic and of its camera_info."""
+        for record in records:
+            if record.channel.type == CAMERA_INFO:
+                with suppress(FrameError):
+                    self._camera_info = self._message(record)
+            elif (record.channel.topic, record.channel.type) == (self._topic.name, self._topic.type):
+                try:
+                    message = self._message(record)
+                except FrameError as error:
+                    yield Frame(record.time_ns, record.time_ns, partial(fail, str(error)))
+                    continue
+                if self._topic.type in (FFMPEG_PACKET, COMPRESSED_VIDEO) or codec_of(message):
+                    if holds_picture(message):
+                        heapq.heappush(self._times, record.time_ns)
+                    yield from self._of_video(self._decoder.feed(message, header_of(message)))
+                else:
+                    decode = partial(decode_message, message, self._bag.pixel_range)
+                    yield self._frame(header_of(message), record.time_ns, decode, message)
+        yield from self._of_video(self._decoder.flush())
+        if self._skipped and not self._decoder.has_started:
+            raise InputError(f"{self._topic.name} in {self._bag.path} has no key frame that can be decoded.")
+
+    def _of_video(self, pictures: Iterable[tuple[tuple[int, str], Callable[[], Rgb]]]) -> Iterator[Frame]:
+        """Pictures come in the order of their stamps, so each takes the earliest time of recording that is left."""
+        for header, decode in pictures:
+            time_ns = heapq.heappop(self._times)
+            if not self._decoder.has_started:
+                self._skipped += 1
+                continue
+            if self._skipped:
+                start = f"{self._skipped} packets of {self._topic.name} in {self._bag.path}"
+                self._bag.warn(f"{start} come before its first key frame, and were skipped.")
+            yield self._frame(header, time_ns, decode, None)
+
+    def _frame(self, header: tuple[int, str], time_ns: int, decode: Callable[[], Rgb], message: Any) -> Frame:
+        (stamp, frame_id), info = header, self._camera_info
+
+        def checked() -> Rgb:
+            rgb = decode()
+            if info and (mismatch := calibration_mismatch(info, len(rgb), rgb.shape[1])):
+                self._bag.warn(f"{self._topic.name} in {self._bag.path}: {mismatch}")
+            return rgb
+
+        return Frame(stamp, time_ns, checked, frame_id=frame_id, message=message, camera_info=info, key=str(stamp))

@@ -9,9 +9,9 @@ import PIL.Image
 import pytest
 
 from bnn_perception.datasets import label_studio
-from bnn_perception.datasets.brush import encode_brush
 from bnn_perception.datasets.clips import labelled_clips
 from bnn_perception.datasets.entries import Described
+from bnn_perception.datasets.label_studio import encode_brush
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
 from bnn_perception.model.manifest import SemanticClass

@@ -9,8 +9,8 @@ import PIL.Image
 import pytest
 
 from bnn_perception.datasets import cvat, label_studio
-from bnn_perception.datasets.brush import decode_brush, encode_brush
 from bnn_perception.datasets.drawings import filled
+from bnn_perception.datasets.label_studio import decode_brush, encode_brush
 from bnn_perception.errors import InputError
 
 CLASSES = {"sky": 0, "road": 1}

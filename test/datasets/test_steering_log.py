@@ -1,6 +1,6 @@
 import pytest
 
-from bnn_perception.datasets.steering_log import read_steering_log
+from bnn_perception.datasets.steering import read_steering_log
 from bnn_perception.errors import InputError
 
 CLEAN = "frame_id,steering_angle\n1479425481189582228,-0.125\n7,0.000079\n"

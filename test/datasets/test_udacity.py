@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from bnn_perception.datasets.udacity import read_driving_log
+from bnn_perception.datasets.steering import read_driving_log
 from bnn_perception.errors import InputError
 
 MOMENTS = "2016_12_01_13_30_59_987", "2016_12_01_13_31_00_087"

@@ -8,7 +8,7 @@ from bnn_perception.decision.lidar import LidarScore
 from bnn_perception.decision.poses import Pose
 from bnn_perception.decision.sweep import Body
 from bnn_perception.errors import InputError
-from bnn_perception.sources.clouds import decode_cloud
+from bnn_perception.sources.vehicle import decode_cloud
 
 
 def test_a_slope_a_branch_and_the_bonnet_are_no_obstacles_and_a_missed_post_is_counted():

@@ -10,7 +10,7 @@ import pytest
 
 from bnn_perception.errors import FrameError
 from bnn_perception.sources import open_source
-from bnn_perception.sources.packets import PacketDecoder
+from bnn_perception.sources.decoder import PacketDecoder
 from support.bags import PERIOD, START, write_bag
 from support.video import FOXGLOVE, message
 

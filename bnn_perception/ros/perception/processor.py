@@ -28,10 +28,9 @@ from bnn_perception.ros.perception.health import Health
 from bnn_perception.ros.perception.mailbox import Mailbox
 from bnn_perception.ros.perception.received import ReceivedImage
 from bnn_perception.ros.perception.timer import InferenceTimer
-from bnn_perception.sources.calibration import calibration_mismatch
+from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
-from bnn_perception.sources.packets import PacketDecoder, header_of
-from bnn_perception.sources.source import Frame
+from bnn_perception.sources.source import Frame, calibration_mismatch
 
 _GIVE_UP = 15
 """Times the limit on one frame. A thread cannot be ended, so only a new process clears a hang."""

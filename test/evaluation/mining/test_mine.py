@@ -10,7 +10,7 @@ import PIL.Image
 import pytest
 
 from bnn_perception import Perception
-from bnn_perception.datasets.brush import decode_brush
+from bnn_perception.datasets.label_studio import decode_brush
 from bnn_perception.errors import BnnError, OutputError
 from bnn_perception.evaluation.mining import miner
 from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock
