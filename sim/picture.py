@@ -53,8 +53,8 @@ def draw(demo: Path) -> NDArray[np.uint8]:
         arrays = (typestore().deserialize_cdr(data, channel.type) for channel, _, data in recording.records({topic}))
         markers = {stamp_ns(array.markers[0].header): array.markers for array in cast(Iterable[Any], arrays)}
         rows = [[_with_markers(frame.decode(), markers[frame.stamp_ns]) for frame in chosen]]
-        for picture, title in zip(rows[0], _MOMENTS, strict=True):
-            legend.caption(picture, f"{title}, with the 90% steering band", alarm=False)
+        titles = (f"{title}, with the 90% steering band" for title in _MOMENTS)
+        rows[0] = [legend.with_key(picture, title, []) for picture, title in zip(rows[0], titles, strict=True)]
         for name in ("segmentation", "uncertainty", "novelty"):
             overlays = StampMatcher(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
             rows.append([overlay.decode() for frame in chosen if (overlay := overlays.at(frame))])

@@ -18,7 +18,7 @@ from bnn_perception.messages.markers import steering_markers
 from bnn_perception.messages.standard import Fields, Message
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.render.overlays import draw_overlay, fit_width, key_height, overlay_names
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 
 RISK_FIELDS = (
@@ -96,7 +96,8 @@ class Topics:
 
         def info() -> Fields:
             height, width, _ = fit_width(result.rgb, self.parameters.overlay_width).shape
-            return standard.scaled_camera_info(header, camera_info, height, width)
+            with_key = {"height": height + key_height(self.manifest, width)}
+            return standard.scaled_camera_info(header, camera_info, height, width) | with_key
 
         def picture(name: str, *, compressed: bool) -> Fields:
             return standard.jpeg(header, to_jpeg(draw(name))) if compressed else standard.image(header, draw(name))

@@ -3,9 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
+from bnn_perception.answers import Detection
 from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.inference.prediction import Detections, ReportedObject
 from bnn_perception.render.legend import RED
-from bnn_perception.render.overlays import draw_overlay, overlay_names
+from bnn_perception.render.overlays import draw_overlay, key_height, overlay_names
 from support.scenes import frame_of, road
 
 
@@ -17,7 +19,8 @@ def result_of(perception, rgb):
 def test_overlays_fit_the_limit_and_leave_the_frame_alone(perception, size, expected):
     result = result_of(perception, np.full((*size, 3), 90, np.uint8))
     for name in overlay_names(perception.manifest):
-        assert draw_overlay(name, result, perception.manifest, width=320).shape == (*expected, 3)
+        height = expected[0] + key_height(perception.manifest, expected[1])
+        assert draw_overlay(name, result, perception.manifest, width=320).shape == (height, expected[1], 3)
     assert (result.rgb == 90).all()
 
 
@@ -38,7 +41,7 @@ def test_the_error_overlay_is_bright_only_where_the_label_is_likely_wrong(percep
     segmentation = dataclasses.replace(result.prediction.segmentation, error_probability=chances)
     prediction = dataclasses.replace(result.prediction, segmentation=segmentation)
     result = dataclasses.replace(result, prediction=prediction, alarm=False)
-    picture = draw_overlay("error_probability", result, perception.manifest, width=640)[20:-20]
+    picture = draw_overlay("error_probability", result, perception.manifest, width=640)[:96]
     assert picture[:, :100].max() < 70
     assert picture[:, -8:, :2].min() > 180
 
@@ -47,3 +50,28 @@ def test_the_error_overlay_is_bright_only_where_the_label_is_likely_wrong(percep
 def test_the_alarm_frames_the_picture_in_red(perception, alarm):
     result = dataclasses.replace(result_of(perception, road()), alarm=alarm)
     assert (tuple(draw_overlay("segmentation", result, perception.manifest, width=640)[40, 0]) == RED) == alarm
+
+
+def objects_drawn(perception, boxes, objects):
+    """The overlay of a black frame, at half its size."""
+    result = result_of(perception, road())
+    detections = Detections(tuple(boxes), np.zeros((2, 1, 1), np.float32), 0.0, False)
+    prediction = dataclasses.replace(result.prediction, detections=detections, objects=tuple(objects))
+    result = dataclasses.replace(result, rgb=np.zeros((400, 800, 3), np.uint8), prediction=prediction, alarm=False)
+    return draw_overlay("objects", result, perception.manifest, width=400)
+
+
+def test_the_key_hides_nothing(perception):
+    picture = objects_drawn(perception, [], [])
+    assert not picture[:200].any()
+    assert picture[200:].max() > 200
+
+
+def test_their_boxes_are_thin_and_reported_ones_are_thick_and_named(perception):
+    theirs, missed = Detection("car", 0.9, 40, 100, 100, 100), ReportedObject("car", 0.8, 400, 100, 100, 100, "missed")
+    far_outside = Detection("car", 0.9, 1e12, 1e12, 1e12, 1e12)
+    picture = objects_drawn(perception, [theirs, far_outside], [missed])
+    assert np.flatnonzero(picture[75].any(axis=1)).tolist() == [20, 70, 199, 200, 201, 249, 250, 251]
+    assert tuple(picture[75, 200]) == RED
+    assert not picture[35:48, :190].any()
+    assert picture[35:48, 200:280, 1].max() > 200

@@ -66,7 +66,7 @@ def test_every_topic_carries_the_librarys_result(running, perception):
     for name in ("segmentation", "error_probability", "uncertainty", "novelty"):
         twin = cv2.imdecode(np.array(heard[f"overlay/{name}/compressed"].data), cv2.IMREAD_COLOR)[:, :, ::-1]
         assert np.abs(pixels(f"overlay/{name}", "rgb8").astype(int) - twin).mean() < 15
-        assert twin.shape == (48, 64, 3)
+        assert twin.shape == (heard["overlay/camera_info"].height, 64, 3)
     distribution, steering = heard["segmentation/distribution"], heard["steering"]
     assert (distribution.class_names, list(distribution.drivable)) == (["sky", "grass", "road"], [False, False, True])
     np.testing.assert_array_equal(distribution.probabilities, expected.segmentation.probabilities.ravel())
