@@ -115,8 +115,10 @@ def _describe(summary: dict[str, Any]) -> None:
     for entry in summary["inputs"].values():
         for warning in entry["warnings"]:
             warn(warning)
+    for note in summary["notes"]:
+        say(note)
     for finding in summary["findings"]:
-        say(f"{'ok  ' if finding['good'] else 'weak'}  {finding['text']}")
+        say(f"ok    {finding['text']}" if finding["good"] else f"weak  {finding['text']} {finding['bar']}")
     for check in summary["checks"]:
         say(f"{'PASS' if check['passed'] else 'FAIL'}  {check['text']}")
     say(f"Verdict: {summary['verdict']}.")

@@ -7,17 +7,21 @@ from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.evaluation.gate import Baseline, Check
+from bnn_perception.evaluation.metrics.table import Need, metric
 from bnn_perception.evaluation.run import suite_identity
-from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite
-from bnn_perception.inference.loop import alarm_sources, load_model
+from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite, class_names
+from bnn_perception.evaluation.tasks import Scoring
+from bnn_perception.inference.loop import load_model
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Clock
+
+_KEYS = {"labels": Need.LABELS, "anomalies": Need.ANOMALIES, "steering": Need.ANGLES, "shifts": Need.SHIFTS}
 
 
 def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings, baseline: Baseline | None) -> Iterator[Check]:
     """Yield a line for each input, and one for each limit or baseline that cannot be used."""
-    suite.check_classes(manifest := load_model(settings).description)
-    offered, plain, read = defaultdict[str, set[str]](set), [job for job in jobs if job.severity is None], []
+    suite.check_model(manifest := load_model(settings).description)
+    plain, read = [job for job in jobs if job.severity is None], []
     for job in plain:
         try:
             line, facts = _read(job, manifest, settings, whole=baseline is not None)
@@ -25,13 +29,9 @@ def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings, baseline:
             yield Check(True, line)
         except InputError as error:
             yield Check(False, f"{job.name}: {error}")
-        contents = job.contents
-        given = {kind for kind in ("labels", "anomalies", "steering", "shifts") if getattr(contents, kind)}
-        for group in contents.groups():
-            for name in ("all", group.distribution, f"input:{job.name}", *(f"tag:{tag}" for tag in group.tags)):
-                offered[name] |= given | {group.distribution}
+    offered = _offers(plain, Scoring(manifest, settings).offers)
     for limit in suite.limits:
-        if cause := _obstacle(limit, offered, manifest, alarm_sources(settings, manifest)):
+        if cause := _obstacle(limit, offered, class_names(manifest)):
             yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
     if baseline and len(read) == len(plain) and (cause := baseline.obstacle(suite_identity(read, settings))):
         yield Check(False, cause)
@@ -69,43 +69,23 @@ def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -
     return " ".join([line, *source.warnings]), facts
 
 
-def _obstacle(limit: Limit, offered: dict[str, set[str]], manifest: Description, sources: Sequence[str]) -> str:
+def _offers(jobs: Sequence[Job], of_model: set[Need]) -> dict[str, set[Need]]:
+    """Give the needs that are met in each group."""
+    offered: dict[str, set[Need]] = defaultdict(of_model.copy)
+    for job in jobs:
+        given = {need for key, need in _KEYS.items() if getattr(job.contents, key)}
+        for group in job.contents.groups():
+            for name in group.names(job.name):
+                offered[name] |= given | {Need.IN if group.distribution == "in" else Need.OUT}
+    if offered["all"] & {Need.LABELS, Need.ANGLES}:
+        offered["all"].add(Need.ACCURACY_OF_ALL)
+    return {name: needs | {Need.IN_ANYWHERE} if "in" in offered else needs for name, needs in offered.items()}
+
+
+def _obstacle(limit: Limit, offered: dict[str, set[Need]], classes: Sequence[str]) -> str:
     if limit.group not in offered:
         return "no frame belongs to that group"
-    score, has = limit.score, offered[limit.group]
-    needs = {
-        "segmentation.": "labels",
-        "risk.": "labels",
-        "harm.": "labels",
-        "steering.": "steering",
-        "ood.pixel.": "anomalies",
-        "ood.frame.": "out",
-        "alarm.in.": "in",
-        "alarm.out.": "out",
-        "shifts.": "shifts",
-    }
-    for prefix, need in needs.items():
-        if score.startswith(prefix) and need not in has:
-            return f"none of its inputs has {f'`distribution: {need}`' if need in ('in', 'out') else f'`{need}`'}"
-    if score.startswith("ood.frame.") and "in" not in offered:
-        return "the suite has no frames in distribution"
-    if score.startswith("shifts.") and (limit.group != "all" or not has & {"labels", "steering"}):
-        return "shifts are scored on the whole suite, against `labels` or `steering`"
-    of_risk = any(word in score for word in ("risk", "harm.", "doubled.", "expected_error"))
-    if of_risk and score.startswith("shifts.") and "labels" not in has and "unnoticed" not in score:
-        return "none of its inputs has `labels`"
-    of_pixels = of_risk or any(w in score for w in ("segmentation", "softmax", "entropy", "information", "variation"))
-    if (of_pixels and not manifest.segmentation) or ("steering" in score and not manifest.steering):
-        return "the bundle lacks that head"
-    is_of_alarm = score.startswith("alarm.")
-    of_novelty = any(word in score for word in ("novelty", "flagged", "harm."))
-    if not manifest.novelty and (not sources if is_of_alarm else of_novelty):
-        return "the network has no feature layer and no calibration, and so no novelty"
-    if is_of_alarm and ".by_" in score and score.partition(".by_")[2] not in sources:
-        return "the alarm does not listen to that"
-    if score.endswith(".coverage") and not manifest.valid_risk.frame.bound:
-        return "the model claims no error bound"
-    classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
-    if ".iou." in score and score.partition(".iou.")[2] not in classes:
-        return "the bundle has no such class"
-    return ""
+    limited = metric(limit.score)
+    if lacking := [need for need in limited.needs if need not in offered[limit.group]]:
+        return lacking[0].value
+    return "the bundle has no such class" if limited.of_class and limited.of_class not in classes else ""

@@ -4,19 +4,16 @@ import dataclasses
 import io
 import itertools
 import json
-import math
 import statistics
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.checksum import checksum
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import BnnError, InputError
 from bnn_perception.evaluation.metrics.ood import Stretch
-from bnn_perception.evaluation.metrics.segmentation import CONFIDENT
 from bnn_perception.evaluation.shard import (
     INDEX,
     ROWS,
@@ -29,20 +26,22 @@ from bnn_perception.evaluation.shard import (
 )
 from bnn_perception.evaluation.shifts import Kind, shifted
 from bnn_perception.evaluation.suite import FrameGroup, Job, Settings
-from bnn_perception.evaluation.tasks import Judgement, Rules, judge
-from bnn_perception.inference.loop import FrameLoop, Result, alarm_sources
+from bnn_perception.evaluation.tasks import COLUMNS, Case, FrameScores, Scoring
+from bnn_perception.inference.loop import FrameLoop, Result
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_mistakes, draw_steering
 from bnn_perception.replay.drive import PICTURE_WIDTH, Clock, Drive, draw_pictures
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import FrameCsv
 from bnn_perception.replay.timeline import draw_timelines, time_span
 from bnn_perception.sources import Frame, Source, Topic
 
-EXTRA_COLUMNS = ("distribution", "steering_truth", "wrong_pixels", "softmax", "true_error")
 SNAPSHOTS = 60
+SHOWN = 3
+"""The frames in each section of the gallery."""
+_APART = 2.0
+"""Seconds between two frames of one section, since neighbours are near copies."""
 
 
 class Evaluator:
@@ -65,7 +64,8 @@ class _Pass:
         self._camera: Topic = source.camera(job.contents.topic)
         manifest = loop.perception.manifest
         self._truths = TruthReader(source, job, manifest)
-        self._sources = alarm_sources(settings, manifest)
+        self._scoring = Scoring(manifest, settings)
+        self._sources = self._scoring.alarm_sources
         snapshots = SNAPSHOTS if self._plain else 0
         self._drive = Drive(
             name=job.name,
@@ -75,10 +75,10 @@ class _Pass:
             max_snapshots=snapshots,
         )
         self._gallery = Gallery(manifest)
-        self._rules = Rules(settings.large_error, settings.harmful_error, manifest.drivable, loop.perception.ignore)
         self._blocks = Blocks(settings.block_seconds)
         loop.restart()
-        self._alarm = False
+        self._alarm: bool | None = None
+        """That of the frame before, if the loop has seen one."""
         self._stretch: tuple[Stretch, FrameGroup, float] | None = None
         self._gaps: deque[float] = deque(maxlen=9)
 
@@ -88,7 +88,7 @@ class _Pass:
         shown = frames if quiet else track(frames, self._job.label, self._camera.expected(rate=rate, limit=limit))
         rows = archive.open(ROWS, "w", force_zip64=True)
         with io.TextIOWrapper(rows, encoding="utf-8", errors="backslashreplace", newline="") as file:
-            self._replay(shown, FrameCsv(file, EXTRA_COLUMNS))
+            self._replay(shown, FrameCsv(file, ("distribution", *COLUMNS)))
 
         blocks = []
         for number, (block, accumulators) in enumerate(self._blocks):
@@ -129,7 +129,7 @@ class _Pass:
                     drive.add(Step(frame))
                 self._end_stretch()
                 self._loop.restart()
-                self._alarm = False
+                self._alarm = None
                 continue
             groups: deque[FrameGroup | None] = deque()
             for frame, result in self._loop.process_all(_noting(run, groups)):
@@ -166,25 +166,22 @@ class _Pass:
 
     def _measure(self, frame: Frame, result: Result, time: float, group: FrameGroup, table: FrameCsv) -> None:
         truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
-        judgement = judge(result.prediction, truth, self._rules, out=out)
+        found = self._scoring.frame(Case(result, truth, out, self._loop.perception.ignore))
+        accumulators = {family: sums for family, sums in found.accumulators.items() if sums}
         # The median, so that a hole in the recording does not count as time without a false alarm.
-        accumulators, period = judgement.accumulators, statistics.median(self._gaps or [0])
+        period = statistics.median(self._gaps or [0])
         if self._plain and self._sources:
             if self._stretch and self._stretch[1] != group:
                 self._end_stretch()
-            stretch = self._stretch[0] if self._stretch else Stretch(out=out, was_up=self._alarm, sources=self._sources)
+            fresh = Stretch(out=out, was_up=bool(self._alarm), sources=self._sources, is_first=self._alarm is None)
+            stretch = self._stretch[0] if self._stretch else fresh
             self._stretch, self._alarm = (stretch, group, time), result.alarm
-            accumulators = accumulators | {
-                f"alarm.{group.distribution}": stretch.accumulate(result, time=time, period=period)
-            }
+            accumulators[f"alarm.{group.distribution}"] = stretch.accumulate(result, time=time, period=period)
         if self._plain:
-            self._gallery.offer(result, judgement, time=time, file=frame.name)
+            self._gallery.offer(result, found, time=time, file=frame.name)
         self._blocks.add(group, time, accumulators, frames=1, seconds=period)
-        if (row := self._drive.add(Step(frame, result), true_angle=truth.steering)) and (
-            plain := result.prediction.deterministic
-        ):
-            wrong = judgement.faults.get("wrong_pixels")
-            table.write(row, group.distribution, truth.steering, wrong, plain.doubt, judgement.error)
+        if row := self._drive.add(Step(frame, result), true_angle=truth.steering):
+            table.write(row, group.distribution, *map(found.columns.get, COLUMNS))
 
     def _end_stretch(self) -> None:
         if self._stretch:
@@ -228,45 +225,21 @@ def _shifted(frame: Frame, kind: Kind, severity: int, number: int) -> Frame:
     return dataclasses.replace(frame, decode=lambda: shifted(frame.decode(), kind, severity, frame=number))
 
 
-SHOWN = 3
-_APART = 2.0
-"""Seconds between two frames of one section, since neighbours are near copies."""
-
-
-class Section(NamedTuple):
-    title: str
-    describe: Callable[[float], str]
-
-
-SECTIONS = {
-    "wrong_pixels": Section("Worst segmentation", lambda share: f"{share:.0%} of pixels wrong"),
-    "confident_pixels": Section(
-        "Confident mistakes in segmentation", lambda share: f"{share:.1%} of pixels wrong and {CONFIDENT:.0%} sure"
-    ),
-    "familiar_but_wrong": Section("Familiar, but wrong", lambda share: f"{share:.0%} of pixels wrong"),
-    "strange_but_right": Section("Strange, but right", lambda share: f"{-share:.0%} of pixels wrong"),
-    "wrong_angle": Section("Worst steering", lambda angle: f"{math.degrees(angle):.2f}° off"),
-    "confident_angle": Section(
-        "Confident mistakes in steering", lambda z: f"{z:.1f} standard deviations off, outside its 90% interval"
-    ),
-    "missed": Section("Out of distribution, but least strange", lambda score: f"novelty {-score:.3f}"),
-    "strange": Section("In distribution, but strangest", lambda score: f"novelty {score:.3f}"),
-}
-
-
 class Gallery:
+    """This keeps the frames of one input that went worst."""
+
     def __init__(self, manifest: Description) -> None:
         self._manifest = manifest
         self._kept: dict[str, list[tuple[PicturedFrame, dict[str, bytes]]]] = defaultdict(list)
 
-    def offer(self, result: Result, judgement: Judgement, *, time: float, file: str) -> None:
+    def offer(self, result: Result, found: FrameScores, *, time: float, file: str) -> None:
         pictures, p_value = None, result.prediction.ood.p_value if self._manifest.novelty else None
-        for section, fault in judgement.faults.items():
+        for section, fault in found.faults.items():
             kept = self._kept[section]
             near = [pictured for pictured, _ in kept if abs(pictured.time - time) < _APART]
             if any(pictured.fault >= fault for pictured in near) or (len(kept) == SHOWN and kept[-1][0].fault >= fault):
                 continue
-            pictures = pictures or self._draw(result, judgement)
+            pictures = pictures or self._draw(result, found)
             pictured = PicturedFrame(
                 section=section, fault=fault, time=time, file=file, p_value=p_value, flagged_by=result.flagged_by
             )
@@ -276,11 +249,8 @@ class Gallery:
     def pictured_frames(self) -> list[tuple[PicturedFrame, dict[str, bytes]]]:
         return [pair for kept in self._kept.values() for pair in kept]
 
-    def _draw(self, result: Result, judgement: Judgement) -> dict[str, bytes]:
+    def _draw(self, result: Result, found: FrameScores) -> dict[str, bytes]:
         pictures = draw_pictures(result, self._manifest)
-        if judgement.pixels:
-            pictures["mistakes"] = to_jpeg(draw_mistakes(result.rgb, *judgement.pixels, width=PICTURE_WIDTH))
-            pictures.pop("novelty", None)
-        if judgement.angle is not None and result.prediction.steering:
-            pictures["camera"] = to_jpeg(draw_steering(result, width=PICTURE_WIDTH, truth=judgement.angle))
-        return pictures
+        if "mistakes" in found.pictures:
+            pictures.pop("novelty", None)  # It makes room for them.
+        return pictures | {name: to_jpeg(draw(width=PICTURE_WIDTH)) for name, draw in found.pictures.items()}

@@ -1,4 +1,4 @@
-"""Comparing a run with an earlier one, by a paired bootstrap over blocks of time.
+"""The CI gate: enough usable frames, a suite's limits, and the comparison with an earlier run.
 
 Both runs resample the same blocks with the same random weights, and a summary keeps each score's replicates. So the
 differences of those replicates are a bootstrap of the change, without the noise that both models share.
@@ -15,29 +15,11 @@ import pydantic
 from numpy.typing import NDArray
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.evaluation.metrics.table import score_words, shown, worsening
-from bnn_perception.evaluation.scores import REPLICATES, value_of
-from bnn_perception.evaluation.suite import Limit, Suite
+from bnn_perception.evaluation.metrics.table import metric, score_words
+from bnn_perception.evaluation.scores import REPLICATES, note_on, value_of
+from bnn_perception.evaluation.suite import Limit, ScoreName, Suite
 from bnn_perception.schema import explain
 
-_TOLERANCES = {
-    "segmentation.miou": 0.01,
-    "segmentation.ece": 0.01,
-    "segmentation.log_probability": 0.02,
-    "segmentation.errors.entropy.ause": 0.01,
-    "segmentation.errors.error_probability.auroc": 0.01,
-    "risk.mae": 0.01,
-    "steering.rmse": 0.0005,
-    "steering.log_probability": 0.1,
-    "steering.auce": 0.02,
-    "ood.frame.novelty.auroc": 0.01,
-    "ood.frame.mutual_information.auroc": 0.02,
-    "ood.frame.steering_epistemic.auroc": 0.02,
-    "ood.pixel.novelty.ap": 0.02,
-    "ood.pixel.novelty.fpr95": 0.02,
-    **{f"alarm.{side}.{flag}": 0.02 for side in ("in", "out") for flag in ("flagged", "by_novelty")},
-}
-_CLASS_TOLERANCE = 0.05
 _BY_CHANCE = 0.025
 """A worsening may be noise if at least this share of the replicates shows an improvement."""
 _LEAST_PAIRS = 20
@@ -49,7 +31,7 @@ class _Score(pydantic.BaseModel):
 
 
 class _Group(pydantic.BaseModel):
-    scores: dict[str, _Score]
+    scores: dict[ScoreName, _Score]
     resampled: dict[str, str] = {}
 
 
@@ -97,7 +79,7 @@ class Baseline(pydantic.BaseModel):
 
 def tolerance_of(score: str, typed: Mapping[str, float]) -> float | None:
     """Return how much worse the score may be, or `None` if it is not compared."""
-    return typed.get(score, _CLASS_TOLERANCE if score.startswith("segmentation.iou.") else _TOLERANCES.get(score))
+    return typed.get(score, metric(score).tolerance)
 
 
 def changes(
@@ -113,7 +95,7 @@ def changes(
             new = group["scores"].get(_counterpart(score, baseline, summary), {})
             tolerance = tolerance_of(score, tolerances)
             # A class with no true pixels has an IoU only while it is wrongly predicted.
-            is_absent_class = ".iou." in score and not new and old.value == 0
+            is_absent_class = metric(score).of_class and not new and old.value == 0
             if tolerance is None or name.startswith("input:") or is_absent_class:
                 continue
             if (key := (score, old.value, new.get("value"))) not in seen:
@@ -126,7 +108,11 @@ def changes(
 def _counterpart(score: str, baseline: Baseline, summary: Mapping[str, Any]) -> str:
     """Name the score that counts the same thing, where the baseline's alarm heard one flag and this run's both."""
     then = baseline.settings.get("alarm_on", "novelty")
-    if score.startswith("alarm.") and then != "either" and summary["settings"]["alarm_on"] == "either":
+    if (
+        score in ("alarm.in.flagged", "alarm.out.flagged")
+        and then != "either"
+        and summary["settings"]["alarm_on"] == "either"
+    ):
         return score.replace(".flagged", f".by_{then}")
     return score
 
@@ -148,7 +134,7 @@ def _judged(
     if differences is not None:
         low, high = np.quantile(differences, [_BY_CHANCE, 1 - _BY_CHANCE]).tolist()
         may_be_noise = bool(np.mean(differences * (new - old) < 0) >= _BY_CHANCE)
-    worse_by = worsening(score, new - old)
+    worse_by = metric(score).worsening(new - old)
     if worse_by > tolerance:
         outcome = "unclear" if may_be_noise else "worse"
     else:
@@ -188,15 +174,16 @@ def _usable(name: str, facts: Mapping[str, Any], least: float) -> Iterator[Check
 
 
 def _limit(limit: Limit, groups: Mapping[str, Any]) -> Check:
-    bounds, score = {"at least": limit.min, "at most": limit.max}, limit.score
-    wanted = " and ".join(f"{words} {shown(score, bound)}" for words, bound in bounds.items() if bound is not None)
+    bounds, score, shown = {"at least": limit.min, "at most": limit.max}, limit.score, metric(limit.score).shown
+    wanted = " and ".join(f"{words} {shown(bound)}" for words, bound in bounds.items() if bound is not None)
     subject, name = score_words(score, limit.group), f"limit {score} of {limit.group}"
     if (value := value_of(groups.get(limit.group), score)) is None:
         cause = "it lacks the frames or the truth for it" if limit.group in groups else "it has no frames"
         return Check(False, f"{subject} must be {wanted}, but cannot be computed: {cause}.", name)
     passed = (limit.min is None or value >= limit.min) and (limit.max is None or value <= limit.max)
-    side = "just outside its limit at " if not passed and shown(score, value) in wanted else ""
-    return Check(passed, f"{subject} is {side}{shown(score, value)}, and must be {wanted}.", name)
+    note = note_on(groups[limit.group], score)
+    side = "just outside its limit at " if not passed and shown(value) in wanted else ""
+    return Check(passed, f"{subject} is {side}{shown(value)}{note}, and must be {wanted}.", name)
 
 
 def _regressions(summary: Mapping[str, Any], baseline: Baseline) -> Iterator[Check]:
@@ -206,10 +193,12 @@ def _regressions(summary: Mapping[str, Any], baseline: Baseline) -> Iterator[Che
     rows = summary["comparison"]["scores"]
     failed = [row for row in rows if row["outcome"] in ("worse", "missing")]
     for row in failed:
-        score, start = row["score"], f"{score_words(row['score'], row['group'])} was {shown(row['score'], row['old'])}"
-        now = "now cannot be computed" if row["new"] is None else f"is now {shown(score, row['new'])}"
-        yield Check(False, f"{start} with {baseline.name}, and {now}.", f"change {score} of {row['group']}")
+        score, group, shown = row["score"], row["group"], metric(row["score"]).shown
+        now = "now cannot be computed" if row["new"] is None else f"is now {shown(row['new'])}"
+        text = f"{score_words(score, group)} was {shown(row['old'])} with {baseline.name}, and {now}."
+        yield Check(False, text, f"change {score} of {group}")
     if not rows:
         yield Check(False, f"No score can be compared with those of {baseline.name}.", "baseline")
     elif not failed:
-        yield Check(True, f"None of {len(rows)} scores is clearly worse than with {baseline.name}.", "baseline")
+        text = f"None of {len(rows)} scores is clearly worse than with {baseline.name}, beyond its tolerance."
+        yield Check(True, text, "baseline")

@@ -19,16 +19,24 @@ from bnn_perception.evaluation.evaluator import Evaluator
 from bnn_perception.evaluation.findings import findings
 from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
 from bnn_perception.evaluation.gate import Baseline, changes, gate_checks, tolerance_of
-from bnn_perception.evaluation.scores import Scorer, blocks_of, groups_of, pooled_scores, shift_scores, unnoticed
+from bnn_perception.evaluation.scores import Scorer, blocks_of, groups_of, pooled_scores, shift_scores
 from bnn_perception.evaluation.shard import ROWS, SHARD_FORMAT, Shard
-from bnn_perception.evaluation.suite import Job, Settings, Suite
-from bnn_perception.inference.loop import alarm_sources, load_model
+from bnn_perception.evaluation.suite import NO_SHIFTS, Job, Settings, Suite
+from bnn_perception.evaluation.tasks import Scoring
+from bnn_perception.inference.loop import load_model
 from bnn_perception.model.interface import Model
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.staging import Outputs, new_files
 
 _FILES = ("frames.csv", "report.html", "junit.xml", "summary.md", "summary.json")
+FORMAT_VERSION = 1
+_NOT_MEASURED: Any = {
+    "labels": {"folder", "file"},
+    "anomalies": {"folder", "file"},
+    "steering": {"log"},
+    "min_usable": True,
+}
 
 
 def evaluate(
@@ -44,7 +52,7 @@ def evaluate(
 ) -> tuple[dict[str, Any], int]:
     """Write the results into `out`. Returns the summary, and how many jobs an earlier run had finished."""
     model = load_model(settings)
-    suite.check_classes(model.description)
+    suite.check_model(model.description)
     inputs = [path for job in jobs for path in (job.path, *job.truth_paths())]
     if baseline and baseline.path:
         inputs.append(baseline.path)
@@ -104,15 +112,6 @@ def _join_rows(shards: Sequence[Shard], target: Path) -> None:
                 shutil.copyfileobj(rows, file)
 
 
-FORMAT_VERSION = 1
-_NOT_MEASURED: Any = {
-    "labels": {"folder", "file"},
-    "anomalies": {"folder", "file"},
-    "steering": {"log"},
-    "min_usable": True,
-}
-
-
 def versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("torch", "transformers", "numpy")}
     return {"bnn_perception": __version__, "python": platform.python_version(), **libraries}
@@ -130,7 +129,8 @@ def summarise(
     manifest = model.description
     plain = [(job, shard) for job, shard in shards if job.severity is None]
     groups = groups_of(blocks_of(plain))
-    scorer = Scorer(manifest, groups.get("in", []))
+    scoring = Scoring(manifest, settings)
+    scorer = Scorer(scoring.families, groups.get("in", []))
     inputs = {job.name: shard.index.facts for job, shard in plain}
 
     def scored(name: str) -> dict[str, Any]:
@@ -156,7 +156,7 @@ def summarise(
         },
         "versions": versions(),
         "settings": settings.model_dump(mode="json") | {"ignore_mask": settings.ignore_mask or None},
-        "alarm_sources": list(alarm_sources(settings, manifest)),
+        "alarm_sources": list(scoring.alarm_sources),
         "backends": sorted({shard.index.backend for _, shard in shards}),
         **{
             n: sum(facts[n] for facts in inputs.values())
@@ -165,11 +165,10 @@ def summarise(
         "unreadable": dict(unreadable),
         "inputs": inputs,
         "groups": {n: scored(n) for n in track(groups, "scores", unit="group")},
-        "shifts": shift_scores(shards, manifest),
+        "shifts": shift_scores(shards, scoring.families),
+        "notes": [NO_SHIFTS] if manifest.answers else [],
     }
-    of_shifts = {f"shifts.unnoticed.{name}": len(missed) for name, (missed, _) in unnoticed(summary["shifts"]).items()}
-    for name, value in (of_shifts | pooled_scores(shards)).items():
-        summary["groups"]["all"]["scores"][name] = {"value": value, "low": None, "high": None}
+    summary["groups"]["all"]["scores"] |= pooled_scores(shards, summary["shifts"], scoring.families)
     if baseline and not baseline.obstacle(identity):
         summary["comparison"] = {
             "baseline": baseline.name,
@@ -182,7 +181,7 @@ def summarise(
     ungated = "incomplete" if unreadable else "measured"
     summary["verdict"] = ("passed" if all(check.passed for check in checks) else "failed") if checks else ungated
     summary["checks"] = [check._asdict() for check in checks]
-    summary["findings"] = [{"good": finding.passed, "text": finding.text} for finding in findings(summary)]
+    summary["findings"] = [finding._asdict() for finding in findings(summary)]
     return summary
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import functools
 import io
 import itertools
 import math
@@ -13,25 +12,28 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Accumulator, Curves, Floats, Histogram, Scores, merged, named
-from bnn_perception.evaluation.metrics.ood import alarm_scores, ood_curves, ood_scores
-from bnn_perception.evaluation.metrics.segmentation import (
-    harm_scores,
-    pixel_curves,
-    pixel_scores,
-    risk_curves,
-    risk_scores,
-)
-from bnn_perception.evaluation.metrics.steering import angle_curves, angle_scores
-from bnn_perception.evaluation.metrics.table import FRAME_MEASURES
+from bnn_perception.evaluation.metrics.histogram import Accumulator, Floats, Histogram, Scores, merged, named
+from bnn_perception.evaluation.metrics.table import FRAME_MEASURES, metric
 from bnn_perception.evaluation.shard import ROWS, BlockInfo, Shard
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES
-from bnn_perception.evaluation.suite import Job
-from bnn_perception.model.manifest import Description
+from bnn_perception.evaluation.suite import FrameGroup, Job
+from bnn_perception.evaluation.tasks import Family
 
+REPLICATES = 200
+LEAST_UNITS = 4
 _LEAST_DRIVES = 8
 """With this many, whole drives are resampled. With fewer, their blocks of time."""
 _MOST_UNITS = 40
+_TABLES_BY_SEVERITY = ("means", "frames", "pixels", "risk")
+_SCORES_BY_SEVERITY = (
+    "segmentation.miou",
+    "segmentation.ece",
+    "segmentation.errors.error_probability.auroc",
+    "steering.rmse",
+    "steering.coverage_90",
+    "mean.flagged",
+    "mean.risk_flagged",
+)
 
 
 class Block(NamedTuple):
@@ -46,11 +48,6 @@ class Block(NamedTuple):
         return self.shard.index.blocks[self.number]
 
 
-class _Family(NamedTuple):
-    scores: Callable[[Accumulator], Scores]
-    curves: Callable[[Accumulator], Curves] = lambda _: {}
-
-
 def blocks_of(shards: Iterable[tuple[Job, Shard]]) -> list[Block]:
     return [Block(job.name, shard, number) for job, shard in shards for number in range(len(shard.index.blocks))]
 
@@ -59,33 +56,15 @@ def groups_of(blocks: Sequence[Block]) -> dict[str, list[Block]]:
     """Return the groups by the names that limits use."""
     groups = defaultdict(list)
     for block in blocks:
-        for name in ("all", block.info.distribution, *(f"tag:{t}" for t in block.info.tags), f"input:{block.input}"):
+        for name in FrameGroup(block.info.distribution, block.info.tags).names(block.input):
             groups[name].append(block)
     return dict(sorted(groups.items(), key=lambda group: (group[0].startswith("input:"), ":" in group[0])))
 
 
 class Scorer:
-    def __init__(self, manifest: Description, familiar: Sequence[Block]) -> None:
+    def __init__(self, families: Mapping[str, Family], familiar: Sequence[Block]) -> None:
         """A group with no frames in distribution has its strange frames ranked against the `familiar` ones."""
-        classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
-        pixels = _Family(functools.partial(pixel_scores, classes=classes), pixel_curves)
-        angles, ood, alarm = _Family(angle_scores, angle_curves), _Family(ood_scores, ood_curves), _Family(alarm_scores)
-        self._families = {
-            "segmentation": pixels,
-            "segmentation.deterministic": pixels,
-            "risk": _Family(risk_scores, risk_curves),
-            "risk.drivable": _Family(risk_scores, risk_curves),
-            "harm": _Family(harm_scores),
-            "steering": angles,
-            "steering.deterministic": angles,
-            "ood.frame": ood,
-            "ood.pixel": ood,
-            "alarm.in": alarm,
-            "alarm.out": alarm,
-            "mean": _Family(
-                lambda accumulator: {name: h.totals()[1] / h.totals()[0] for name, h in accumulator.items()}
-            ),
-        }
+        self._families = families
         self._familiar = _units(familiar, "ood.frame")
         self._familiar_inputs = {block.input for block in familiar}
 
@@ -111,9 +90,12 @@ class Scorer:
                 continue
             drawn = replicates([stratum.accumulators for stratum in used], family.scores)
             entry["resampled"][name] = " and ".join(stratum.description for stratum in used)
+            notes = family.notes(total)
             for score, value in scores.items():
                 low, high = (score in drawn and interval(drawn[score])) or (None, None)
                 entry["scores"][full := _full_name(name, score)] = {"value": value, "low": low, "high": high}
+                if score in notes:
+                    entry["scores"][full]["note"] = notes[score]
                 if score in drawn and compared(full):
                     entry["scores"][full]["replicates"] = packed(drawn[score])
             if curves:
@@ -123,6 +105,11 @@ class Scorer:
 
 def value_of(group: Mapping[str, Any] | None, score: str) -> float | None:
     return group["scores"][score]["value"] if group and score in group["scores"] else None
+
+
+def note_on(group: Mapping[str, Any], score: str) -> str:
+    """Give what a reader must be told beside the score, in brackets, if there is anything."""
+    return f" ({note})" if (note := group["scores"][score].get("note")) else ""
 
 
 def _full_name(family: str, score: str) -> str:
@@ -145,17 +132,11 @@ def _units(blocks: Sequence[Block], family: str) -> _Stratum:
     for rank, block in enumerate(blocks):
         unit = (drives[block.input] if by_drive else rank) * len(units) // count
         units[unit] = merged([units[unit], block.shard.accumulator(block.number, family)])
-    return _Stratum(units, f"{count} {'drive' if by_drive else 'block'}{'' if count == 1 else 's'}")
+    return _Stratum(units, counted(count, "drive" if by_drive else "block"))
 
 
-REPLICATES = 200
-LEAST_UNITS = 4
-
-
-def intervals(
-    strata: Sequence[Sequence[Accumulator]], score: Callable[[Accumulator], Scores]
-) -> dict[str, tuple[float, float]]:
-    return {name: bounds for name, drawn in replicates(strata, score).items() if (bounds := interval(drawn))}
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def interval(drawn: Floats) -> tuple[float, float] | None:
@@ -199,25 +180,16 @@ def packed(replicates: Floats) -> str:
     return base64.b64encode(replicates.astype("<f4").tobytes()).decode()
 
 
-_KEPT = (
-    "mean.",
-    "ood.",
-    "risk.",
-    *(f"segmentation.{s}" for s in ("miou", "ece")),
-    "segmentation.errors.error_probability.auroc",
-    "steering.rmse",
-    "steering.coverage_90",
-)
-
-
-def shift_scores(shards: Sequence[tuple[Job, Shard]], manifest: Description) -> dict[str, list[dict[str, Any]]]:
+def shift_scores(
+    shards: Sequence[tuple[Job, Shard]], families: Mapping[str, Family]
+) -> dict[str, list[dict[str, Any]]]:
     """Score each kind of shift at each severity from 0, all on the same frames. `shards` are of whole inputs."""
     found: dict[str, list[dict[str, Any]]] = {}
     for kind in KINDS:
         if inputs := {job.name for job, _ in shards if job.shift == kind}:
             clean = blocks_of(pair for pair in shards if pair[0].severity == 0 and pair[0].name in inputs)
             steps = [blocks_of(p for p in shards if (p[0].shift, p[0].severity) == (kind, s)) for s in SEVERITIES]
-            scorer = Scorer(manifest, clean)
+            scorer = Scorer(families, clean)
             found[kind] = [_brief(scorer.group(blocks), severity) for severity, blocks in enumerate([clean, *steps])]
     return found
 
@@ -246,16 +218,22 @@ def unnoticed(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, tu
     return found
 
 
-def pooled_scores(shards: Sequence[tuple[Job, Shard]]) -> Scores:
-    """Score the expected error on all the shifts at once, with the frames before them."""
+def pooled_scores(
+    shards: Sequence[tuple[Job, Shard]], shifts: Mapping[str, Any], families: Mapping[str, Family]
+) -> dict[str, dict[str, Any]]:
+    """Score all the shifts at once, with the frames before them. Each score says how many frames were recorded."""
     blocks = blocks_of(pair for pair in shards if pair[0].severity is not None)
-    scores: Scores = {}
-    for family, score in (("risk", risk_scores), ("risk.drivable", risk_scores), ("harm", harm_scores)):
-        accumulators = (
-            block.shard.accumulator(block.number, family) for block in blocks if family in block.info.families
-        )
-        scores |= named(family, score(merged(accumulators)))
-    return named("shifts", scores | named("doubled", _flagged_where_error_doubled(shards)))
+    of_labels = named("doubled", _flagged_where_error_doubled(shards))
+    for family in ("risk", "risk.drivable", "harm"):
+        if total := merged(_units(blocks, family).accumulators):
+            of_labels |= named(family, families[family].scores(total))
+    steps = {f"unnoticed.{name}": len(missed) for name, (missed, _) in unnoticed(shifts).items()}
+    is_labelled = [bool(row["true_error"]) for job, shard in shards if job.severity == 0 for row in _rows(shard)]
+    return {
+        f"shifts.{name}": {"value": value, "low": None, "high": None, "note": f"drawn on {counted(frames, 'frame')}"}
+        for scores, frames in ((steps, len(is_labelled)), (of_labels, sum(is_labelled)))
+        for name, value in scores.items()
+    }
 
 
 def _flagged_where_error_doubled(shards: Sequence[tuple[Job, Shard]]) -> Scores:
@@ -284,5 +262,9 @@ def _change(before: Mapping[str, Any], after: Mapping[str, Any], score: str) -> 
 
 
 def _brief(group: Mapping[str, Any], severity: int) -> dict[str, Any]:
-    scores = {name: score for name, score in group["scores"].items() if name.startswith(_KEPT)}
+    scores = {
+        name: score
+        for name, score in group["scores"].items()
+        if name in _SCORES_BY_SEVERITY or metric(name).table in _TABLES_BY_SEVERITY
+    }
     return {"severity": severity, "frames": sum(group["frames"].values()), "scores": scores}

@@ -15,8 +15,9 @@ from bnn_perception.evaluation.suite import Distribution, FrameGroup
 from bnn_perception.schema import Schema
 
 ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"
-SHARD_FORMAT = 5
+SHARD_FORMAT = 6
 """It is part of a shard's key, so that a shard of another format is made again."""
+_MOST_BLOCKS = 24
 
 
 class BlockInfo(Schema):
@@ -91,9 +92,6 @@ class Shard:
             return {name.removeprefix(prefix): archive.read(name) for name in names}
 
 
-_MOST_BLOCKS = 24
-
-
 @dataclass
 class _Sums:
     frames: int = 0
@@ -102,6 +100,8 @@ class _Sums:
 
 
 class Blocks:
+    """These are accumulators by block of time. Blocks grow as a drive goes on, so that their number is bounded."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._sums: dict[tuple[FrameGroup, int], _Sums] = {}

@@ -13,16 +13,24 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from bnn_perception.datasets.description import Contents, Count, Dataset, Input, Number, Seconds
 from bnn_perception.errors import ConfigError, InputError
-from bnn_perception.evaluation.metrics.table import known_score
+from bnn_perception.evaluation.metrics.table import metric
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, Kind
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.schema import DataPath, Positive, Schema
 
+NO_SHIFTS = "No shift can be drawn, since this bundle listens: a recorded answer would not change with the picture."
 Distribution = Literal["in", "out"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
-ScoreName = Annotated[str, AfterValidator(known_score)]
+
+
+def _known_score(name: str) -> str:
+    metric(name)
+    return name
+
+
+ScoreName = Annotated[str, AfterValidator(_known_score)]
 
 
 class FrameGroup(NamedTuple):
@@ -30,6 +38,10 @@ class FrameGroup(NamedTuple):
 
     distribution: Distribution
     tags: tuple[str, ...]
+
+    def names(self, input_name: str) -> list[str]:
+        """Name the groups of scores that such a frame counts in, as limits do."""
+        return ["all", self.distribution, *(f"tag:{tag}" for tag in self.tags), f"input:{input_name}"]
 
 
 class Range(Schema):
@@ -129,15 +141,22 @@ class Suite(Schema):
     tolerances: dict[ScoreName, Annotated[float, Field(ge=0, strict=True)]] = Field(default={})
     """How much worse than the baseline a score may be."""
 
-    def check_classes(self, model: Description) -> None:
-        """A tolerance for a class that the model lacks would never be applied."""
-        names = [entry.name for entry in model.segmentation.classes] if model.segmentation else []
+    def check_model(self, model: Description) -> None:
+        """Refuse what this model would pass over in silence."""
+        if model.answers and any(entry.shifts for entry in self.inputs):
+            raise ConfigError(f"{NO_SHIFTS} Leave out `shifts` and --shifts.")
+        names = class_names(model)
         for score in self.tolerances:
-            start, _, name = score.partition(".iou.")
-            if name and name not in names:
+            if (name := metric(score).of_class) and name not in names:
                 nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
-                hint = f"; the nearest is {start}.iou.{nearest[0]}" if nearest else ""
+                hint = f"; the nearest is {score.removesuffix(name)}{nearest[0]}" if nearest else ""
                 raise ConfigError(f"tolerances: {model.name} has no class {name!r}{hint}.")
+
+
+def class_names(model: Description) -> list[str]:
+    """Name the classes that label images stand for."""
+    task = model.segmentation or model.detection
+    return [entry.name for entry in task.classes] if task else []
 
 
 def simple_suite(familiar: Sequence[str], strange: Sequence[str], root: Path, *, shifts: bool) -> Suite:

@@ -1,20 +1,42 @@
 """`report.html` of an evaluation. It shows a bounded share of a large suite; `summary.json` has all of it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_perception.evaluation import evaluator, scores
+from bnn_perception.evaluation import scores
+from bnn_perception.evaluation.evaluator import SHOWN
+from bnn_perception.evaluation.findings import comparison_rows, headlines
 from bnn_perception.evaluation.metrics import ranking, segmentation
-from bnn_perception.evaluation.metrics.table import words
+from bnn_perception.evaluation.metrics.objects import LEAST_AREA
+from bnn_perception.evaluation.metrics.table import HIGHER, LOWER, METRICS, metric, words
 from bnn_perception.evaluation.scores import value_of
 from bnn_perception.evaluation.shard import PicturedFrame, Shard
+from bnn_perception.evaluation.tasks import SECTIONS
 from bnn_perception.model.manifest import Description
-from bnn_perception.reports import for_ci, plots, tables
+from bnn_perception.reports import for_ci, plots
 from bnn_perception.reports.page import render_page
 
 _INPUTS, _TAGS, _LINES, _TIMELINES, _SNAPSHOTS = 50, 30, 60, 8, 120
+_ARROWS = {HIGHER: "\N{NO-BREAK SPACE}↑", LOWER: "\N{NO-BREAK SPACE}↓"}
+_FAMILIES = {"frames": "ood.frame", "pixels": "ood.pixel", "means": "mean", "unknown": "objects.unknown"}
+_FAMILIES |= {"classes": "segmentation", "segmentation_errors": "segmentation", "steering_errors": "steering"}
+"""Whose units of resampling a table names, where that is not the family of its own name."""
+
+
+class _Cell(NamedTuple):
+    value: str
+    remarks: list[str]
+
+
+class _Part(NamedTuple):
+    """These are the rows of one group in one table, each with its cells by column."""
+
+    group: str
+    note: str
+    rows: dict[str, dict[str, _Cell]]
 
 
 class _Shown(NamedTuple):
@@ -37,16 +59,15 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
     tags = [name for name in groups if name.startswith("tag:")]
     names = [name for name in groups if ":" not in name] + tags[:_TAGS]
     names += [f"input:{name}" for name in listed if len(shards) > 1]
-    classes = [entry.name for entry in manifest.segmentation.classes] if manifest.segmentation else []
     shown, curves = {name: groups[name] for name in names}, groups["all"].get("curves", {})
     return render_page(
         "evaluate.html",
         summary=summary,
         manifest=manifest,
-        tables={key: (table, table.parts(shown)) for key, table in tables.tables(classes).items()},
+        tables=_tables(shown),
         plots={name: plots.draw_curves(curves, name) for name in ("ood.frame", "ood.pixel", "segmentation", "steering")}
         | {"shifts": plots.draw_severity(summary["shifts"]), "risk": plots.draw_risk(curves)},
-        galleries=[(section, _worst(shards, key)) for key, section in evaluator.SECTIONS.items()],
+        galleries=[(section, _worst(shards, key)) for key, section in SECTIONS.items()],
         timelines=[
             (name, shards[name], _snapshots(name, shards[name], _SNAPSHOTS // len(pictured))) for name in pictured
         ],
@@ -54,15 +75,51 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
         tags_left_out=len(tags[_TAGS:]),
         lines=_LINES,
         words=words,
-        changes=tables.comparison_rows(summary),
+        changes=comparison_rows(summary),
+        headlines=headlines(summary),
         method={
             "patch": segmentation.PATCH,
             "patch_accuracy": segmentation.PATCH_ACCURACY,
+            "least_area": LEAST_AREA,
             "reviewed": ranking.REVIEWED,
             "replicates": scores.REPLICATES,
             "least_units": scores.LEAST_UNITS,
         },
     )
+
+
+def _tables(groups: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Lay out every score where its `Metric` says. A column has an arrow if all its scores are better one way."""
+    order = {name: rank for rank, name in enumerate(METRICS)}
+    directions: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    parts: dict[str, list[_Part]] = defaultdict(list)
+    for group_name, group in groups.items():
+        rows: dict[str, dict[str, dict[str, _Cell]]] = defaultdict(lambda: defaultdict(dict))
+        for name in sorted(group["scores"], key=lambda name: order.get(name, 0)):
+            entry = metric(name)
+            rows[entry.table][entry.row][entry.column] = _cell(name, group["scores"][name])
+            directions[entry.table][entry.column].add(entry.better)
+        for table, found in rows.items():
+            note = group["resampled"].get(_FAMILIES.get(table, table), "")
+            note += f", against {group['ood_against']}" if table == "frames" else ""
+            # A side that only repeats rows of everything is left out.
+            repeats = any(found.items() <= part.rows.items() for part in parts[table] if part.group == "all")
+            if group_name not in ("in", "out") or not repeats:
+                parts[table].append(_Part(group_name, note, found))
+    return {
+        table: {"columns": {name: name + _arrow(ways) for name, ways in columns.items()}, "parts": parts[table]}
+        for table, columns in directions.items()
+    }
+
+
+def _arrow(directions: set[int]) -> str:
+    return _ARROWS.get(min(directions), "") if len(directions) == 1 else ""
+
+
+def _cell(name: str, score: Mapping[str, Any]) -> _Cell:
+    shown = metric(name).shown
+    interval = " to ".join(shown(score[end]) for end in ("low", "high") if score[end] is not None)
+    return _Cell(shown(score["value"]), [remark for remark in (interval, score.get("note")) if remark])
 
 
 def _misjudged(group: Mapping[str, Any]) -> float:
@@ -80,9 +137,7 @@ def _numbered(shard: Shard, section: str) -> Sequence[tuple[int, PicturedFrame]]
 def _worst(shards: Mapping[str, Shard], section: str) -> list[_Shown]:
     found = [(name, number, pictured) for name in shards for number, pictured in _numbered(shards[name], section)]
     found.sort(key=lambda each: -each[2].fault)
-    return [
-        _Shown(name, pictured, shards[name].pictures(number)) for name, number, pictured in found[: evaluator.SHOWN]
-    ]
+    return [_Shown(name, pictured, shards[name].pictures(number)) for name, number, pictured in found[:SHOWN]]
 
 
 def _snapshots(name: str, shard: Shard, count: int) -> list[_Shown]:

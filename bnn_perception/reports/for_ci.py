@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-from bnn_perception.reports.tables import comparison_rows
+from bnn_perception.evaluation.findings import comparison_rows, headlines
 
 _MOST_LINES = 60
 
@@ -34,17 +34,21 @@ def junit_xml(summary: Mapping[str, Any]) -> str:
 def markdown(summary: Mapping[str, Any]) -> str:
     verdict = f"The gate {summary['verdict']}" if summary["checks"] else f"No gate ({summary['verdict']})"
     lines = [f"### {verdict}: {_text(summary['bundle']['name'])} on {_text(summary['suite']['name'])}", ""]
+    lines += [
+        line for question, answer in headlines(summary).items() for line in (f"**{question}** {_text(answer)}", "")
+    ]
     checks = sorted(
         (check for check in summary["checks"] if not check["name"].startswith("change ")), key=lambda c: c["passed"]
     )
     lines += _capped([f"- {'Pass' if check['passed'] else '**Fail**'}: {_text(check['text'])}" for check in checks])
-    lines += _capped([f"- Weak: {_text(each['text'])}" for each in summary["findings"] if not each["good"]])
+    weak = (each for each in summary["findings"] if not each["good"])
+    lines += _capped([f"- Weak: {_text(each['text'])} {_text(each['bar'])}" for each in weak])
     if rows := comparison_rows(summary):
         lines += ["", f"Against the baseline, {_text(summary['comparison']['baseline'])}:", ""]
-        lines += ["| Score | Old | New | Change | 95% interval | |", "|---|--:|--:|--:|---|---|"]
+        lines += ["| Score | Old | New | Change | 95% interval | Tolerance | |", "|---|--:|--:|--:|---|--:|---|"]
         lines += _capped(
             [
-                f"| {_text(row.name)} | {row.old} | {row.new} | {row.change} | {row.interval} | "
+                f"| {_text(row.name)} | {row.old} | {row.new} | {row.change} | {row.interval} | {row.tolerance} | "
                 f"{f'**{row.verdict}**' if row.style == 'bad' else row.verdict} |"
                 for row in rows
             ]

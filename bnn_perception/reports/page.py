@@ -8,31 +8,13 @@ import jinja2
 
 from bnn_perception.replay import timeline, wording
 
-
-def render_page(template: str, **content: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    environment.filters["degrees"] = math.degrees
-    environment.filters["percent"] = wording.percent
-    environment.filters["figure"] = _figure
-    environment.globals |= {"terms_in": terms_in, "wording": wording, "narrow": "screen and (max-width: 760px)"}
-    return environment.get_template(template).render(axes=timeline.AXES, **content)
-
-
-def _figure(value: float) -> str:
-    """Three decimals, or three digits where those would say too little or too much."""
-    if abs(value) >= 100:
-        return f"{value:.0f}"
-    return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 10 else f"{value:.3g}"
-
-
 _TERMS = {
+    "in distribution": "ordinary footage, as the suite marks it. The monitor should be quiet on it",
+    "out of distribution": "footage that the suite marks as unlike the ordinary. The monitor should flag it",
+    "shift": "fog, darkness, noise or the like, drawn onto recorded frames at five severities. It is not real weather",
+    "samples": "the networks that are drawn at random for a frame. Their disagreement is the model's doubt",
+    "one pass": "the same network, run once without sampling",
+    "oracle": "the best that any measure could do, by knowing which pixels are wrong",
     "AUROC": "the chance that a case which is sought ranks above one which is not. 0.5 is guessing, and 1 is perfect",
     "AP": "average precision: how much of what a measure picks out is what was sought, averaged over all thresholds",
     "FPR95": "the share of ordinary cases that are also picked out, at the threshold that finds 95% of those sought",
@@ -59,9 +41,32 @@ _TERMS = {
     "error probability": "the chance that a pixel's published label is wrong",
     "softmax": "1 less the top probability of one ordinary pass, which is the usual measure of doubt without sampling",
     "p": "the share of familiar frames that were at least as novel as this one",
-    "flagged": "said of a frame whose novelty or expected error is past its limit. One such frame raises no alarm",
-    "alarm": "it rises on a run of mostly flagged frames, and clears once none has been flagged for a moment",
+    "flagged": "said of a frame whose novelty, expected error or missed area is past its limit",
+    "alarm": "it rises on a run of mostly flagged frames, or a flagged first frame, and clears after a quiet moment",
 }
+
+
+def render_page(template: str, **content: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["degrees"] = math.degrees
+    environment.filters["percent"] = wording.percent
+    environment.filters["figure"] = _figure
+    environment.globals |= {"terms_in": terms_in, "wording": wording, "narrow": "screen and (max-width: 760px)"}
+    return environment.get_template(template).render(axes=timeline.AXES, **content)
+
+
+def _figure(value: float) -> str:
+    """Three decimals, or three digits where those would say too little or too much."""
+    if abs(value) >= 100:
+        return f"{value:.0f}"
+    return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 10 else f"{value:.3g}"
 
 
 def terms_in(text: str) -> dict[str, str]:

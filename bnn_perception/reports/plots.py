@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import blended_transform_factory
 
-from bnn_perception.evaluation.metrics.table import unit_of, words
+from bnn_perception.evaluation.metrics.table import metric, words
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    svg: bytes
+
+
+class _Panel(NamedTuple):
+    title: str
+    across: str
+    up: str
+    caption: str
+
 
 _GREY = "#6b7480"
 _COLOURS = {
@@ -24,29 +38,61 @@ _COLOURS = {
     "oracle": "black",
 }
 _PANELS = {
-    "reliability": ("Reliability", "confidence", "share that is right"),
-    "sparsification": ("Sparsification", "share of pixels dropped", "remaining Brier error"),
-    "precision_recall": ("Precision and recall", "recall", "precision"),
-    "roc": ("ROC", "false-positive rate", "true-positive rate"),
+    "reliability": _Panel(
+        "Reliability",
+        "confidence",
+        "share that is right",
+        "Pixels by how sure the model was. On the dotted line it is right as often as it says; below, it is too sure.",
+    ),
+    "sparsification": _Panel(
+        "Sparsification",
+        "share of pixels dropped",
+        "remaining Brier error",
+        "The error that is left as each measure's most uncertain pixels are dropped. Nearer to the oracle is better.",
+    ),
+    "precision_recall": _Panel(
+        "Precision and recall",
+        "recall",
+        "precision",
+        "As a measure's threshold falls, more of the {} are found, among more others. Higher is better.",
+    ),
+    "roc": _Panel(
+        "ROC",
+        "false-positive rate",
+        "true-positive rate",
+        "The share of the {} that is found, against the share of the others that is picked out with them. "
+        "The top left is perfect, and the dotted line is guessing.",
+    ),
 }
+_COVERAGE = _Panel(
+    "Reliability",
+    "level of the central interval",
+    "share that it covers",
+    "How often the true angle lies in the interval of each level. Below the dotted line, intervals are too narrow.",
+)
+_SOUGHT = {
+    "ood.frame": "frames out of distribution",
+    "ood.pixel": "anomalous pixels",
+    "segmentation": "wrong pixels",
+    "steering": "large errors",
+}
+_RISES = "It should rise wherever accuracy falls."
 _SEVERITY_PANELS = {
-    "segmentation.miou": "mIoU",
-    "steering.rmse": "Steering's RMSE",
-    "risk.true_error": "True error",
-    "mean.expected_error": "Expected error",
-    "mean.mutual_information": "Mutual information",
-    "mean.softmax": "Doubt of one pass",
-    "mean.steering_epistemic": "Steering's epistemic variance",
-    "mean.novelty": "Novelty",
-    "mean.flagged": "Flagged by novelty",
-    "mean.risk_flagged": "Flagged by expected error",
+    "segmentation.miou": ("mIoU", "The accuracy of the mask. A fall is the harm that a shift does."),
+    "steering.rmse": ("Steering's RMSE", "The error of the angle. A rise is the harm that a shift does."),
+    "risk.true_error": ("True error", "The share of pixels that were wrong."),
+    "mean.expected_error": ("Expected error", "It should follow the true error."),
+    "mean.mutual_information": ("Mutual information", _RISES),
+    "mean.softmax": ("Doubt of one pass", "The plain softmax, which the other measures have to beat."),
+    "mean.steering_epistemic": ("Steering's epistemic variance", _RISES),
+    "mean.novelty": ("Novelty", "How strange the frames look, whether or not that does harm."),
+    "mean.flagged": ("Flagged by novelty", "The share of frames that are past the limit on novelty."),
+    "mean.risk_flagged": ("Flagged by expected error", "The share of frames that are past the limit on it."),
 }
 Curves = Mapping[str, Mapping[str, Sequence[float]]]
-Plots = dict[str, bytes]
-"""By title."""
 
 
-def draw_curves(curves: Curves, family: str) -> Plots:
+def draw_curves(curves: Curves, family: str) -> list[Plot]:
     """Draw a plot for each kind of curve that the family has, with a line for each measure."""
     panels: dict[str, dict[str, Mapping[str, Sequence[float]]]] = {kind: {} for kind in _PANELS}
     for name, points in curves.items():
@@ -54,12 +100,10 @@ def draw_curves(curves: Curves, family: str) -> Plots:
             *_, measure, kind = name.split(".")
             way = "one pass" if measure == "deterministic" else "sampled"
             panels[kind][way if kind == "reliability" else measure] = points
-    plots = {}
+    plots = []
     for kind, lines in (panel for panel in panels.items() if panel[1]):
         figure, axis = _new_plot()
-        title, across, up = _PANELS[kind]
-        if (family, kind) == ("steering", "reliability"):
-            across, up = "level of the central interval", "share that it covers"
+        title, across, up, caption = _COVERAGE if (family, kind) == ("steering", "reliability") else _PANELS[kind]
         if kind in ("reliability", "roc"):
             axis.plot([0, 1], [0, 1], ":", color="black", linewidth=0.7)
         for name, points in lines.items():
@@ -68,13 +112,14 @@ def draw_curves(curves: Curves, family: str) -> Plots:
         axis.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02))
         axis.set_ylim(-0.02, max(1.02, min(2, axis.get_ylim()[1])) if kind == "sparsification" else 1.02)
         _in_per_cent(axis)
-        plots[title] = _svg(figure, axis)
+        plots.append(Plot(title, caption.format(_SOUGHT[family]), _svg(figure, axis)))
     return plots
 
 
-def draw_risk(curves: Curves) -> Plots:
+def draw_risk(curves: Curves) -> list[Plot]:
     """Draw the true error against the expected error."""
-    plots = {}
+    caption = "Frames by their expected error. Above the dotted line, the model was more wrong than it expected."
+    plots = []
     for title, name in {"Whole frame": "risk.reliability", "Drivable area": "risk.drivable.reliability"}.items():
         if points := curves.get(name):
             (figure, axis), top = _new_plot(), 1.1 * max(0.01, *points["x"], *points["y"])
@@ -83,17 +128,17 @@ def draw_risk(curves: Curves) -> Plots:
             axis.set(title=title, xlabel="expected error", ylabel="mean true error", xlim=(0, top), ylim=(0, top))
             axis.locator_params(nbins=4)
             _in_per_cent(axis)
-            plots[title] = _svg(figure, axis)
+            plots.append(Plot(title, caption, _svg(figure, axis)))
     return plots
 
 
-def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> Plots:
+def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[Plot]:
     """Draw a plot for each score, with a line and its interval for each shift."""
-    plots = {}
-    for name, title in _SEVERITY_PANELS.items():
+    plots = []
+    for name, (title, caption) in _SEVERITY_PANELS.items():
         if not any(name in steps[0]["scores"] for steps in shifts.values()):
             continue
-        (figure, axis), (factor, unit) = _new_plot(), unit_of(name)
+        (figure, axis), (factor, unit) = _new_plot(), metric(name).unit
         for (kind, steps), marker in zip(shifts.items(), "os^vD<>", strict=False):
             scores = [step["scores"].get(name, {}) for step in steps]
             value, low, high = (
@@ -103,7 +148,7 @@ def draw_severity(shifts: Mapping[str, Sequence[Mapping[str, Any]]]) -> Plots:
             axis.fill_between(range(len(steps)), low, high, color=line.get_color(), alpha=0.08, linewidth=0)
             axis.set_xticks(range(len(steps)))
         axis.set(title=title, xlabel="severity", ylabel=unit.strip().replace("°", "degrees"), ylim=(0, None))
-        plots[title] = _svg(figure, axis)
+        plots.append(Plot(title, caption, _svg(figure, axis)))
     return plots
 
 

@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pytest
 
+from bnn_perception.errors import ConfigError
+from bnn_perception.evaluation.findings import comparison_rows
 from bnn_perception.evaluation.gate import Baseline, changes
 from bnn_perception.evaluation.metrics.histogram import Histogram, merged
-from bnn_perception.evaluation.metrics.table import SCORES, score_words
 from bnn_perception.evaluation.scores import packed, replicates
 
 BLOCKS = np.linspace(0.3, 0.9, 12)
@@ -68,7 +70,23 @@ def test_a_baseline_whose_alarm_heard_only_novelty_is_compared_with_novelty():
     assert outcomes == ["same", "worse"]
 
 
-def test_every_score_has_words_of_its_own():
-    texts = {score_words(score) for score in SCORES}
-    assert len(texts) == len(SCORES)
-    assert not [text for text in texts if "_" in text or "." in text]
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        (-0.005 + np.resize([0.001, -0.001], 12), "Worse, within tolerance"),
+        (0.005 + np.resize([0.001, -0.001], 12), "Better, within tolerance"),
+        (np.resize([0.02, -0.03], 12), "No clear change"),
+        (np.resize([0.14, -0.1], 12), "Better, but perhaps by chance"),
+    ],
+)
+def test_the_words_for_a_change_that_passes_agree_with_its_interval(change, verdict):
+    old, new = (summary(blocks, "segmentation.miou") for blocks in (BLOCKS, BLOCKS + change))
+    (row,) = comparison_rows({"comparison": {"scores": list(changes(Baseline.model_validate(old), new, {}))}})
+    assert row.verdict == verdict
+    assert row.tolerance == "±1 points"
+
+
+def test_a_baseline_with_an_unknown_score_is_refused(tmp_path):
+    (tmp_path / "summary.json").write_text(json.dumps(summary(BLOCKS, "segmentation.moiu")))
+    with pytest.raises(ConfigError, match=r"no score 'segmentation\.moiu'"):
+        Baseline.read(tmp_path)

@@ -1,6 +1,6 @@
 import pytest
 
-from bnn_perception.evaluation.findings import findings
+from bnn_perception.evaluation.findings import findings, headlines
 
 SOUND = {
     "risk.true_error": 0.08,
@@ -15,7 +15,7 @@ SOUND = {
 }
 
 
-def weak_points(scores, without_bound=0):
+def summary_of(scores, without_bound=0):
     facts = {"warnings": [], "frames_without_truth": {}, "frames_without_bound": {"Strange.": without_bound}}
     summary = {
         "groups": {
@@ -31,8 +31,11 @@ def weak_points(scores, without_bound=0):
         "frames": 100,
         "frames_rejected": 0,
     }
-    summary |= {name: {} for name in ("shifts", "unreadable", "comparison")}
-    return [check.text for check in findings(summary) if not check.passed]
+    return summary | {name: {} for name in ("shifts", "unreadable", "comparison", "checks")}
+
+
+def weak_points(scores, without_bound=0):
+    return [finding.text for finding in findings(summary_of(scores, without_bound)) if not finding.good]
 
 
 @pytest.mark.parametrize(
@@ -60,3 +63,25 @@ def test_false_alarms_are_told_with_their_source():
     flags = {"alarm.in.flagged": 0.4, "alarm.in.by_novelty": 0.02, "alarm.in.by_expected_error": 0.39}
     (text,) = weak_points(SOUND | flags)
     assert "40.0% of frames in distribution are flagged (2.0% by novelty, 39.0% by expected error)" in text
+
+
+def test_a_weak_point_gives_its_bar():
+    (weak,) = (finding for finding in findings(summary_of(SOUND | {"risk.mae": 0.041})) if not finding.good)
+    assert "Miss of the expected error should be at most 4%." in weak.bar
+
+
+@pytest.mark.parametrize(
+    ("sources", "share"),
+    [(["novelty", "expected_error"], "62.5%"), (["novelty"], "25.0%"), (["expected_error"], "42.5%")],
+)
+def test_a_wrong_frame_counts_as_noticed_only_by_what_the_alarm_listens_to(sources, share):
+    harm = {"harm.familiar_but_wrong.share": 0.3, "harm.familiar_but_wrong.flagged": 0.5}
+    harm |= {"harm.strange_and_wrong.share": 0.1, "harm.strange_and_wrong.flagged": 0.2}
+    noticed = headlines(summary_of(harm) | {"alarm_sources": sources})["Did the monitor notice?"]
+    assert noticed == f"40.0% of labelled frames have over 15% of pixels wrong, and it flagged {share} of those."
+
+
+def test_a_run_without_truth_or_a_baseline_claims_nothing():
+    wrong, _, worse = headlines(summary_of({})).values()
+    assert wrong.startswith("This run cannot say")
+    assert worse.startswith("This run cannot say")

@@ -9,10 +9,10 @@ import pytest
 from sklearn import metrics
 
 from bnn_perception.evaluation.metrics.segmentation import to_size
-from bnn_perception.evaluation.metrics.table import SCORES
+from bnn_perception.evaluation.metrics.table import METRICS, Need
 from bnn_perception.evaluation.shifts import shifted
 from bnn_perception.sources import open_source
-from support.browser import opened
+from support.browser import unfolded
 from support.commands import read_rows
 from support.scenes import road, save, scene
 from support.suites import TRUTH, angle_of, evaluated, values, write_drive, write_suite
@@ -50,7 +50,8 @@ def test_every_named_score_is_computed_and_no_other(run):
     of_no_frames = {
         name.replace(".share", ".flagged") for name in scores if name.endswith(".share") and not scores[name]
     }
-    assert {name for name in scores if ".iou." not in name} == SCORES - of_no_frames
+    of_detectors = {name for name, each in METRICS.items() if {Need.DETECTION, Need.BY_MISSED_OBJECTS} & {*each.needs}}
+    assert {name for name in scores if ".iou." not in name} == set(METRICS) - of_no_frames - of_detectors
 
 
 def test_scores_are_those_of_the_librarys_own_predictions(run, perception):
@@ -90,6 +91,7 @@ def test_ranges_place_frames_and_time_the_alarm(run):
     assert summary["groups"][f"input:{HOSTILE}"]["frames"] == {"in": 18, "out": 20}
     assert summary["frames_outside_ranges"] == 2
     assert values(summary, "tag:<b>blotches")["alarm.out.delay"] == pytest.approx(0.3)
+    assert "note" not in summary["groups"]["tag:<b>blotches"]["scores"]["alarm.out.delay"]
     assert summary["groups"][f"input:{HOSTILE}"]["ood_against"] == "the same inputs"
     assert summary["groups"]["input:obstacles"]["ood_against"] == "other inputs"
     assert values(summary)["ood.pixel.novelty.auroc"] > 0.9
@@ -143,13 +145,19 @@ def galleries_called_for(rows):
 
 def test_the_report_works_in_a_browser(run):
     folder, summary = run
-    with opened(folder / "out/report.html") as page:
+    with unfolded(folder / "out/report.html") as page:
         assert page.title() == "bnn_perception evaluation"
         assert page.inner_text("h1").endswith(HOSTILE)
         assert page.inner_text("h1 + .verdict").startswith("The gate passed.")
         assert page.locator(".plots:has(.plot)").count() == 6
         assert f"{values(summary)['segmentation.miou']:.1%}" in page.inner_text("#segmentation-scores")
-        assert "error probability" in page.inner_text("#pixel_errors-scores table")
+        assert "error probability" in page.inner_text("#segmentation_errors-scores table")
+        assert "drawn on 4 frames" in page.locator("#risk-scores tr", has_text="with all shifts").first.inner_text()
+        captions = page.locator(".plots figcaption").all_inner_texts()
+        assert len(captions) == page.locator(".plot").count()
+        assert min(len(caption.split()) for caption in captions) > 7
+        terms = set(page.locator("dt").all_inner_texts())
+        assert {"in distribution:", "out of distribution:", "shift:", "samples:", "oracle:"} <= terms
         page.click("#frames-scores summary")
         assert "tag <b>blotches" in page.inner_text("#frames-scores")
         assert page.locator(".gallery h3").all_inner_texts() == galleries_called_for(read_rows(folder / "out"))
@@ -175,7 +183,7 @@ def test_strange_but_right_and_familiar_but_wrong_frames_are_shown_apart(tmp_pat
     rows = read_rows(tmp_path / "out")
     gaps = [abs(float(row["expected_error"]) - float(row["true_error"])) for row in rows]
     assert scores["risk.mae"] == pytest.approx(np.mean(gaps), rel=1e-4)
-    with opened(tmp_path / "out/report.html") as page:
+    with unfolded(tmp_path / "out/report.html") as page:
         assert "75.0%" in page.locator("#harm-scores tr", has_text="strange but right").inner_text()
         assert page.locator(".gallery", has_text="Strange, but right").locator("figure").count() == 3
         assert "3.png" in page.locator(".gallery", has_text="Familiar, but wrong").inner_text()
@@ -187,7 +195,8 @@ def test_classes_that_share_a_label_are_scored_as_one(tmp_path, tiny):
     save(tmp_path / "labels/1.png", (labels == 2).astype(np.uint8))
     truth = {"folder": "labels", "classes": {"sky + grass": [0], "road": [1]}}
     scores = values(evaluated(write_suite(tmp_path, {"path": "frames", "distribution": "in", "labels": truth}), tiny))
-    assert (scores["segmentation.miou"] > 0.95, scores["risk.true_error"] < 0.02) == (True, True)
+    assert scores["segmentation.miou"] > 0.95
+    assert scores["risk.true_error"] < 0.02
 
 
 def test_the_flags_are_scored_on_the_shifted_frames_whose_error_doubled(run, perception):

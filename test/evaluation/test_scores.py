@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 from bnn_perception.evaluation.metrics.histogram import Histogram
-from bnn_perception.evaluation.scores import intervals, unnoticed
+from bnn_perception.evaluation.scores import interval, replicates, unnoticed
 
 
 def test_only_a_fall_in_accuracy_without_a_rise_in_doubt_is_counted():
@@ -18,6 +18,10 @@ def test_only_a_fall_in_accuracy_without_a_rise_in_doubt_is_counted():
 def mean(accumulator):
     count, total = accumulator["x"].totals()
     return {"mean": total / count}
+
+
+def intervals(strata, score):
+    return {name: bounds for name, drawn in replicates(strata, score).items() if (bounds := interval(drawn))}
 
 
 def units(values, frames=1):

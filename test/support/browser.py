@@ -23,3 +23,11 @@ def opened(path):
         yield page
     assert errors == []
     assert {url.partition("#")[0] for url in requests if not url.startswith("data:")} == {path.as_uri()}
+
+
+@contextmanager
+def unfolded(path):
+    """An evaluation's report, with each of its sections open."""
+    with opened(path) as page:
+        page.evaluate("document.querySelectorAll('.fold').forEach(fold => { fold.open = true; })")
+        yield page

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
 from bnn_perception.datasets.labels import VOID
+from bnn_perception.evaluation.metrics.histogram import Accumulator, Scores
 from bnn_perception.inference.prediction import Prediction
 
 LEAST_AREA = 0.005
@@ -36,16 +37,21 @@ class UnknownCounts(NamedTuple):
     false_reports: int
 
 
-def count_objects(prediction: Prediction, labels: NDArray[np.uint8], class_names: Sequence[str]) -> ObjectCounts:
+def count_objects(
+    prediction: Prediction, labels: NDArray[np.uint8], class_names: Sequence[str], merged: Sequence[int] = ()
+) -> ObjectCounts:
     """`labels` has the camera's size, and holds `VOID` or indices of `class_names`, whose first is the background.
 
-    Their detector misses an object if its boxes of that class cover under half of it.
+    Their detector misses an object if its boxes of that class cover under half of it. `merged` is the label of each
+    class, if some share one.
     """
     assert prediction.detections is not None
     reports, doubted = _windows_of(prediction, "missed"), _windows_of(prediction, "doubted")
     objects = missed = reported = 0
-    for index, name in enumerate(class_names[1:], 1):
-        covered = _painted((_window(box) for box in prediction.detections.boxes if box.name == name), labels.shape)
+    label_of = dict(zip(class_names, merged or range(len(class_names)), strict=True))
+    for index in range(1, len(class_names)):
+        theirs = (box for box in prediction.detections.boxes if label_of.get(box.name) == index)
+        covered = _painted(map(_window, theirs), labels.shape)
         for group in _groups(labels == index):
             objects += 1
             if 2 * np.count_nonzero(group & covered) < np.count_nonzero(group):
@@ -60,6 +66,28 @@ def count_unknown(prediction: Prediction, anomalies: NDArray[np.uint8]) -> Unkno
     reports = _windows_of(prediction, "unknown")
     found = [_is_reported(group, group, reports) for group in _groups(anomalies == 1)]
     return UnknownCounts(len(found), sum(found), sum(_are_empty(reports, anomalies)))
+
+
+def object_scores(accumulator: Accumulator) -> Scores:
+    return {name: part / whole for name, (part, whole, _) in _ratios(accumulator).items() if whole}
+
+
+def object_notes(accumulator: Accumulator) -> dict[str, str]:
+    """Say how many objects each score rests on, since they are often few."""
+    return {name: text.format(int(part), int(whole)) for name, (part, whole, text) in _ratios(accumulator).items()}
+
+
+def _ratios(accumulator: Accumulator) -> dict[str, tuple[float, float, str]]:
+    """The accumulator holds the number of frames and the sums of their counts, under `detector` or `unknown`."""
+    ratios, share, rate = {}, "{} of {}", "{} in {} frames"
+    if "detector" in accumulator:
+        frames, objects, missed, reported, false, doubted, empty = accumulator["detector"].totals()
+        ratios |= {"detector.miss_rate": (missed, objects, share), "missed.reported": (reported, missed, share)}
+        ratios |= {"missed.false_per_frame": (false, frames, rate), "doubted.empty": (empty, doubted, share)}
+    if "unknown" in accumulator:
+        frames, objects, reported, false = accumulator["unknown"].totals()
+        ratios |= {"reported": (reported, objects, share), "false_per_frame": (false, frames, rate)}
+    return ratios
 
 
 def _groups(mask: Mask) -> Iterator[Mask]:

@@ -24,6 +24,14 @@ from bnn_perception.inference.loop import Result
 from bnn_perception.inference.prediction import Map
 
 
+def accumulate_means(measures: Mapping[str, float]) -> Accumulator:
+    return {name: Histogram.single(1, value) for name, value in measures.items()}
+
+
+def mean_scores(accumulator: Accumulator) -> Scores:
+    return {name: sums.totals()[1] / sums.totals()[0] for name, sums in accumulator.items()}
+
+
 def accumulate_frame(measures: Mapping[str, float], *, out: bool) -> Accumulator:
     return {name: Histogram.single(not out, out, at=int(quantise(v, FRAME_STEPS))) for name, v in measures.items()}
 
@@ -59,8 +67,9 @@ def ood_curves(accumulator: Accumulator) -> Curves:
 class Stretch:
     """This follows an unbroken run of frames that are all in, or all out of, distribution."""
 
-    def __init__(self, *, out: bool, was_up: bool, sources: Sequence[str]) -> None:
-        """`sources` name what can flag a frame."""
+    def __init__(self, *, out: bool, was_up: bool, sources: Sequence[str], is_first: bool = False) -> None:
+        """`sources` name what can flag a frame. `is_first` says that the alarm has seen no frame before."""
+        self._is_first = is_first
         self._sources = sources
         self._out = out
         self._was_up = was_up
@@ -80,12 +89,13 @@ class Stretch:
         # An alarm that an earlier cause has left up counts only once a frame here is flagged.
         if not self._noticed and result.alarm and flagged:
             self._noticed = True
-            accumulator["onsets"] = Histogram.single(1, 0, time - self._start)
+            accumulator["onsets"] = Histogram.single(1, 0, time - self._start, self._is_first)
+        self._is_first = False
         return accumulator
 
     def end(self) -> Accumulator:
         """Return what is known of the stretch only once its last frame has been seen."""
-        return {"onsets": Histogram.single(0, 1, 0)} if self._start is not None and not self._noticed else {}
+        return {"onsets": Histogram.single(0, 1, 0, 0)} if self._start is not None and not self._noticed else {}
 
 
 def alarm_scores(accumulator: Accumulator) -> Scores:
@@ -96,9 +106,20 @@ def alarm_scores(accumulator: Accumulator) -> Scores:
     scores |= {f"by_{source}": flags.totals()[0] / frames for source, flags in under("by", accumulator).items()}
     if "rises" in accumulator and seconds:
         scores["false_per_hour"] = 3600 * accumulator["rises"].totals()[0] / seconds
-    noticed, missed, delay = accumulator["onsets"].totals() if "onsets" in accumulator else (0, 0, 0)
+    noticed, missed, delay, _ = _onsets(accumulator)
     if noticed + missed:
         scores["missed"] = missed / (noticed + missed)
     if noticed:
         scores["delay"] = delay / noticed
     return scores
+
+
+def alarm_notes(accumulator: Accumulator) -> dict[str, str]:
+    noticed, _, _, at_once = _onsets(accumulator)
+    note = f"{at_once:.0f} of {noticed:.0f} rose at an input's first frame, which skips the debounce"
+    return {"delay": note} if at_once else {}
+
+
+def _onsets(accumulator: Accumulator) -> list[float]:
+    """Give the onsets that were noticed and missed, the sum of the delays, and the alarms at a first frame."""
+    return accumulator["onsets"].totals() if "onsets" in accumulator else [0, 0, 0, 0]

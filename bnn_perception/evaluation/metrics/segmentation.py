@@ -1,4 +1,4 @@
-"""Scores of class probabilities against labels, and of each measure as a detector of wrong pixels.
+"""Scores of class probabilities against labels, of each measure as a detector of wrong pixels, and of expected error.
 
 AUSE is from Ilg et al., Uncertainty Estimates and Multi-Hypotheses Networks for Optical Flow (2018), on the Brier
 error; PAvPU from Mukhoti and Gal, Evaluating Bayesian Deep Learning Methods for Semantic Segmentation (2018).
@@ -32,12 +32,14 @@ from bnn_perception.evaluation.metrics.histogram import (
 from bnn_perception.inference.prediction import Map
 from bnn_perception.ood.risk import HARM_CASES
 
+Mask = NDArray[np.bool_]
 ALL_ROWS = slice(None)
 CONFIDENT = 0.9
 PATCH = 4
 PATCH_ACCURACY = 0.5
 """A patch is accurate if more than this share of its labelled pixels is right."""
 _BINS = 10
+_RISK_BINS = 40
 _DROPPED = np.arange(100) / 100
 _LEAST_PROBABILITY = 1e-12
 
@@ -106,8 +108,12 @@ def merged_probabilities(probabilities: NDArray[np.float32], merged: Sequence[in
 
 def published_labels(mask: NDArray[np.uint8], shape: tuple[int, ...], merged: Sequence[int]) -> NDArray[np.uint8]:
     """Give a published mask at the labels' `shape`, with the label of each class where some classes share one."""
-    resized = np.asarray(cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
-    return np.array(merged, np.uint8)[resized] if len(merged) else resized
+    labels = resized(mask, shape)
+    return np.array(merged, np.uint8)[labels] if len(merged) else labels
+
+
+def resized(mask: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    return np.asarray(cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
 
 
 def to_size(values: Map, shape: tuple[int, ...], rows: slice = ALL_ROWS) -> Map:
@@ -236,10 +242,6 @@ def _patch_sums(values: NDArray[Any]) -> Floats:
     return np.add.reduceat(np.add.reduceat(values, rows, axis=0, dtype=float), columns, axis=1)
 
 
-Mask = NDArray[np.bool_]
-_LEVELS = 40
-
-
 class Mistakes(NamedTuple):
     """These are masks at the size of the labels."""
 
@@ -274,7 +276,7 @@ def accumulate_risk(expected: float, bound: float, true: float) -> Accumulator:
     """All three are shares of pixels. A bound of 1 claims nothing, so it neither holds nor fails."""
     sums = 1, expected, true, expected**2, true**2, expected * true, abs(expected - true), bound
     claim = bound < 1, true <= bound < 1
-    return {"sums": Histogram.single(*sums, *claim, at=int(_LEVELS * math.sqrt(expected)))}
+    return {"sums": Histogram.single(*sums, *claim, at=int(_RISK_BINS * math.sqrt(expected)))}
 
 
 def risk_scores(accumulator: Accumulator) -> Scores:
