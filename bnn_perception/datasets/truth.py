@@ -55,8 +55,8 @@ class TruthReader:
         self._name, contents = drive.name, drive.contents
         self._finder = finder = TruthFinder(source, drive)
         self._labels = self._anomalies = self._steering = None
-        if contents.labels and manifest.segmentation:
-            self._labels = finder.labels(contents.labels, manifest.segmentation.classes)
+        if contents.labels and (task := manifest.segmentation or manifest.detection):
+            self._labels = finder.labels(contents.labels, task.classes)
         if masks := contents.anomalies:
             meaning = dict.fromkeys(masks.void, VOID) | dict.fromkeys(masks.values, 1)
             self._anomalies = finder.pixels(masks, Legend(meaning, otherwise=0))

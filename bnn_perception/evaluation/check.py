@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from bnn_perception.checksum import checksum
-from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.evaluation.gate import Baseline, Check
 from bnn_perception.evaluation.metrics.table import Need, metric
@@ -44,9 +43,9 @@ def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -
     """
     contents, clock, counts = job.contents, Clock(), {"in": 0, "out": 0}
     with job.open(settings.msg_path) as source:
-        camera, truths = source.camera(contents.topic), TruthReader(source, job, manifest)
+        camera, truths = source.camera(contents.topic), job.truths(source, manifest)
         empty, tried, example, cause = list(contents.ranges), 0, None, "It has none within its ranges."
-        for frame in job.frames(source):
+        for frame in job.frames(source, manifest.answers):
             if group := contents.group(time := clock.advance(frame)):
                 counts[group.distribution] += 1
                 empty = [part for part in empty if not part.start <= time < part.stop]

@@ -11,7 +11,6 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.checksum import checksum
-from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import BnnError, InputError
 from bnn_perception.evaluation.metrics.ood import Stretch
 from bnn_perception.evaluation.shard import (
@@ -63,7 +62,7 @@ class _Pass:
         self._plain = job.severity is None
         self._camera: Topic = source.camera(job.contents.topic)
         manifest = loop.perception.manifest
-        self._truths = TruthReader(source, job, manifest)
+        self._truths = job.truths(source, manifest)
         self._scoring = Scoring(manifest, settings)
         self._sources = self._scoring.alarm_sources
         snapshots = SNAPSHOTS if self._plain else 0
@@ -84,7 +83,7 @@ class _Pass:
 
     def write(self, archive: ZipFile, *, quiet: bool) -> None:
         rate, limit = self._job.contents.rate, self._job.contents.limit
-        frames = self._job.frames(self._source)
+        frames = self._job.frames(self._source, self._loop.perception.manifest.answers)
         shown = frames if quiet else track(frames, self._job.label, self._camera.expected(rate=rate, limit=limit))
         rows = archive.open(ROWS, "w", force_zip64=True)
         with io.TextIOWrapper(rows, encoding="utf-8", errors="backslashreplace", newline="") as file:

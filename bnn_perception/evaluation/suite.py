@@ -12,12 +12,14 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from bnn_perception.datasets.description import Contents, Count, Dataset, Input, Number, Seconds
+from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import ConfigError, InputError
 from bnn_perception.evaluation.metrics.table import metric
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, Kind
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.schema import DataPath, Positive, Schema
+from bnn_perception.sources import Source
 
 NO_SHIFTS = "No shift can be drawn, since this bundle listens: a recorded answer would not change with the picture."
 Distribution = Literal["in", "out"]
@@ -192,6 +194,13 @@ class Job(Input):
         if self.severity is None:
             return self.name
         return f"{self.name}, {self.shift} {self.severity}" if self.shift else f"{self.name}, before shifts"
+
+    def truths(self, source: Source, model: Description) -> TruthReader:
+        """For a detector, the label values that are given no class are the background."""
+        contents, labels = self.contents, self.contents.labels
+        if model.detection and labels and labels.classes and not labels.otherwise:
+            labels = labels.model_copy(update={"otherwise": class_names(model)[0]})
+        return TruthReader(source, replace(self, contents=contents.model_copy(update={"labels": labels})), model)
 
 
 def plan(suite: Suite, root: Path) -> list[Job]:

@@ -7,7 +7,8 @@ import pytest
 
 from bnn_perception.answers import Detection
 from bnn_perception.datasets.labels import VOID
-from bnn_perception.evaluation.metrics.objects import count_objects, count_unknown
+from bnn_perception.evaluation.metrics.histogram import Histogram, merged
+from bnn_perception.evaluation.metrics.objects import count_objects, count_unknown, object_notes, object_scores
 from bnn_perception.inference.prediction import ReportedObject
 
 CLASSES = ["background", "person", "vehicle"]
@@ -80,3 +81,20 @@ def test_only_unknown_objects_are_held_against_anomalies():
     anomalies[70:, 100:130] = 1
     reports = prediction(unknown=[(0, 0, 30, 30), (50, 0, 30, 30)], missed=[(100, 70, 30, 30)])
     assert count_unknown(reports, anomalies)._asdict() == {"objects": 2, "reported": 1, "false_reports": 1}
+
+
+def test_a_box_of_either_class_covers_an_object_whose_label_they_share():
+    assert count_objects(prediction([("vehicle", 0, 0, 30, 30)]), labels(), CLASSES, merged=[0, 1, 1]).missed == 0
+
+
+def test_scores_pool_the_counts_of_all_frames_and_need_something_to_count():
+    frames = [
+        prediction([("person", 0, 0, 30, 30)], missed=[(50, 0, 9, 9)] * 3),
+        prediction(missed=[(0, 0, 30, 30)]),
+        prediction(),
+        prediction(),
+    ]
+    total = merged({"detector": Histogram.single(1, *count_objects(each, labels(), CLASSES))} for each in frames)
+    expected = {"detector.miss_rate": 3 / 4, "missed.reported": 1 / 3, "missed.false_per_frame": 3 / 4}
+    assert object_scores(total) == pytest.approx(expected)
+    assert object_notes(total)["missed.reported"] == "1 of 3"
