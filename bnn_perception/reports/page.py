@@ -26,7 +26,6 @@ _TERMS = {
     "IoU": "the overlap of a class's predicted and true pixels, as a share of their union",
     "RMSE": "the root of the mean squared error of the front-wheel angle",
     "Brier": "the squared gap between the probabilities and the truth. 0 is perfect",
-    "Pearson": "the correlation of expected and true error over frames. 1 is perfect",
     "log predictive probability": "the mean logarithm of the probability that was given to the truth",
     "precision": "the share of the cases picked out that are what was sought",
     "recall": "the share of the cases sought that are picked out",
