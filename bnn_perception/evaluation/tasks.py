@@ -262,7 +262,7 @@ class UnknownObjects(Task):
 
 _TASKS: tuple[type[Task], ...] = Novelty, Segmentation, Steering, Detection, UnknownObjects
 """Novelty comes first, since the others score it as a measure of their own errors."""
-SECTIONS = {name: section for task in (*_TASKS[1:], Novelty) for name, section in task.sections.items()}
+SECTIONS = {**Segmentation.sections, **Detection.sections, **Steering.sections, **Novelty.sections}
 
 
 class Scoring:

@@ -79,7 +79,8 @@ def object_notes(accumulator: Accumulator) -> dict[str, str]:
 
 def _ratios(accumulator: Accumulator) -> dict[str, tuple[float, float, str]]:
     """The accumulator holds the number of frames and the sums of their counts, under `detector` or `unknown`."""
-    ratios, share, rate = {}, "{} of {}", "{} in {} frames"
+    ratios: dict[str, tuple[float, float, str]] = {}
+    share, rate = "{} of {}", "{} in {} frames"
     if "detector" in accumulator:
         frames, objects, missed, reported, false, doubted, empty = accumulator["detector"].totals()
         ratios |= {"detector.miss_rate": (missed, objects, share), "missed.reported": (reported, missed, share)}
