@@ -16,6 +16,7 @@ def mine(
     limit: options.Limit = None,
     rate: options.Rate = None,
     pixel_range: options.PixelRange = "",
+    msg_path: options.MsgPath = None,
     model: options.Model = "road",
     samples: options.Samples = 32,
     seed: options.Seed = 0,
@@ -34,17 +35,28 @@ def mine(
     from bnn_perception.datasets.description import Contents
     from bnn_perception.evaluation.fleet import Cluster
     from bnn_perception.evaluation.mining import run
-    from bnn_perception.evaluation.mining.picked import SHEET
+    from bnn_perception.evaluation.mining.picked import PAGE
+    from bnn_perception.reports.mining import render_sheet
 
     parameters = portable(node_parameters(context, params_file, node))
     contents = Contents(topic=topic, limit=limit, rate=rate, pixel_range=parameters.pixel_range)
     cluster = Cluster(ray, ray_cpus) if ray else None
-    mined = run.mine(paths, contents, parameters, out, count=count, cluster=cluster, overwrite=overwrite)
+    mined = run.mine(
+        paths,
+        contents,
+        parameters,
+        out,
+        count=count,
+        cluster=cluster,
+        msg_path=[folder.resolve() for folder in msg_path or []],
+        render=render_sheet,
+        overwrite=overwrite,
+    )
     for warning in mined.warnings:
         warn(warning)
     if mined.resumed:
         say(f"Resumed: {mined.resumed} frames were already done.")
     say(f"Picked {mined.picked} of {mined.frames} frames, into {out / 'images'}. Any masks are model-labelled.")
-    say(f"Contact sheet: {out / SHEET}")
+    say(f"Contact sheet: {out / PAGE}")
     if config := mined.config:
         say(f"Once they are labelled: bnn {config.command} {out / config.name} --out BUNDLE")

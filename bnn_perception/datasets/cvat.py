@@ -44,7 +44,10 @@ def writing(folder: Path, classes: Sequence[SemanticClass]) -> Iterator[Callable
         colours.setdefault(cvat_name(entry.name), (red, green, blue))
     palette, names = np.array([colours[cvat_name(entry.name)] for entry in classes], np.uint8), []
     folder.mkdir()
-    labels = [{"name": name, "color": f"#{bytes(rgb).hex()}", "attributes": []} for name, rgb in colours.items()]
+    labels = [
+        {"name": name, "color": f"#{bytes(rgb).hex()}", "type": "any", "attributes": []}
+        for name, rgb in colours.items()
+    ]
     (folder / "labels.json").write_text(json.dumps(labels, indent=2) + "\n", encoding="utf-8")
     with ZipFile(folder / "model_labelled.zip", "w") as archive:
 

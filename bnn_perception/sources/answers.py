@@ -44,7 +44,7 @@ def decode_answer(message: Any, topic: AnswerTopic) -> Answer:
     """Raises `FrameError` if the message holds no usable answer of the topic's kind."""
     try:
         if topic.kind == "mask":
-            return _compressed_mask(message) if is_compressed(message) else _raw_mask(message)
+            return compressed_mask(message) if is_compressed(message) else _raw_mask(message)
         if topic.kind == "detections":
             return _detections(message)
         if not math.isfinite(angle := field_value(message, topic.field or "")):
@@ -92,7 +92,7 @@ def _raw_mask(message: Any) -> NDArray[Any]:
     return values.astype(np.int32)
 
 
-def _compressed_mask(message: Any) -> NDArray[Any]:
+def compressed_mask(message: Any) -> NDArray[Any]:
     with opened(io.BytesIO(bytes(message.data))) as image:
         is_jpeg, is_single = image.format == "JPEG", len(image.getbands()) == 1
         if is_single and not is_jpeg:

@@ -140,7 +140,7 @@ class Bag(Source):
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         return _Camera(self, topic, self.message).frames(self.records({topic.name, camera_info_topic(topic.name)}))
 
-    def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
+    def _answered_frames(self, topic: Topic, rate: float | None, answers: AnswerTopic) -> Iterator[Frame]:
         if not (found := _named([each for each in self.topics if each.count], answers.topic)):
             raise InputError(f"{self.path} has no answers on {answers.topic}. It holds: {_listing(self.topics)}.")
         if not next(self.messages(theirs := found[0]), None):

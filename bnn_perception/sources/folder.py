@@ -4,20 +4,27 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 from natsort import natsorted, ns
 from numpy.typing import NDArray
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import ConfigError, FrameError, InputError, one_line
+from bnn_perception.sources.answers import compressed_mask
 from bnn_perception.sources.images import PixelRange, Rgb, decode_file
 from bnn_perception.sources.source import IMAGE, Frame, Source, Topic
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 DEFAULT_RATE = 10.0
+ANSWERS = "answers"
+"""A folder of this name, beside one of images, holds their node's mask of each."""
 _STAMP = re.compile(r"1[0-9]{18}")
 _FRACTION = re.compile(r"(?<![0-9])(1[0-9]{9}\.)([0-9]+)")
 _MASK = re.compile(r"(.+)[-_.](?:masks?|labels?|labelids|gt|seg)", re.IGNORECASE)
@@ -73,6 +80,23 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
     return np.asarray(grey > grey.max() // 2)
 
 
+def save_answer(image: Path, mask: NDArray[Any]) -> None:
+    """Keep their node's mask of an image file, so that the image can be used without its bag."""
+    (path := _answer_path(image)).parent.mkdir(exist_ok=True)
+    PIL.Image.fromarray(mask if mask.dtype == np.uint8 else mask.astype(np.uint16)).save(path)
+
+
+def _answer_path(image: Path) -> Path:
+    return image.absolute().parent.parent / ANSWERS / f"{image.stem}.png"
+
+
+def _read_answer(path: Path) -> NDArray[Any]:
+    try:
+        return compressed_mask(SimpleNamespace(format="png", data=path.read_bytes()))
+    except (OSError, FrameError) as error:
+        raise FrameError(f"The answer {path} cannot be used: {one_line(error)}.") from error
+
+
 class ImageFiles(Source):
     """Files all named by a Unix time in nanoseconds keep it as their stamp; others are spaced evenly from zero."""
 
@@ -86,6 +110,12 @@ class ImageFiles(Source):
         for index, path in enumerate(self.files):
             stamp = int(path.stem) if is_stamped else round(index * 1e9 / (rate or DEFAULT_RATE))
             yield Frame(stamp, stamp, partial(read_image, path, self.pixel_range), name=path.name, key=path.stem)
+
+    def _answered_frames(self, topic: Topic, rate: float | None, answers: AnswerTopic) -> Iterator[Frame]:
+        if answers.kind != "mask" or not _answer_path(self.files[0]).parent.is_dir():
+            return super()._answered_frames(topic, rate, answers)
+        frames = zip(self._frames(topic, rate), self.files, strict=True)
+        return (replace(frame, answer=partial(_read_answer, _answer_path(path))) for frame, path in frames)
 
 
 class TubRecord(NamedTuple):

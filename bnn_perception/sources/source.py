@@ -101,7 +101,7 @@ class Source(ABC):
 
         With `answers`, each frame has an `answer`, and those that their node skipped are left out first.
         """
-        frames = self._answered_frames(topic, answers) if answers else self._frames(topic, rate)
+        frames = self._answered_frames(topic, rate, answers) if answers else self._frames(topic, rate)
         return itertools.islice(self._thinned(frames, rate) if rate else frames, limit)
 
     def messages(self, topic: Topic) -> Iterator[tuple[int, Any]]:
@@ -112,7 +112,7 @@ class Source(ABC):
     def _frames(self, topic: Topic, rate: float | None) -> Iterator[Frame]:
         """Every frame. `rate` is for a source with no clock of its own."""
 
-    def _answered_frames(self, topic: Topic, answers: AnswerTopic) -> Iterator[Frame]:
+    def _answered_frames(self, topic: Topic, rate: float | None, answers: AnswerTopic) -> Iterator[Frame]:
         raise InputError(
             f"{self.path} is not a bag, so it has no answers on {answers.topic}. Record the camera and that topic."
         )

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock, p
 from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.progress import track
+from bnn_perception.sources import Source
 from bnn_perception.sources.folder import ImageFiles, has_stamps
 
 CHECKPOINT_SECONDS = 20.0
@@ -20,6 +22,7 @@ CHECKPOINT_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class MiningJob(Input):
+    msg_path: Sequence[Path]
     number: int
     wanted: int
     checkpoint: Path | None
@@ -29,6 +32,10 @@ class MiningJob(Input):
 def stored(path: Path | None) -> tuple[list[Candidate], dict[str, Any]] | None:
     contents = read_entry(path) if path else None
     return None if contents is None else unpack_candidates(contents)
+
+
+def has_true_times(source: Source) -> bool:
+    return not isinstance(source, ImageFiles) or has_stamps(source.files)
 
 
 class Miner:
@@ -41,10 +48,9 @@ class Miner:
         for candidate in candidates:
             pool.offer(candidate)
         self.loop.restart()
-        with job.open() as source:
-            has_true_times = not isinstance(source, ImageFiles) or has_stamps(source.files)
-            clock = SceneClock(**facts.get("clock", {"has_true_times": has_true_times}))
-            frames = itertools.islice(job.frames(source), facts["frames"], None)
+        with job.open(job.msg_path) as source:
+            clock = SceneClock(**facts.get("clock", {"has_true_times": has_true_times(source)}))
+            frames = itertools.islice(job.frames(source, self.loop.perception.manifest.answers), facts["frames"], None)
             for frame, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
                 if isinstance(result, BnnError) or result.state == State.BLANK:
                     facts["unusable"] += 1

@@ -4,14 +4,15 @@ import csv
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import PIL.Image
+from numpy.typing import NDArray
 from PIL.PngImagePlugin import PngInfo
 
 from bnn_perception.datasets import cvat, label_studio
@@ -19,38 +20,50 @@ from bnn_perception.datasets.entries import PICKED
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.metrics.segmentation import published_labels
 from bnn_perception.evaluation.mining.configs import NextConfig
-from bnn_perception.evaluation.mining.miner import MiningJob
-from bnn_perception.evaluation.mining.pool import Candidate
+from bnn_perception.evaluation.mining.miner import MiningJob, has_true_times
+from bnn_perception.evaluation.mining.pool import Pick, missed_objects
 from bnn_perception.inference.loop import FrameLoop, Result
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import fit_width
+from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.replay.table import csv_cell
 from bnn_perception.sources import Frame
+from bnn_perception.sources.folder import ANSWERS, save_answer
+from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import Outputs
 
-SHEET = "contact_sheet.jpg"
-_TILE, _COLUMNS, _MOST_TILES = (240, 180), 6, 600
+SHEET, PAGE = "contact_sheet.jpg", "contact_sheet.html"
+_TILE, _COLUMNS = (240, 180), 6
+_MOST_PICTURED, _PICTURE_WIDTH = 600, 480
+_MAPS = ("error_probability", "objects", "novelty")
+"""The first of these that a model has shows where it is likely to be wrong."""
 
 
-class _Pick(NamedTuple):
+@dataclass(frozen=True)
+class PickedFrame:
     rank: int
-    job: MiningJob
-    frame: Frame
+    input: str
+    file: str
+    stamp_ns: int
+    seconds: float | None
+    """Since its input's first frame, if the input has a clock."""
     score: float
+    reason: str
+    image: str
+    """Its path within the folder."""
+    pictures: dict[str, bytes]
+    """JPEGs, by what they show."""
 
-    @property
-    def name(self) -> str:
-        """The rank comes first, so that names are distinct and sort by worth."""
-        origin = self.frame.key if self.frame.name else f"{self.job.path.stem}_{self.frame.key}"
-        return f"{self.rank:04}_{re.sub(r'[^A-Za-z0-9_-]', '_', origin)[-80:]}"
+
+RenderPage = Callable[[str, Sequence[PickedFrame]], str]
+"""It takes the model's name and the frames."""
 
 
 def outputs_of(config: NextConfig | None) -> Outputs:
     for_labelling = ["model_labelled", "cvat", "label_studio", config.name] if config else []
-    return Outputs("mine", ["images", *for_labelling, SHEET, PICKED], _unrecorded)
+    return Outputs("mine", ["images", ANSWERS, *for_labelling, SHEET, PAGE, PICKED], _unrecorded)
 
 
 def _unrecorded(out: Path) -> list[str]:
@@ -70,72 +83,118 @@ def _unrecorded(out: Path) -> list[str]:
 
 
 def write_picked(
-    picked: Sequence[Candidate], jobs: Sequence[MiningJob], loop: FrameLoop, config: NextConfig | None, folder: Path
+    picks: Sequence[Pick], jobs: Sequence[MiningJob], loop: FrameLoop, folder: Path, render: RenderPage | None
 ) -> None:
-    manifest, rows = loop.perception.manifest, []
-    classes, maker = (
-        manifest.segmentation.classes if manifest.segmentation else [],
-        f"model-labelled by {manifest.name}",
-    )
-    width, height = _TILE
-    sheet = np.zeros((height * math.ceil(min(len(picked), _MOST_TILES) / _COLUMNS), width * _COLUMNS, 3), np.uint8)
+    manifest, frames, tiles = loop.perception.manifest, [], {}
     (folder / "images").mkdir()
-    with ExitStack() as stack:
-        writers = []
-        if classes:
-            (folder / "model_labelled").mkdir()
-            writers.append(stack.enter_context(cvat.writing(folder / "cvat", classes)))
-            writers.append(stack.enter_context(label_studio.writing(folder / "label_studio", classes, maker)))
-        for pick in track(_frames(picked, jobs), "picked frames", len(picked)):
-            result, image = loop.process(pick.frame), f"images/{pick.name}.png"
+    with _writing_masks(folder, manifest) as write_mask:
+        for pick, job, frame, seconds in track(_frames(picks, jobs, manifest), "picked frames", len(picks)):
+            # The rank comes first, so that names are distinct and sort by worth.
+            origin = frame.key if frame.name else f"{job.path.stem}_{frame.key}"
+            name = f"{pick.rank:04}_{re.sub(r'[^A-Za-z0-9_-]', '_', origin)[-80:]}"
+            result, image, pictures = loop.process(frame), f"images/{name}.png", {}
             PIL.Image.fromarray(result.rgb).save(folder / image, compress_level=3)
             if segmentation := result.prediction.segmentation:
-                mask, note = PIL.Image.fromarray(segmentation.labels), PngInfo()
-                mask.putpalette([part for entry in classes for part in entry.colour])
-                note.add_itxt("Comment", maker)
-                mask.save(folder / "model_labelled" / f"{pick.name}.png", pnginfo=note, bits=8)
-                for write in writers:
-                    write(pick.name, segmentation.labels)
-            if pick.rank <= _MOST_TILES:
-                row, column = divmod(pick.rank - 1, _COLUMNS)
-                tile = fit_width(result.rgb, min(width - 2, (height - 2) * result.rgb.shape[1] // len(result.rgb) or 1))
-                legend.caption(tile, f"{pick.rank}   score {pick.score:.3g}", alarm=False)
-                sheet[height * row :, width * column :][: len(tile), : tile.shape[1]] = tile
-            reason = _reason(result, manifest)
-            rows.append((pick.rank, pick.job.name, result.stamp_ns, pick.frame.name, pick.score, reason, image))
-    (folder / SHEET).write_bytes(to_jpeg(sheet, quality=85))
+                write_mask(name, segmentation.labels)
+                if frame.answer:
+                    save_answer(folder / image, np.asarray(frame.answer()))
+            if pick.rank <= _MOST_PICTURED:
+                tiles[pick.rank], pictures = _tile(pick, result.rgb), _pictures(result, manifest)
+            source, reason = (job.name, frame.name, frame.stamp_ns, seconds), _reason(pick, result, manifest)
+            frames.append(PickedFrame(pick.rank, *source, pick.candidate.score, reason, image, pictures))
+    frames.sort(key=lambda each: each.rank)
+    (folder / SHEET).write_bytes(to_jpeg(_sheet(tiles), quality=85))
+    if render:
+        (folder / PAGE).write_text(render(manifest.name, frames), encoding="utf-8", errors="backslashreplace")
     with (folder / PICKED).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(["input", "stamp_ns", "file", "score", "reason", "image"])
-        table.writerows(map(csv_cell, row[1:]) for row in sorted(rows))
-    if config:
-        (folder / config.name).write_text(config.text, encoding="utf-8", errors="backslashreplace")
+        table.writerow(columns := ["input", "stamp_ns", "file", "score", "reason", "image"])
+        table.writerows([csv_cell(getattr(each, column)) for column in columns] for each in frames)
 
 
-def _frames(picked: Sequence[Candidate], jobs: Sequence[MiningJob]) -> Iterator[_Pick]:
+@contextmanager
+def _writing_masks(folder: Path, manifest: Description) -> Iterator[Callable[[str, NDArray[np.uint8]], None]]:
+    """What is yielded takes a picture's name and its class indices. A model with no masks leaves no files."""
+    if not manifest.segmentation:
+        yield lambda name, labels: None
+        return
+    classes, maker = manifest.segmentation.classes, f"model-labelled by {manifest.name}"
+    (folder / "model_labelled").mkdir()
+    with (
+        cvat.writing(folder / "cvat", classes) as for_cvat,
+        label_studio.writing(folder / "label_studio", classes, maker) as for_label_studio,
+    ):
+
+        def write(name: str, labels: NDArray[np.uint8]) -> None:
+            mask, note = PIL.Image.fromarray(labels), PngInfo()
+            mask.putpalette([part for entry in classes for part in entry.colour])
+            note.add_itxt("Comment", maker)
+            mask.save(folder / "model_labelled" / f"{name}.png", pnginfo=note, bits=8)
+            for_cvat(name, labels)
+            for_label_studio(name, labels)
+
+        yield write
+
+
+def _frames(
+    picks: Sequence[Pick], jobs: Sequence[MiningJob], manifest: Description
+) -> Iterator[tuple[Pick, MiningJob, Frame, float | None]]:
+    """Read the picked frames again, each with its seconds into its input."""
     for job in jobs:
-        ranks = {each.number: (rank, each.score) for rank, each in enumerate(picked, 1) if each.input == job.number}
-        if not ranks:
+        if not (wanted := {each.candidate.number: each for each in picks if each.candidate.input == job.number}):
             continue
-        with job.open() as source:
-            frames: Iterable[Frame] = itertools.islice(job.frames(source), max(ranks) + 1)
-            for number, frame in enumerate(frames):
-                if found := ranks.pop(number, None):
-                    yield _Pick(found[0], job, frame, found[1])
-        if ranks:
+        with job.open(job.msg_path) as source:
+            start_ns, is_timed = 0, has_true_times(source)
+            for number, frame in enumerate(itertools.islice(job.frames(source, manifest.answers), max(wanted) + 1)):
+                start_ns = start_ns if number else frame.time_ns
+                if pick := wanted.pop(number, None):
+                    yield pick, job, frame, (frame.time_ns - start_ns) / 1e9 if is_timed else None
+        if wanted:
             raise InputError(f"{job.name} has changed since it was mined. Run the command again.")
 
 
-def _reason(result: Result, manifest: Description) -> str:
+def _pictures(result: Result, manifest: Description) -> dict[str, bytes]:
+    pictures = {"frame": fit_width(result.rgb, _PICTURE_WIDTH)}
+    if name := next((name for name in _MAPS if name in overlay_names(manifest)), None):
+        # The frames are not a drive, so the alarm means nothing here.
+        pictures[name] = draw_overlay(name, replace(result, alarm=False), manifest, width=_PICTURE_WIDTH)
+    return {name.replace("_", " "): to_jpeg(picture, quality=75) for name, picture in pictures.items()}
+
+
+def _tile(pick: Pick, rgb: Rgb) -> Rgb:
+    width, height = _TILE
+    tile = fit_width(rgb, min(width - 2, (height - 2) * rgb.shape[1] // len(rgb) or 1))
+    legend.caption(tile, f"{pick.rank}   score {pick.candidate.score:.3g}", alarm=False)
+    return tile
+
+
+def _sheet(tiles: Mapping[int, Rgb]) -> Rgb:
+    width, height = _TILE
+    sheet = np.zeros((height * math.ceil(len(tiles) / _COLUMNS), width * _COLUMNS, 3), np.uint8)
+    for rank, tile in tiles.items():
+        row, column = divmod(rank - 1, _COLUMNS)
+        sheet[height * row :, width * column :][: len(tile), : tile.shape[1]] = tile
+    return sheet
+
+
+def _reason(pick: Pick, result: Result, manifest: Description) -> str:
+    """Say what made its score, and why that was enough."""
     prediction, parts = result.prediction, []
-    if prediction.novelty is not None:
-        what = "Unlike the familiar frames" if prediction.ood.flagged else "Like the familiar frames"
-        parts.append(f"{what} (p = {prediction.ood.p_value:.3f}).")
     if (segmentation := prediction.segmentation) and prediction.risk and manifest.segmentation:
         chances = segmentation.error_probability
         doubt = np.bincount(published_labels(segmentation.labels, chances.shape, ()).ravel(), chances.ravel())
         name = manifest.segmentation.classes[doubt.argmax()].name
         parts.append(f"It expects {prediction.risk.expected_error:.0%} of pixels to be wrong, and doubts {name} most.")
+    elif prediction.detections:
+        missed = ", ".join(f"{each.name} ({each.probability:.0%})" for each in missed_objects(prediction))
+        parts.append(f"The detector probably missed: {missed}." if missed else "No missed object was seen.")
     elif steering := prediction.steering:
         parts.append(f"The sampled angles differ by {math.degrees(steering.epistemic_variance**0.5):.2f} degrees.")
+    if prediction.novelty is not None:
+        what = "Unlike the familiar frames" if prediction.ood.flagged else "Like the familiar frames"
+        parts.append(f"{what} (p = {prediction.ood.p_value:.3f}).")
+    if pick.passed_over:
+        parts.append(f"It goes before {pick.passed_over} with a higher score, for being further from earlier picks.")
+    else:
+        parts.append("It has the highest score." if pick.rank == 1 else "It has the highest score of those left.")
     return " ".join(parts)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.inference.loop import Result
-from bnn_perception.inference.prediction import Prediction
+from bnn_perception.inference.prediction import Prediction, ReportedObject
 from bnn_perception.sources.images import Rgb
 
 POOL_FORMAT = 2
@@ -48,6 +48,14 @@ class Candidate:
         return cls(input_number, number, clock.advance(time_ns, pattern), _score(prediction), thumbnail, embedding)
 
 
+@dataclass(frozen=True)
+class Pick:
+    candidate: Candidate
+    rank: int
+    passed_over: int
+    """How many candidates with a higher score were still to be had."""
+
+
 @dataclass
 class SceneClock:
     """This counts the seconds of an input, so that frames which are near in time are known to show one place.
@@ -71,11 +79,18 @@ class SceneClock:
 
 
 def _score(prediction: Prediction) -> float:
-    """Steering has no expected error, so its spread stands in, times the frame's novelty if that is known."""
+    """With no expected error, missed objects or the angle's spread stand in, times the novelty if that is known."""
     if prediction.risk:
         return prediction.risk.expected_error
-    spread: float = prediction.steering.epistemic_variance**0.5 if prediction.steering else 1.0
-    return spread if prediction.novelty is None else spread * prediction.ood.score
+    if prediction.steering:
+        doubt: float = prediction.steering.epistemic_variance**0.5
+    else:
+        doubt = 1 + sum(each.probability for each in missed_objects(prediction))
+    return doubt if prediction.novelty is None else doubt * prediction.ood.score
+
+
+def missed_objects(prediction: Prediction) -> list[ReportedObject]:
+    return [each for each in prediction.objects if each.kind == "missed"]
 
 
 class Pool:
@@ -97,9 +112,14 @@ class Pool:
         if len(self.candidates) == len(self._thumbnails):
             self._hold(self._best(self._kept))
 
-    def picked(self) -> list[Candidate]:
+    def picked(self) -> list[Pick]:
         """Give the frames to label, the most worthwhile first."""
-        return self._best(self._wanted)
+        scores, best = np.array([each.score for each in self.candidates]), self._best(self._wanted)
+        picked = np.array([each.score for each in best])
+        return [
+            Pick(each, place + 1, int((scores > each.score).sum() - (picked[:place] > each.score).sum()))
+            for place, each in enumerate(best)
+        ]
 
     def _best(self, count: int) -> list[Candidate]:
         """Each in turn has the highest product of its score and its distance from the nearest of those before it.

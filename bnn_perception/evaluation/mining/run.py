@@ -13,7 +13,7 @@ from bnn_perception.errors import InputError, OutputError
 from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
 from bnn_perception.evaluation.mining.configs import NextConfig
 from bnn_perception.evaluation.mining.miner import Miner, MiningJob, stored
-from bnn_perception.evaluation.mining.picked import outputs_of, write_picked
+from bnn_perception.evaluation.mining.picked import RenderPage, outputs_of, write_picked
 from bnn_perception.evaluation.mining.pool import POOL_FORMAT, Pool
 from bnn_perception.inference.loop import load_model
 from bnn_perception.inference.parameters import LoopParameters
@@ -41,10 +41,12 @@ def mine(
     *,
     count: int,
     cluster: Cluster | None = None,
+    msg_path: Sequence[Path] = (),
+    render: RenderPage | None = None,
     overwrite: bool = False,
 ) -> Mined:
     model, masks = load_model(parameters), [Path(parameters.ignore_mask)] if parameters.ignore_mask else []
-    fingerprint, files = model.fingerprint, file_states(masks)
+    fingerprint, files = model.fingerprint, file_states([*masks, *msg_path])
     shared = [parameters.model_dump(exclude={"model"}), contents.model_dump(), fingerprint, files, count]
     shared += [__version__, POOL_FORMAT]
     config = NextConfig.of(model.description, portable_name(parameters.model))
@@ -52,7 +54,7 @@ def mine(
     for number, path in enumerate({path.resolve(): path for path in paths}.values()):
         shards.append(shard := out / "shards" / f"{digest(shared, file_states([path.resolve()]))}.npz")
         checkpoint = None if cluster else shard.with_suffix(".part.npz")
-        jobs.append(MiningJob(str(path), path.absolute(), Path(), contents, number, count, checkpoint))
+        jobs.append(MiningJob(str(path), path.absolute(), Path(), contents, msg_path, number, count, checkpoint))
     workers, problems = Workers(Miner, parameters, fingerprint, cluster), {}
     inputs = [*masks, *(file for path in paths for file in _with_files(path))]
     with new_files(out, outputs_of(config), inputs=inputs, overwrite=overwrite) as folder:
@@ -80,7 +82,9 @@ def mine(
             if facts["unusable"]:
                 warnings.append(f"{job.name}: {facts['unusable']} of its frames were left out. {facts['cause']}")
         picked = pool.picked()
-        write_picked(picked, jobs, workers.local.loop, config, folder)
+        write_picked(picked, jobs, workers.local.loop, folder, render)
+        if config:
+            (folder / config.name).write_text(config.text, encoding="utf-8", errors="backslashreplace")
         for suffix in (".npz", ".part.npz"):
             remove_other_entries(out / "shards", suffix, keep=shards)
     if len(picked) < count:

@@ -15,6 +15,7 @@ from bnn_perception.errors import BnnError, OutputError
 from bnn_perception.evaluation.mining import miner
 from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock
 from support.bags import PERIOD, START, raw, write_bag
+from support.browser import opened
 from support.commands import here, succeed
 from support.damage import contents, damage
 from support.scenes import CLASSES, road, save, strange
@@ -52,8 +53,29 @@ def test_it_picks_failures_first_and_a_standstill_once(mined, perception):
     mask = PIL.Image.open(out / row["image"].replace("images", "model_labelled"))
     np.testing.assert_array_equal(mask, perception(rgb).segmentation.labels)
     assert float(row["score"]) == pytest.approx(perception(rgb).risk.expected_error)
-    assert (mask.text["Comment"], row["reason"][:6]) == ("model-labelled by tiny", "Unlike")
+    assert mask.text["Comment"] == "model-labelled by tiny"
+    assert "Unlike the familiar frames" in row["reason"]
     assert np.asarray(PIL.Image.open(out / "contact_sheet.jpg"))[:170, -200:].std() > 20
+
+
+def test_the_page_gives_each_frames_source_time_map_and_reason(mined):
+    rows = read_picked(mined[0])
+    with opened(mined[0] / "contact_sheet.html") as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        for row, article in zip(rows, page.locator("article").all(), strict=True):
+            seconds = (int(row["stamp_ns"]) - START) / 1e9
+            where = row["file"].lstrip("'") or f"at {seconds:.1f} s"
+            assert f"{row['input']} {where}" in article.locator("h3").inner_text()
+            assert row["reason"] in article.inner_text()
+            assert [each.get_attribute("alt") for each in article.locator("img").all()] == [
+                "frame",
+                "error probability",
+            ]
+            assert (mined[0] / article.locator("a").get_attribute("href")).is_file()
+    scores = [float(row["score"]) for row in rows]
+    for place, row in enumerate(rows):
+        assert "highest score" not in row["reason"] or scores[place] == max(scores[place:])
 
 
 def test_the_pool_is_bounded_and_prefers_a_different_frame_to_a_second_of_one_kind():
@@ -63,7 +85,10 @@ def test_the_pool_is_bounded_and_prefers_a_different_frame_to_a_second_of_one_ki
         score, thumbnail = {3: 2, 700: 0.5}.get(number, 1), random.integers(0, 256, 768, np.int16)
         pool.offer(Candidate(0, number, number, score, thumbnail, embedding))
         assert len(pool.candidates) < 400
-    assert [each.number for each in pool.picked()] == [3, 700]
+    first, second = pool.picked()
+    assert [first.candidate.number, second.candidate.number] == [3, 700]
+    assert first.passed_over == 0
+    assert second.passed_over == len(pool.candidates) - 2
 
 
 def offered(scores, wanted, *, kinship=0.0, contrast=50, has_true_times=False):
@@ -75,7 +100,7 @@ def offered(scores, wanted, *, kinship=0.0, contrast=50, has_true_times=False):
         seconds = clock.advance(number * PERIOD, pattern / np.linalg.norm(pattern))
         thumbnail, embedding = (128 + contrast * pattern).astype(np.int16), np.eye(len(scores))[number]
         pool.offer(Candidate(0, number, seconds, score, thumbnail, embedding))
-    return sorted(each.number for each in pool.picked())
+    return sorted(each.candidate.number for each in pool.picked())
 
 
 def test_a_bad_stretch_of_a_drive_does_not_take_most_picks_but_as_many_bad_stills_do():
@@ -155,6 +180,7 @@ def test_the_pre_labels_are_laid_out_as_the_tools_document_them(mined):
         assert archive.read("labelmap.txt").decode().splitlines()[1:3] == ["background:0,0,0::", "sky:70,130,180::"]
         colours = np.asarray(PIL.Image.open(archive.open(f"SegmentationClass/{names[0]}.png")))
     np.testing.assert_array_equal(colours, np.array([entry["colour"] for entry in CLASSES])[mask])
+    assert {label["type"] for label in json.loads((out / "cvat/labels.json").read_text())} == {"any"}
     (task,) = [t for t in json.loads((out / "label_studio/tasks.json").read_text()) if names[0] in t["data"]["image"]]
     brush = ElementTree.parse(out / "label_studio/labeling_config.xml").find("BrushLabels")
     for region in task["predictions"][0]["result"]:
