@@ -14,12 +14,11 @@ from baal.bayesian.dropout import MCDropoutModule
 from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
 
-from bnn_perception.backends.cuda import GraphBackend
-from bnn_perception.backends.interface import Measures
-from bnn_perception.backends.plain import TorchBackend
-from bnn_perception.backends.tracing import simplified, trace
+from bnn_perception.inference.cuda import Graphed
+from bnn_perception.inference.tracing import simplified, trace
+from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import new_session
-from bnn_perception.model.trained import DrawnHeads, TrainedModel
+from bnn_perception.model.trained import TrainedModel
 from bnn_perception.tasks.images import resize
 from bnn_perception.tasks.reduction import labels_of
 from bnn_perception.tasks.segmentation import to_map
@@ -36,45 +35,32 @@ def without_distance_term(bundle):
 def one_pass(trunk, bundle, device):
     """Dropout off, to labels and an angle: no measures and no novelty."""
 
-    class OnePass(GraphBackend if device.type == "cuda" else TorchBackend):
-        @torch.no_grad()
-        def measure(self, frames):
-            outputs = model.outputs(frames, point, lambda stage: None)
-            labels = labels_of(
-                to_map(outputs.segmentation.learned[:, 0]) + outputs.segmentation.detail, *frames.shape[1:3]
-            )
-            return Measures(labels=labels, steering=outputs.steering)
+    model, sessions = TrainedModel(without_distance_term(bundle)), {}
+    model.to(device)
+    point = [part.point() for head in (model.bundle.segmentation, bundle.steering) for part in head.posteriors()]
 
-    model = TrainedModel(without_distance_term(bundle))
-    model.trunk = trunk
-    model = model.to(device, "float16" if device.type == "cuda" else "float32")
-    heads = model.bundle
-    point = DrawnHeads([heads.segmentation.classifier.point()], [part.point() for part in heads.steering.posteriors()])
-    if model.is_light and device.type == "cpu" and not isinstance(trunk, Recalled):
-        return _one_pass_on_onnx(model, point)
-    backend = OnePass(model)
-    return lambda rgb: backend(torch.from_numpy(rgb)[None])
+    def heads(inputs):
+        samples = model.sample(inputs, point)
+        logits = to_map(samples["segmentation"].learned[:, 0]) + samples["segmentation"].detail
+        return {"logits": logits, "angle": samples["steering"].means}
 
+    def heads_on_onnx(inputs):
+        if (shape := inputs["images"].shape) not in sessions:
+            sessions[shape] = new_session(simplified(trace(lambda: heads(inputs), inputs)))
+        return sessions[shape](inputs)
 
-def _one_pass_on_onnx(model, point):
-    """Ours runs a light model on ONNX Runtime, so its ordinary pass must have that runtime too."""
-    sessions = {}
-
-    def scores(inputs):
-        outputs = model.run(inputs, point, lambda stage: None)
-        return {
-            "logits": to_map(outputs.segmentation.learned[:, 0]) + outputs.segmentation.detail,
-            "angle": outputs.steering,
-        }
+    # The ordinary pass has the runtime that ours has.
+    encode, predict = trunk, heads
+    if device.type == "cuda":
+        encode, predict = Graphed(copy.deepcopy(trunk).half()), Graphed(heads)
+    elif model.is_light and not isinstance(trunk, Recalled):
+        encode, predict = onnx_trunk(bundle), heads_on_onnx
 
     @torch.no_grad()
     def run(rgb):
-        inputs = model.prepare(torch.from_numpy(rgb)[None], point, lambda stage: None)
-        (images,) = inputs.tensors
-        if images.shape not in sessions:
-            sessions[images.shape] = new_session(simplified(trace(lambda: scores(inputs), {"images": images})))
-        logits, angle = sessions[images.shape].run(None, {"images": images.contiguous().numpy()})
-        return labels_of(torch.from_numpy(logits), *rgb.shape[:2]), angle
+        inputs = model.images(torch.from_numpy(rgb)[None].to(device))
+        found = predict(inputs | {"features": encode(inputs["images"])})
+        return labels_of(found["logits"], *rgb.shape[:2]).cpu(), found["angle"].cpu()
 
     return run
 
@@ -91,7 +77,7 @@ class Recalled(nn.Module):
         self.turns = itertools.cycle([0] if images.is_cuda else range(len(frames)))
 
     def forward(self, images):
-        return self.features[next(self.turns)][None].clone()
+        return self.features[next(self.turns)][None].float().clone()
 
 
 def with_dropout_modules(perceptron):
@@ -116,7 +102,7 @@ class Heads(nn.Module):
 
     def forward(self, given):
         self.features = self.trunk(given) if self.trunk else given
-        hidden, detail = self.segmentation.shared(self.features, self.image)
+        hidden, detail = self.segmentation.shared(self.features.to(self.regressor[-1].bias), self.image)
         encoded = self.steering.encode(self.steering.pool(self.features).to(hidden.dtype))
         logits = to_map(self.classifier(hidden)) + detail
         return torch.cat([logits.flatten(1), self.regressor(encoded[:, :, None, None]).flatten(1)], dim=1)

@@ -108,7 +108,8 @@ def compare_segmentation(data, config, road, cache, fog, quick):
             return load_features(cache.add(rgb))[None], cache.network_input(rgb)[None]
 
         def run(features, image):
-            return reduce_with_torch(*head.sample(features, image, networks).at_temperature())[0].numpy()
+            measures = reduce_with_torch(*head.sample(features, image, networks).at_temperature())
+            return torch.cat([measures.probabilities[0], *measures[1:]]).numpy()
 
         pixels, strange, clear = {}, {}, []
         for frame, labels in zip(test.frames(), test.truths, strict=True):

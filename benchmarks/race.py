@@ -29,12 +29,8 @@ def alone(model):
     spec = model.bundle.manifest.network
 
     def run(rgb):
-        framed = spec.input.framed(torch.from_numpy(rgb)[None].permute(0, 3, 1, 2))
-        output = next(model.network(spec.input.normalised(framed)))
-        if spec.angles:
-            return output
-        logits = spec.input.without_letterbox(spec.output.class_logits(output), rgb.shape[:2])
-        return model.labels(logits, rgb.shape[:2])
+        output = next(model.network(spec.input.of(torch.from_numpy(rgb)[None])))
+        return output if spec.angles else spec.mask(spec.seen_logits(output, rgb.shape[:2]), rgb.shape[:2])
 
     return run
 
@@ -49,7 +45,7 @@ def main():
     for name in arguments.models:
         perception = runs[name] = Perception.load(name, device=arguments.device)
         perception.warm_up(1080, 1920)
-        if isinstance(perception.model, AdoptedModel):
+        if isinstance(perception.model, AdoptedModel) and perception.model.bundle.graphs:
             runs[f"{name}, the network alone"] = alone(perception.model)
     print(hardware(perception.device))
     frames = [picture(1080, 1920, seed) for seed in range(2)]

@@ -14,8 +14,8 @@ from matplotlib.ticker import LogLocator
 
 import contenders
 from bnn_perception import Perception
-from bnn_perception.backends.kinds import choose_device
 from bnn_perception.evaluation.bench import hardware, picture, with_random_trunk
+from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle
 from bnn_perception.model.trained import TrainedModel
 from race import race
@@ -57,7 +57,7 @@ def check_same_network(runs, reference, rgb):
 
 def measure(bundle, device, arguments):
     trunk = bundle.load_trunk().to(device)
-    int8 = Perception(bundle, device="cpu-int8") if device.type == "cpu" and not TrainedModel(bundle).is_light else None
+    int8 = Perception(bundle, precision="int8") if device.type == "cpu" and not TrainedModel(bundle).is_light else None
     for cell in [HEADLINE] if arguments.headline else SWEEP + CAMERAS:
         samples, width, height = cell
         frames = [picture(height, width, seed) for seed in range(2)]
@@ -66,7 +66,7 @@ def measure(bundle, device, arguments):
         if cell == HEADLINE:
             check_same_network(runs, ours(trunk, contenders.without_distance_term(bundle), device, samples), frames[0])
         if int8:
-            int8.samples, runs["ours, cpu-int8"] = samples, int8
+            int8.samples, runs["ours, int8"] = samples, int8
         for name, wrap in PEERS.items():
             runs[f"{name}, whole"] = contenders.peer(wrap, trunk, bundle, device, samples, whole=True)
         yield f"T = {samples}, {width}x{height}", race(runs, frames, rounds, budget)
@@ -98,7 +98,7 @@ def plot(results, title, path):
     counts, cells = [cell[0] for cell in SWEEP], [results["T = {}, {}x{}".format(*cell)] for cell in SWEEP]
     colours = {"one pass": "black", "ours": "C3", "naive loop": "C7", "torch-uncertainty": "C0", "baal": "C2"}
     for name in (name for name in cells[0] if "looped" not in name):
-        style = {"whole": "o-", "heads": "o--", "cpu-int8": "s:"}.get(name.split(", ")[-1], "s-")
+        style = {"whole": "o-", "heads": "o--", "int8": "s:"}.get(name.split(", ")[-1], "s-")
         medians = [statistics.median(times[name]) for times in cells]
         axes.loglog(counts, medians, style, color=colours[name.split(",")[0]], label=name, markersize=4)
     axes.set(xlabel="samples, T", ylabel="milliseconds for a 1080p frame", title=title)

@@ -42,8 +42,6 @@ def bench(
     say(f"{cost.model}{' with random weights' if random_weights else ''}, {cost.samples} samples, {width}x{height}")
     say(f"{cost.backend} on {cost.hardware}")
     say(f"Latency over {frames} frames: median {cost.median_ms:.1f} ms, 99th percentile {cost.p99_ms:.1f} ms")
-    if cost.stages_ms and cost.peak_gpu_mb is not None:
-        say("Stages, in float32 and without the graph, so they add up to more:")
     for stage, milliseconds in cost.stages_ms.items():
         say(f"  {stage:14}{milliseconds:8.1f} ms {milliseconds / sum(cost.stages_ms.values()):5.0%}")
     on_gpu = "" if cost.peak_gpu_mb is None else f", {cost.peak_gpu_mb:.0f} MB allocated on the GPU"

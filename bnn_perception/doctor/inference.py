@@ -17,6 +17,12 @@ from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.model.trunk import find_trunk
 from bnn_perception.tasks.images import blotches
 
+_REMEDIES = {
+    "onnxruntime-gpu": "Run `scripts/install-deps onnxruntime-gpu`.",
+    ", Triton failed": "Install the Triton that this torch asks for, or remove Triton.",
+    "cannot be traced": "`bnn adopt` makes a faster bundle of a network.",
+}
+
 
 def print_findings(model: str, device: str) -> None:
     """Print each finding as a line of JSON as soon as it is known, so that a later crash does not lose it."""
@@ -50,7 +56,8 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
         return
     yield compare_with_cpu(perception, on_cpu, frame)
     for fallback in perception.fallbacks:
-        yield Finding("CUDA", "warning", f"{fallback}.", "The node runs more slowly. Install Triton, or update torch.")
+        remedy = next((text for cause, text in _REMEDIES.items() if cause in fallback), "Update torch.")
+        yield Finding("CUDA", "warning", f"{fallback}.", f"The node runs more slowly. {remedy}")
 
 
 def _check_trunk(model: str) -> Finding:

@@ -92,6 +92,8 @@ def _undeclared_conflicts() -> Iterator[str]:
     if len({version.split(".")[0] for version in _versions("numpy")}) > 1:
         used, *hidden = _versions("numpy")
         yield f"numpy {used} hides the system's numpy {hidden[-1]}, which ROS and apt's packages were compiled against."
+    if all(any(metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
+        yield "onnxruntime and onnxruntime-gpu overwrite each other's files. Uninstall both, and install one."
     torch, transformers = release("torch"), release("transformers")
     if torch and transformers and torch < (2, 6) and transformers >= (5,):
         yield f"transformers 5 needs torch 2.6 or later, but {_versions('torch')[0]} is installed."
@@ -102,4 +104,5 @@ def _undeclared_conflicts() -> Iterator[str]:
 
 def _versions(name: str) -> list[str]:
     """Every installed version, starting with the one that Python imports."""
-    return [found.version for found in metadata.distributions(name=name)]
+    names = (name, "onnxruntime-gpu") if name == "onnxruntime" else (name,)
+    return [found.version for each in names for found in metadata.distributions(name=each)]

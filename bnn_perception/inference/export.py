@@ -1,38 +1,42 @@
 """`bnn export`: the whole predictor as one ONNX graph, from an 8-bit frame to every measure."""
 
+import functools
 import json
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from torch import Tensor
 
-from bnn_perception.backends.checked import check_agreement
-from bnn_perception.backends.interface import Measures
-from bnn_perception.backends.plain import TorchBackend
-from bnn_perception.backends.tracing import simplified, trace
 from bnn_perception.errors import BnnError, ConfigError, one_line
+from bnn_perception.inference.checked import check_agreement
 from bnn_perception.inference.perception import Perception
-from bnn_perception.inference.tensorrt import unsupported_operators
+from bnn_perception.inference.tracing import simplified, trace
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.onnx_network import SHARED
 from bnn_perception.model.runtime import OPSET, new_session
 from bnn_perception.model.stored import StoredModel
-from bnn_perception.ood.detector import nearest
-from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import ERROR_FLOOR, LEAST_DOUBT, ErrorModel, RiskSpec
 from bnn_perception.staging import flush_to_disk, new_folder
 from bnn_perception.tasks.images import blotches
-from bnn_perception.tasks.reduction import reduce_in_one_piece
+from bnn_perception.tasks.reduction import reduce_whole
+from bnn_perception.uncertainty.tensors import Tensors
 
 GRAPH, DESCRIPTION = "model.onnx", "model.json"
-_MAPS = ("entropy", "mutual_information", "variation_ratio")
-_PLACEHOLDER = "bnn_perception"
-"""The domain of the operator that stands for an adopted network until that is copied in."""
+_INTERNAL = ("embedding", "unfamiliar")
+_TENSORRT = frozenset(
+    """
+    Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat Constant ConstantOfShape Conv
+    ConvTranspose Cos CumSum DepthToSpace Div Einsum Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements
+    GatherND Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Identity
+    InstanceNormalization LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mul
+    Neg Not Or Pad Pow PRelu Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu
+    Reshape Resize Round ScatterElements ScatterND Selu Shape Sigmoid Sign Sin Slice Softmax Softplus SpaceToDepth
+    Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
+"""Of the operators in the support table of onnx-tensorrt 8.6, these are the ones that vision networks use."""
 
 
 def export(perception: Perception, out: Path, *, width: int, height: int) -> list[str]:
@@ -40,171 +44,73 @@ def export(perception: Perception, out: Path, *, width: int, height: int) -> lis
     model = perception.model
     if not isinstance(model, StoredModel):
         raise ConfigError(f"{model.description.name} is a network of your own. Make a bundle of it with `bnn adopt`.")
-    if isinstance(model, AdoptedModel) and model.bundle.manifest.network.dropout:
+    if perception.draw.masks:
         raise ConfigError("The network's own dropout cannot be folded in. Adopt it with `sample_dropout: false`.")
-    backend = TorchBackend(model, reduce=reduce_in_one_piece)
-    backend.resample(perception.seed, perception.samples)
-    frame, other = (blotches(height, width, seed).permute(0, 2, 3, 1).contiguous() for seed in range(2))
+    traced, tried = (_inputs(perception, height, width, seed) for seed in range(2))
     with new_folder(out) as folder:
-        expected = backend(other)
         try:
-            graph = _graph(perception, backend, frame)
-            session = new_session(graph)
-            names = [entry.name for entry in session.get_outputs()]
-            found = dict(zip(names, map(torch.from_numpy, session.run(None, {"image": other.numpy()})), strict=True))
-            check_agreement(_as_measures(found), expected)
+            graph = trace(lambda: _outputs(perception, traced), traced)
+            if isinstance(model, AdoptedModel) and model.bundle.graphs:
+                graph = _with_network(graph, model, traced["image"])
+            session = new_session(graph := simplified(graph))
+            check_agreement(found := session(tried), _outputs(perception, tried))
         except Exception as error:  # The exporter and the runtime raise errors of many kinds.
             cause = str(error) if isinstance(error, BnnError) else one_line(error)
             raise ConfigError(f"{model.description.name} cannot be exported: {cause}.") from error
         (folder / GRAPH).write_bytes(graph)
-        description = json.dumps(_description(perception, frame, found), indent=2)
-        (folder / DESCRIPTION).write_text(description + "\n", encoding="utf-8")
+        description = _description(perception, {name: tried[name] for name in session.inputs}, found)
+        (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
         flush_to_disk(folder)
     return unsupported_operators(onnx.load_from_string(graph))
 
 
-def _graph(perception: Perception, backend: TorchBackend, frame: Tensor) -> bytes:
-    def outputs() -> dict[str, Tensor]:
-        # Tracing makes this a cast to float32, since TensorRT takes 8-bit values only as a graph's input.
-        return dict(_outputs(backend.measure(frame.to(torch.uint8)), perception))
-
-    if not isinstance(model := perception.model, AdoptedModel):
-        return simplified(trace(outputs, {"image": frame}))
-    network = model.network
-    example = next(network(model.bundle.manifest.network.input.normalised(_framed(model, frame))))
-
-    class Placeholder(torch.autograd.Function):
-        @staticmethod
-        def forward(context: Any, pixels: Tensor) -> Tensor:
-            return example.clone()
-
-        @staticmethod
-        def symbolic(graph: Any, pixels: Any) -> Any:
-            typed = pixels.type().with_dtype(torch.float32).with_sizes(list(example.shape))
-            return graph.op(f"{_PLACEHOLDER}::Network", pixels).setType(typed)
-
-    model.network = _StandIn(Placeholder.apply)  # type: ignore[assignment]
-    try:
-        whole = onnx.load_from_string(trace(outputs, {"image": frame}))
-    finally:
-        model.network = network
-    return simplified(_with_network(whole, onnx.load_from_string(model.bundle.graphs[SHARED])).SerializeToString())
+def unsupported_operators(model: onnx.ModelProto) -> list[str]:
+    return sorted({node.op_type for node in model.graph.node if node.domain or node.op_type not in _TENSORRT})
 
 
-def _framed(model: AdoptedModel, frame: Tensor) -> Tensor:
-    return model.bundle.manifest.network.input.framed(frame.permute(0, 3, 1, 2))
+def _inputs(perception: Perception, height: int, width: int, seed: int) -> Tensors:
+    frame = blotches(height, width, seed).permute(0, 2, 3, 1).contiguous()
+    said = perception.model.ask(frame, perception.model.any_answer((height, width)), perception.draw)
+    return {"image": frame} | dict(zip(["answer"], said, strict=False))
 
 
-class _StandIn:
-    def __init__(self, run: Any) -> None:
-        self._run = run
+@torch.no_grad()
+def _outputs(perception: Perception, inputs: Tensors) -> Tensors:
+    predictor, said = perception.predictor, [inputs["answer"]] if "answer" in inputs else []
+    predict = functools.partial(predictor.predict, reduce=reduce_whole)
+    # Tracing makes this a cast to float32, since TensorRT takes 8-bit values only as a graph's input.
+    frame = inputs["image"].to(torch.uint8)
+    outputs = predictor(frame, [said], perception.draw.networks, perception.runtime.plain.encode, predict)
+    return {name: each.int() if name == "labels" else each for name, each in outputs.items() if name not in _INTERNAL}
 
-    def __call__(self, pixels: Tensor, drawn: object) -> Iterator[Tensor]:
-        yield self._run(pixels)
 
-
-def _with_network(whole: onnx.ModelProto, network: onnx.ModelProto) -> onnx.ModelProto:
-    """Copy the adopted network's graph into the place of its placeholder."""
+def _with_network(predictor: bytes, model: AdoptedModel, frame: Tensor) -> bytes:
+    """Put the adopted network and its preprocessing before the predictor, whose `answer` they give."""
+    spec, network = model.bundle.manifest.network, onnx.load_from_string(model.bundle.graphs[SHARED])
     if next(entry.version for entry in network.opset_import if entry.domain in ("", "ai.onnx")) != OPSET:
         network = onnx.version_converter.convert_version(network, OPSET)
-    inner, nodes = onnx.compose.add_prefix(network, "network/").graph, []
-    for node in whole.graph.node:
-        if node.domain != _PLACEHOLDER:
-            nodes.append(node)
-            continue
-        (given,), (result,) = inner.input, inner.output
-        nodes += [
-            onnx.helper.make_node("Cast", node.input, [given.name], to=given.type.tensor_type.elem_type),
-            *inner.node,
-        ]
-        nodes.append(onnx.helper.make_node("Cast", [result.name], node.output, to=onnx.TensorProto.FLOAT))
-    weights = [*whole.graph.initializer, *inner.initializer]
-    graph = onnx.helper.make_graph(nodes, "predictor", whole.graph.input, whole.graph.output, weights)
-    return onnx.helper.make_model(
-        graph, ir_version=whole.ir_version, opset_imports=[onnx.helper.make_opsetid("", OPSET)]
-    )
+    framing = onnx.load_from_string(trace(lambda: {"pixels": spec.input.of(frame.to(torch.uint8))}, {"image": frame}))
+    first = onnx.compose.add_prefix(framing, "framing/", rename_inputs=False).graph
+    second, last = onnx.compose.add_prefix(network, "network/").graph, onnx.load_from_string(predictor)
+
+    def joined(source: onnx.GraphProto, target: onnx.ValueInfoProto) -> Iterable[onnx.NodeProto]:
+        kind = target.type.tensor_type.elem_type
+        return [*source.node, onnx.helper.make_node("Cast", [source.output[0].name], [target.name], to=kind)]
+
+    image, answer = last.graph.input
+    nodes = [*joined(first, second.input[0]), *joined(second, answer), *last.graph.node]
+    weights = [*first.initializer, *second.initializer, *last.graph.initializer]
+    graph = onnx.helper.make_graph(nodes, "predictor", [image], last.graph.output, weights)
+    whole = onnx.helper.make_model(graph, ir_version=last.ir_version, opset_imports=last.opset_import)
+    return bytes(whole.SerializeToString())
 
 
-def _outputs(measures: Measures, perception: Perception) -> Iterator[tuple[str, Tensor]]:
-    """This is `Perception`'s own last step, in torch. A test holds the two equal."""
-    manifest, detector = perception.manifest, perception.model.detector
-    assert measures.novelty is not None
-    assert isinstance(detector, NoveltyDetector)
-    counted = torch.from_numpy(perception.ignore.counted(tuple(measures.novelty.shape[1:])).astype(np.float32))[None]
-    score, calibration = _mean(measures.novelty, counted), detector.reference.calibration
-    p = (1 + (calibration >= score[:, None]).float().sum(dim=1)) / (len(calibration) + 1)
-    is_novel = p < detector.spec.least_p_value
-    if measures.maps is not None and measures.labels is not None:
-        yield "labels", measures.labels.to(torch.int32)
-        yield "probabilities", measures.maps[:, :-3]
-        for name, place in zip(_MAPS, range(-3, 0), strict=True):
-            yield name, measures.maps[:, place]
-            yield f"mean_{name}", _mean(measures.maps[:, place], counted)
-        has_no_bound = is_novel
-        if detector.spec.labelled and measures.labelled_novelty is not None:
-            has_no_bound = is_novel | (_mean(measures.labelled_novelty, counted) > detector.spec.labelled.limit)
-        yield from _risk(measures, manifest.valid_risk, manifest.drivable, counted, has_no_bound)
-    if measures.steering is not None:
-        means, noise = measures.steering[:, 0], measures.steering[:, 1]
-        yield "steering_mean", means.mean(dim=1)
-        yield "steering_aleatoric_variance", noise.mean(dim=1)
-        yield "steering_epistemic_variance", (means - means.mean(dim=1, keepdim=True)).square().mean(dim=1)
-        yield from (("steering_samples", means), ("steering_sample_variances", noise))
-    yield from (("novelty", measures.novelty), ("ood_score", score), ("ood_p_value", p))
-    yield "ood_flagged", is_novel.to(torch.int32)
-
-
-def _risk(
-    measures: Measures, spec: RiskSpec, drivable: Sequence[bool], counted: Tensor, has_no_bound: Tensor
-) -> Iterator[tuple[str, Tensor]]:
-    assert measures.maps is not None
-    assert measures.labels is not None
-    if (probabilities := measures.opinion) is None:
-        top, classes = (probabilities := measures.maps[:, :-3]).max(dim=1)
-    else:
-        seen = (probabilities.sum(dim=1) > 0.5).float()
-        probabilities, counted = probabilities + (1 - seen[:, None]) / len(drivable), counted * seen
-        places = np.arange(math.prod(camera := measures.labels.shape[1:])).reshape(camera)
-        classes = measures.labels.flatten(1)[:, torch.from_numpy(nearest(places, tuple(seen.shape[1:])))].long()
-        top = probabilities.gather(1, classes[:, None])[:, 0]
-
-    def chances(model: ErrorModel, confidence: Tensor) -> Tensor:
-        doubt = (1 - confidence).clamp(LEAST_DOUBT, 1 - LEAST_DOUBT)
-        offsets = torch.tensor(model.offsets)[classes] if len(model.offsets) > 1 else model.offsets[0]
-        return torch.sigmoid(model.slope * (doubt / (1 - doubt)).log() + offsets)
-
-    def bound(model: ErrorModel, expected: Tensor) -> Tensor:
-        stated = model.bound * (expected + ERROR_FLOOR) - ERROR_FLOOR if model.bound else expected + 1
-        return (stated.maximum(expected) + has_no_bound.float()).clamp(0, 1)
-
-    yield "error_probability", (wrong := chances(spec.frame, top))
-    yield "expected_error", (expected := _mean(wrong, counted))
-    yield "error_bound", bound(spec.frame, expected)
-    if any(drivable):
-        flags = torch.tensor(drivable).float()
-        wrong = chances(spec.drivable, (probabilities * flags[:, None, None]).sum(dim=1))
-        yield "drivable_expected_error", (on_road := _mean(wrong, counted * flags[classes]))
-        yield "drivable_error_bound", bound(spec.drivable, on_road)
-    if spec.limit is not None:
-        yield "risk_flagged", (expected > spec.limit).to(torch.int32)
-
-
-def _mean(values: Tensor, counted: Tensor) -> Tensor:
-    return (values * counted).sum(dim=(1, 2)) / counted.sum(dim=(1, 2)).clamp_min(1)
-
-
-def _as_measures(found: dict[str, Tensor]) -> Measures:
-    maps = steering = None
-    if "labels" in found:
-        maps = torch.cat([found["probabilities"], torch.stack([found[name] for name in _MAPS], dim=1)], dim=1)
-    if "steering_samples" in found:
-        steering = torch.stack([found["steering_samples"], found["steering_sample_variances"]], dim=1)
-    return Measures(found["novelty"], maps, found.get("labels"), steering)
-
-
-def _description(perception: Perception, frame: Tensor, outputs: dict[str, Tensor]) -> dict[str, Any]:
-    def described(tensor: Tensor) -> dict[str, Any]:
-        return {"type": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
+def _description(perception: Perception, inputs: Tensors, outputs: Tensors) -> dict[str, Any]:
+    def described(tensors: Tensors) -> dict[str, Any]:
+        return {
+            name: {"type": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
+            for name, tensor in tensors.items()
+        }
 
     manifest = perception.manifest
     assert manifest.novelty
@@ -212,8 +118,8 @@ def _description(perception: Perception, frame: Tensor, outputs: dict[str, Tenso
         "sha256": perception.model.fingerprint,
         "samples": perception.samples,
         "seed": perception.seed,
-        "classes": [entry.model_dump() for entry in manifest.segmentation.classes] if manifest.segmentation else [],
+        "classes": [entry.model_dump() for entry in manifest.classes],
         "obstacle_threshold": manifest.novelty.obstacle_threshold,
-        "inputs": {"image": described(frame)},
-        "outputs": {name: described(tensor) for name, tensor in outputs.items()},
+        "inputs": described(inputs),
+        "outputs": described(outputs),
     }

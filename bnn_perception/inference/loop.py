@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
@@ -22,6 +21,7 @@ from bnn_perception.inference.picture.blank import FLAT_COLOUR, blank_part, is_f
 from bnn_perception.inference.picture.cells import GRID, Cells
 from bnn_perception.inference.picture.frozen import FreezeDetector
 from bnn_perception.inference.prediction import Prediction
+from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.model.interface import Model
 from bnn_perception.model.kinds import make_model, read_model
 from bnn_perception.model.manifest import Description
@@ -110,7 +110,7 @@ class FrameLoop:
 
     @classmethod
     def load(
-        cls, parameters: LoopParameters, *, deterministic: bool = False, shared: SharedBackends | None = None
+        cls, parameters: LoopParameters, *, deterministic: bool = False, shared: SharedBackbones | None = None
     ) -> "FrameLoop":
         options = parameters.model_dump(
             include={"model", "device", "precision", "backend", "calibration", "samples", "seed", "steering"}

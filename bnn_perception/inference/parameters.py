@@ -1,8 +1,8 @@
 """The perception node's parameters, with their meanings and limits. Replay and evaluation take the same ones."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from bnn_perception.ood.alarm import CLEAR_AFTER, RAISE_AFTER
 from bnn_perception.samples import MAX_SAMPLES, MIN_SAMPLES
@@ -20,9 +20,7 @@ class LoopParameters(Schema):
     """These decide what becomes of a frame."""
 
     model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
-    device: str = Field(
-        "auto", pattern=r"^(auto|cpu|cpu-int8|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N."
-    )
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N.")
     precision: Literal["auto", "float32", "float16", "int8"] = Field(
         "auto", description="auto is float16 on CUDA and float32 on a CPU. int8 is for a CPU."
     )
@@ -46,6 +44,18 @@ class LoopParameters(Schema):
         RAISE_AFTER, ge=0, le=60, description="Seconds more flagged than unflagged before the alarm rises."
     )
     alarm_clear_after: float = Field(CLEAR_AFTER, ge=0, le=60, description="Seconds unflagged before it clears.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, values: Any) -> Any:
+        """A stored parameter file may name the device `cpu-int8`, which stood for the CPU with the precision int8."""
+        if not isinstance(values, dict) or values.get("device") != "cpu-int8":
+            return values
+        if values.get("precision", "auto") not in ("auto", "int8"):
+            raise ValueError(
+                f"the device cpu-int8 contradicts the precision {values['precision']}; choose the device cpu"
+            )
+        return values | {"device": "cpu", "precision": "int8"}
 
 
 class Parameters(LoopParameters):

@@ -1,10 +1,9 @@
-"""`Perception` joins a model, a backend and a detector into a function from frames to predictions."""
+"""`Perception` is the predictor as a function from NumPy frames to predictions."""
 
-import functools
 import itertools
-import math
 import operator
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,28 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.backends.checked import check_agreement
-from bnn_perception.backends.interface import Backend, Measures
-from bnn_perception.backends.kinds import choose_placement, make_backend
-from bnn_perception.backends.plain import novelty_measures
-from bnn_perception.backends.shared import SharedBackends
+from bnn_perception.answers import Answer
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
-from bnn_perception.inference.prediction import (
-    Deterministic,
-    FrameMeans,
-    Map,
-    OutOfDistribution,
-    Prediction,
-    Segmentation,
-    Steering,
-)
+from bnn_perception.inference.checked import Runtime, check_agreement
+from bnn_perception.inference.prediction import Prediction
+from bnn_perception.inference.predictor import Predictor
+from bnn_perception.inference.runtimes import choose_placement, choose_runtime, turn_on
+from bnn_perception.inference.shared import SharedBackbones
+from bnn_perception.model.interface import Samples
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import NOT_FAMILIAR, PixelDoubts
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import blotches
-from bnn_perception.uncertainty.regression import regression_measures
+from bnn_perception.uncertainty.tensors import Tensors
 
 
 class Perception:
@@ -52,26 +42,20 @@ class Perception:
         calibration: str | Path | None = None,
         deterministic: bool = False,
         backend: str = "auto",
-        shared: SharedBackends | None = None,
+        shared: SharedBackbones | None = None,
     ) -> None:
-        self.device, precision = choose_placement(device, precision)
+        self.device = choose_placement(device, precision)
         self._samples, self._seed = checked_samples(samples), _checked_seed(seed)
         self.ignore = IgnoreMask(ignore)
-        self._deterministic = deterministic
-        model = make_model(bundle, steering=steering, calibration=calibration, ignore=self.ignore)
-        place = functools.partial(
-            make_backend, device=self.device, precision=precision, kind=backend, deterministic=deterministic
-        )
-        self._backend: Backend
-        if shared and (common := model.uncalibrated()):
-            key = common[0], self.device, precision, backend, deterministic, self._samples, self._seed
-            self.model, self._backend = model, shared.for_camera(key, lambda: place(common[1], novelty=False)[1])
-            if isinstance(model.detector, NoveltyDetector):
-                model.detector.reference.to(self.device)
-        else:
-            self.model, self._backend = place(model)
+        self.model = make_model(bundle, steering=steering, calibration=calibration, ignore=self.ignore)
+        self.predictor = Predictor(self.model, self.ignore, deterministic=deterministic)
         self.manifest = self.model.description
-        self._backend.resample(self._seed, self._samples)
+        self._is_shared = shared is not None
+        with turn_on(self.device):
+            self.runtime = choose_runtime(
+                self.predictor, device=device, precision=precision, backend=backend, shared=shared
+            )
+        self._redraw()
 
     @classmethod
     def load(
@@ -87,14 +71,14 @@ class Perception:
         calibration: str | Path | None = None,
         deterministic: bool = False,
         backend: str = "auto",
-        shared: SharedBackends | None = None,
+        shared: SharedBackbones | None = None,
     ) -> "Perception":
         """Load a shipped bundle by name, any other by its folder, or a `Network` as `package.module:factory`.
 
         `ignore` is a mask of any size that covers the frame. Where it is not zero, as on the bonnet, pixels
         still get results but stay out of the alarm's score and the frame means. `calibration` is a folder that
         `bnn calibrate` wrote for this model. `deterministic` adds `Prediction.deterministic`. Instances that are given
-        the same `shared` run on one copy of the network.
+        the same `shared` run on one copy of the backbone.
         """
         return cls(
             read_model(model),
@@ -119,7 +103,7 @@ class Perception:
     def samples(self, samples: int) -> None:
         if checked_samples(samples) != self._samples:
             self._samples = int(samples)
-            self._backend.resample(self._seed, self._samples)
+            self._redraw()
 
     @property
     def seed(self) -> int:
@@ -128,97 +112,109 @@ class Perception:
     def reseed(self, seed: int) -> None:
         """Draw new networks: those that loading with this seed would give."""
         self._seed = _checked_seed(seed)
-        self._backend.resample(self._seed, self._samples)
+        self._redraw()
 
     @property
     def backend(self) -> str:
         """Return the way that frames are being run. On CUDA it is settled by the first frame."""
-        return self._backend.name
+        return ", ".join(filter(None, [self.runtime.name, self.model.execution, "shared" if self._is_shared else ""]))
 
     @property
     def fallbacks(self) -> tuple[str, ...]:
         """Why each faster way of running was given up."""
-        return tuple(self._backend.fallbacks)
+        return (*self.runtime.fallbacks, *self.model.fallbacks)
 
     @property
     def batch_size(self) -> int:
         """Return the most frames that are worth giving to `batch` at once."""
-        return self._backend.batch_size
+        return self.runtime.batch_size
 
-    def warm_up(self, height: int = 480, width: int = 640) -> None:
+    def warm_up(self, height: int = 480, width: int = 640, frames: int = 1) -> None:
         """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
-        self(blotches(height, width)[0].permute(1, 2, 0).numpy())
+        self._outputs(
+            blotches(height, width).permute(0, 2, 3, 1).repeat(frames, 1, 1, 1), [self.model.any_answer()] * frames
+        )
 
-    def __call__(self, rgb: NDArray[np.uint8]) -> Prediction:
-        """`rgb` is uint8, `height x width x 3`."""
-        return self.batch([rgb])[0]
+    def __call__(self, rgb: NDArray[np.uint8], answer: Answer | None = None) -> Prediction:
+        """`rgb` is uint8, `height x width x 3`. A bundle that listens to a topic needs their `answer` for it."""
+        return self.batch([rgb], [answer])[0]
 
-    def batch(self, frames: Iterable[NDArray[np.uint8]]) -> list[Prediction]:
+    def batch(self, frames: Iterable[NDArray[np.uint8]], answers: Iterable[Answer | None] = ()) -> list[Prediction]:
         """Give the prediction of each frame, as single calls would. The frames may differ in size."""
+        pairs = zip(map(_checked_frame, frames), itertools.chain(answers, itertools.repeat(None)), strict=False)
         predictions = []
-        for _, alike in itertools.groupby(map(_checked_frame, frames), key=Tensor.size):
-            while chunk := list(itertools.islice(alike, self._backend.batch_size)):
-                measures = self._backend(chunk[0] if len(chunk) == 1 else torch.cat(chunk))
-                if measures.features is not None and self.model.detector:
-                    found = novelty_measures(self.model.detector, measures.features.to(self.device))
-                    measures = measures._replace(features=None, **{name: each.cpu() for name, each in found.items()})
-                predictions += [self._predict(measures.map(operator.itemgetter(n))) for n in range(len(chunk))]
+        for _, alike in itertools.groupby(pairs, key=lambda pair: pair[0].shape):
+            while chunk := list(itertools.islice(alike, self.batch_size)):
+                pictures, heard = zip(*chunk, strict=True)
+                outputs = self._outputs(pictures[0] if len(chunk) == 1 else torch.cat(pictures), heard)
+                arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
+                if not all(np.isfinite(each).all() for each in arrays.values() if each.dtype.kind == "f"):
+                    raise InferenceError("The network's output for this frame is not finite.")
+                for number in range(len(chunk)):
+                    predictions.append(self.predictor.prediction({name: each[number] for name, each in arrays.items()}))
         return predictions
 
     def check_against(self, reference: "Perception", rgb: NDArray[np.uint8]) -> None:
         """Raise `DeviceError` if the two differ on this frame by more than half precision explains."""
-        frame = _checked_frame(rgb)
-        check_agreement(self._backend(frame), reference._backend(frame))
+        frame, answers = _checked_frame(rgb), [self.model.any_answer()]
+        check_agreement(self._outputs(frame, answers), reference._outputs(frame, answers))
 
-    def time_stages(self, rgb: NDArray[np.uint8]) -> dict[str, float]:
-        """Give the seconds in each stage of the plain path, for this frame."""
-        return self._backend.time_stages(_checked_frame(rgb))
+    def time_stages(self, rgb: NDArray[np.uint8], answer: Answer | None = None) -> dict[str, float]:
+        """Give the seconds in each stage, for this frame."""
+        ends = {"start": time.perf_counter()}
 
-    def _predict(self, measures: Measures) -> Prediction:
-        """`measures` are those of one frame, without the batch axis."""
-        values = [tensor.numpy() for tensor in measures if tensor is not None and tensor.is_floating_point()]
-        if not all(np.isfinite(each).all() for each in values):
-            raise InferenceError("The network's output for this frame is not finite.")
-        segmentation = means = deterministic = novelty = risk = None
-        ood = OutOfDistribution(math.nan, math.nan, False)
-        if measures.novelty is not None and self.model.detector:
-            novelty = measures.novelty.numpy()
-            ood = self.model.detector.assess(novelty, self.ignore)
-        if measures.maps is not None and measures.labels is not None:
-            maps = measures.maps.numpy()
-            judges, mask = maps[:-3], None
-            if measures.opinion is not None:
-                judges, mask = measures.opinion.numpy(), measures.labels.numpy()
-            spec, doubts = self.manifest.valid_risk, PixelDoubts.of(judges, self.manifest.drivable, mask)
-            entropy, information, variation = maps[-3:]
-            wrong = spec.error_probability(doubts)
-            segmentation = Segmentation(measures.labels.numpy(), maps[:-3], entropy, information, variation, wrong)
-            means = FrameMeans(*map(self._mean, maps[-3:]))
-            reason = NOT_FAMILIAR if ood.flagged or self._is_unlike_the_labelled(measures) else ""
-            risk = spec.assess(doubts, self.manifest.drivable, self.ignore.counted(maps.shape[1:]), why_no_bound=reason)
-        elif measures.bin_measures is not None:
-            means = FrameMeans(*measures.bin_measures.tolist())
-        if self._deterministic:
-            point = None if measures.point_probabilities is None else measures.point_probabilities.numpy()
-            doubt = None if point is None else 1 - self._mean(point.max(axis=0))
-            deterministic = Deterministic(point, doubt, _steering(measures.point_steering))
-        steering = _steering(measures.steering) if self.manifest.steering else None  # A shared backend always steers.
-        embedding = None if measures.embedding is None else measures.embedding.numpy()
-        return Prediction(segmentation, steering, novelty, ood, means, deterministic, risk, embedding)
+        def note_end(stage: str) -> None:
+            if self.device.type == "cuda":
+                torch.cuda.current_stream(self.device).synchronize()
+            ends[stage] = time.perf_counter()
 
-    def _is_unlike_the_labelled(self, measures: Measures) -> bool:
-        labelled, novelty = self.manifest.novelty and self.manifest.novelty.labelled, measures.labelled_novelty
-        return bool(labelled and novelty is not None and self._mean(novelty.numpy()) > labelled.limit)
+        self._outputs(_checked_frame(rgb), [self.model.any_answer() if answer is None else answer], note_end)
+        return {stage: ends[stage] - ends[before] for before, stage in itertools.pairwise(ends)}
 
-    def _mean(self, values: Map) -> float:
-        return float(values[self.ignore.counted(values.shape)].mean(dtype=np.float64))
+    @torch.no_grad()
+    def features(self, rgb: NDArray[np.uint8]) -> Tensor:
+        """Give what novelty is fitted to, `channels x rows x columns` on the host."""
+        return self.model.features(_checked_frame(rgb).to(self.device), self.runtime.plain.encode)[0].cpu()
 
+    @torch.no_grad()
+    def sample(self, rgb: NDArray[np.uint8], answer: Answer | None = None) -> tuple[Tensors, Samples]:
+        """Give the predictor's inputs and each task's samples before they are reduced, for fitting."""
+        frame, draw = _checked_frame(rgb).to(self.device), self.draw
+        inputs = self.model.images(frame) | self.model.answers([self.model.ask(frame, answer, draw)], rgb.shape[:2])
+        inputs = self.predictor.encoded(inputs, self.runtime.plain.encode)
+        return inputs, self.model.sample(inputs, draw.networks, deterministic=draw.deterministic)
 
-def _steering(sampled: Tensor | None) -> Steering | None:
-    if sampled is None:
-        return None
-    mean, aleatoric, epistemic = (float(value) for value in regression_measures(*sampled))
-    return Steering(mean, aleatoric, epistemic, *sampled.numpy())
+    def _redraw(self) -> None:
+        with turn_on(self.device):
+            self.draw = self.model.draw(self._seed, self._samples, deterministic=self.predictor.deterministic)
+
+    @torch.no_grad()
+    def _outputs(
+        self, frames: Tensor, answers: Sequence[Answer | None], note_end: Callable[[str], None] = lambda stage: None
+    ) -> Tensors:
+        """Take the steps of `Predictor.forward`, each in its turn on the device. The outputs are on the host."""
+        model, predictor, camera = self.model, self.predictor, (frames.shape[1], frames.shape[2])
+        with turn_on(self.device):
+            frames = frames.to(self.device)
+            if images := model.images(frames):
+                note_end("resize")
+            said = [model.ask(frames[n : n + 1], answer, self.draw) for n, answer in enumerate(answers)]
+            if theirs := model.answers(said, camera):
+                note_end("network")
+        labels = theirs.pop("labels", None)
+
+        def outputs_of(runtime: Runtime) -> Tensors:
+            inputs = predictor.encoded(images | theirs, runtime.encode)
+            if images:
+                note_end("trunk")
+            outputs = runtime.predict(inputs, self.draw.networks)
+            note_end("samples")
+            with turn_on(self.device):
+                outputs = {name: each.cpu() for name, each in predictor.with_labels(outputs, labels, camera).items()}
+            note_end("labels")
+            return outputs
+
+        return self.runtime.run(outputs_of, (frames.shape, self._samples))
 
 
 def _checked_frame(rgb: NDArray[np.uint8]) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
-from bnn_perception.ood.detector import OutOfDistribution as OutOfDistribution
-from bnn_perception.ood.risk import Risk as Risk
+from bnn_perception.ood.novelty import OutOfDistribution
+from bnn_perception.ood.risk import Risk
 from bnn_perception.uncertainty.regression import Z_90
 
 Map = NDArray[np.float32]

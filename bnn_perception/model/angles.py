@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.schema import NonZero, Schema
+from bnn_perception.uncertainty.tensors import constant
 
 Number = Literal["angle", "log_variance", "throttle", "brake", "speed", "other"]
 
@@ -67,8 +68,8 @@ class AngleOutput(Schema):
                 "each is, as in `gives: [angle, throttle, brake]`, or give the `bins` that they are logits for."
             )
         if self.bins:
-            centres, shares = torch.tensor(self.bins, device=values.device), values.softmax(dim=2)
-            means, within = shares @ centres, values.new_tensor(np.gradient(self.bins) ** 2 / 12)
+            centres, shares = constant(tuple(self.bins), values.device), values.softmax(dim=2)
+            means, within = shares @ centres, constant(tuple(np.gradient(self.bins) ** 2 / 12), values.device)
             variances = (shares * ((centres - means[..., None]) ** 2 + within)).sum(dim=2)
         else:
             means = values[..., meanings.index("angle")]

@@ -62,9 +62,11 @@ class _WithTrunk:
             )
         return folder
 
+    def stride(self) -> int:
+        return self.manifest.trunk.stride or format_1_stride(self.trunk_folder())
+
     def load_trunk(self) -> Trunk:
-        folder, spec = self.trunk_folder(), self.manifest.trunk
-        return Trunk(folder, spec.layers, spec.stride or format_1_stride(folder))
+        return Trunk(self.trunk_folder(), self.manifest.trunk.layers, self.stride())
 
 
 @dataclass(frozen=True)
@@ -196,8 +198,7 @@ def write_bundle(bundle: AnyBundle, folder: Path, *, packed: bool = False) -> No
     for name, graph in bundle.graphs.items() if isinstance(bundle, AdoptedBundle) else ():
         (folder / name).write_bytes(graph)
         checksums[name] = hashlib.sha256(graph).hexdigest()
-    trunk = bundle.manifest.trunk
-    trunk = trunk.model_copy(update={"stride": trunk.stride or format_1_stride(bundle.trunk_folder())})
+    trunk = bundle.manifest.trunk.model_copy(update={"stride": bundle.stride()})
     manifest = bundle.manifest.model_copy(update={"sha256": checksums, "trunk": trunk})
     (folder / "bundle.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
     flush_to_disk(folder)

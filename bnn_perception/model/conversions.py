@@ -18,9 +18,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception"
 
 
-def conversion_key(*inputs: object) -> str:
-    """The key covers this package's code too, since a graph is a trace of it."""
-    versions = checksum(sorted(Path(__file__).parents[1].glob("*/*.py"))), torch.__version__, onnx_runtime().__version__
+def conversion_key(*inputs: object, code: str = "*/*.py") -> str:
+    """The key covers the files of this package that the graph is a trace of, too."""
+    versions = checksum(sorted(Path(__file__).parents[1].glob(code))), torch.__version__, onnx_runtime().__version__
     return hashlib.sha256(json.dumps([versions, inputs], default=str).encode()).hexdigest()
 
 

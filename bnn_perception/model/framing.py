@@ -128,6 +128,10 @@ class InputSpec(InputChoice):
             return Box(0, 0, rows, columns)
         return Box((height - rows) // 2, (width - columns) // 2, rows, columns)
 
+    def of(self, frames: Tensor) -> Tensor:
+        """Give the network's input for uint8 `batch x H x W x 3` frames."""
+        return self.normalised(self.framed(frames.permute(0, 3, 1, 2)))
+
     def framed(self, images: Tensor) -> Tensor:
         """Crop, resize and letterbox uint8 `batch x 3 x H x W`."""
         camera = int(images.shape[2]), int(images.shape[3])

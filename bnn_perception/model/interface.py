@@ -1,47 +1,39 @@
-"""The interface of a model. Nothing above this package asks which kind it has."""
+"""The interface of a model: what is sampled for a frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from bnn_perception.answers import Answer
 from bnn_perception.model.manifest import Description
-from bnn_perception.ood.detector import Detector
+from bnn_perception.model.runtime import Providers
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.posterior.networks import Networks
 from bnn_perception.samples import MAX_SAMPLES
-from bnn_perception.tasks.reduction import labels_of
-from bnn_perception.tasks.segmentation import SampledLogits
+from bnn_perception.uncertainty.tensors import Tensors
 
-Lap = Callable[[str], None]
-"""Called with the name of each stage as it ends, so that stages can be timed."""
-
-
-def no_timing(stage: str) -> None:
-    """This is the `Lap` of a run that is not timed."""
+Encode = Callable[[Tensor], Tensor]
+"""The backbone, on any runtime: from uint8 `batch x 3 x H x W` images to `batch x channels x rows x columns`."""
+Samples = dict[str, Any]
+"""What T networks say about a batch of frames, by task: `SampledLogits`, or for steering `SampledAngles`."""
 
 
-class Inputs(NamedTuple):
-    """This is what a model makes of a batch of frames on the host, before its graph takes over."""
-
-    tensors: list[Tensor]
-    mask_logits: Tensor | None = None
-    """`batch x classes x h x w`, if the mask comes from these and not from the predictive mean."""
-
-
-class ModelOutputs(NamedTuple):
-    """This holds what T networks say about a batch of frames. A model leaves out what it does not have."""
-
-    features: Tensor | None = None
-    """`batch x channels x rows x columns`, for the detector."""
-    segmentation: SampledLogits | None = None
-    steering: Tensor | None = None
-    """`batch x 2 x T`: the means in radians, and then the noise variances."""
-    bin_logits: Tensor | None = None
-    """`batch x T x bins`, if the steering angle is classified."""
+@dataclass(frozen=True)
+class Draw:
+    seed: int
+    samples: int
+    deterministic: bool
+    """Whether the ordinary pass follows the samples, as one more network."""
+    networks: list[Networks] = field(default_factory=list)
+    """The weights of our own sampled layers."""
+    masks: Sequence[Tensors] = ()
+    """Each sample's masks for their network's own dropout, if it has any."""
 
 
 class Model(ABC):
@@ -50,12 +42,8 @@ class Model(ABC):
     device = torch.device("cpu")
     most_samples = MAX_SAMPLES
     """How many different networks it can draw."""
-    can_be_captured = False
-    """Whether it runs in float16 and never waits for the host, so that a CUDA graph can hold it."""
-    can_be_traced = False
-    """Whether `run` can be an ONNX graph. What `draw` gives must then list its weights in `tensors()`."""
-    is_light = False
-    """Whether its layers are so small that torch would spend most of a CPU's time between them."""
+    has_own_mask = False
+    """Whether their mask is published, and not the top class of the predictive mean."""
 
     @property
     @abstractmethod
@@ -68,12 +56,12 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def detector(self) -> Detector | None: ...
+    def detector(self) -> NoveltyDetector | None: ...
 
     @property
-    @abstractmethod
     def execution(self) -> str:
-        """Return a few words on how it is run, for the name of the backend."""
+        """Return any words on how it is run, for the name of the backend."""
+        return ""
 
     @property
     def fallbacks(self) -> list[str]:
@@ -81,37 +69,35 @@ class Model(ABC):
         return []
 
     @abstractmethod
-    def to(self, device: torch.device, precision: str = "float32") -> "Model":
-        """Give the model ready to run. In float32 that is this one, moved; in another precision it is a copy."""
-
-    def fastest_on_cpu(self) -> "Model":
-        """Give the model as the backend `auto` runs it on a CPU in float32. It may be a copy that cannot be traced."""
-        return self.to(torch.device("cpu"))
+    def to(self, device: torch.device, providers: Providers | None = None) -> None:
+        """Move all but the backbone. An ONNX network of theirs runs on `providers`."""
 
     @abstractmethod
-    def features(self, frames: Tensor) -> Tensor:
-        """Give the features that a detector is fitted to, without sampling."""
+    def features(self, frames: Tensor, encode: Encode) -> Tensor:
+        """Give the features that novelty is fitted to, without sampling."""
 
     @abstractmethod
-    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Any:
-        """Draw the networks to give to `outputs`. `deterministic` adds the ordinary pass as one more, at the end."""
+    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw: ...
 
-    def outputs(self, frames: Tensor, networks: Any, lap: Lap = no_timing) -> ModelOutputs:
-        return self.run(self.prepare(frames, networks, lap), networks, lap)
+    def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
+        """Give what their network says of a batch of one, by running it or from the `answer` that was heard."""
+        return ()
 
-    @abstractmethod
-    def prepare(self, frames: Tensor, networks: Any, lap: Lap) -> Inputs: ...
-
-    @abstractmethod
-    def run(self, inputs: Inputs, networks: Any, lap: Lap) -> ModelOutputs: ...
-
-    def labels(self, scores: Tensor, camera: tuple[int, int]) -> Tensor:
-        """Give the mask at the camera's size, from `mask_logits` if there are any, and else the mean probabilities."""
-        return labels_of(scores, *camera)
-
-    def uncalibrated(self) -> "tuple[str, Model] | None":
-        """Give the model that cameras with different calibrations can share, and a key that is equal if they can."""
+    def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer | None:
+        """Give an answer to warm up or time with, if it needs one."""
         return None
+
+    def images(self, frames: Tensor) -> Tensors:
+        """Give the backbone's input, as `images`, if there is a backbone."""
+        return {}
+
+    def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
+        """Turn what `ask` gave for each frame into inputs of `sample`. Their own mask is `labels`."""
+        return {}
+
+    @abstractmethod
+    def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
+        """Take the `images`, the `answers` and the `features`. This neither reads from the host nor waits for it."""
 
     @abstractmethod
     def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:

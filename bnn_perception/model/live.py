@@ -3,36 +3,34 @@
 import functools
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bnn_perception.answers import Answer
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.calibration import read_calibration, write_calibration
-from bnn_perception.model.interface import Inputs, Lap, Model, ModelOutputs
+from bnn_perception.model.interface import Draw, Encode, Model, Samples
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.network import Network
+from bnn_perception.model.runtime import Providers
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.monte_carlo import MonteCarlo
+from bnn_perception.posterior.networks import Networks
 from bnn_perception.posterior.outputs import MAIN, chosen_output
 from bnn_perception.posterior.switching import ordinary_pass
 from bnn_perception.tasks.segmentation import SampledLogits
+from bnn_perception.tasks.steering import SampledAngles
+from bnn_perception.uncertainty.tensors import Tensors
 
 _FOLDS = 5
-
-
-class _Draw(NamedTuple):
-    seed: int
-    samples: int
-    deterministic: bool
 
 
 class LiveModel(Model):
@@ -95,54 +93,25 @@ class LiveModel(Model):
     def fallbacks(self) -> list[str]:
         return list(filter(None, [self._sampler.fallback, self._sampler.unsampled]))
 
-    def to(self, device: torch.device, precision: str = "float32") -> "LiveModel":
-        if precision != "float32":
-            raise ConfigError(f"{precision} runs a bundle's trunk. For a network of your own, choose float32.")
+    def to(self, device: torch.device, providers: Providers | None = None) -> None:
         self._network.module.to(device)
         self.device = device
         if self.detector:
             self.detector.reference.to(device)
-        return self
 
-    def features(self, frames: Tensor) -> Tensor:
+    def features(self, frames: Tensor, encode: Encode | None = None) -> Tensor:
         batches = [self._input(frame) for frame in frames]
         with self._recording_features(batches[0]) as features:
             for inputs in batches:
                 ordinary_pass(self._network.module, inputs)
         return torch.cat(features)
 
-    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> _Draw:
-        return _Draw(seed, samples, deterministic)
+    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw:
+        return Draw(seed, samples, deterministic)
 
-    def prepare(self, frames: Tensor, networks: _Draw, lap: Lap) -> Inputs:
-        return Inputs([frames])
-
-    def run(self, inputs: Inputs, networks: _Draw, lap: Lap) -> ModelOutputs:
-        sampled, found = zip(*(self._sample(frame, networks) for frame in inputs.tensors[0]), strict=True)
-        outputs, features = torch.stack(sampled), torch.cat([each[-1] for each in found]) if found[0] else None
-        lap("network")
-        if self._network.task == "steering":
-            values = outputs.flatten(2).float()
-            return ModelOutputs(
-                features, steering=self._network.in_radians(values), bin_logits=values if self._network.bins else None
-            )
-        if outputs.ndim != 6 or outputs.shape[2:4] != (1, len(self._network.classes)):
-            raise ConfigError(
-                f"The module must give logits of 1 x {len(self._network.classes)} classes x h x w, "
-                f"but gave {list(outputs.shape[2:])}."
-            )
-        return ModelOutputs(features, SampledLogits(outputs[:, :, 0]))
-
-    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
-        write_calibration(detector, risk, self._identity, folder)
-        return "Calibration, to pass as --calibration beside --model"
-
-    def _input(self, frame: Tensor) -> Tensor:
-        return self._network.preprocess(frame.cpu().numpy().copy()).to(self.device)
-
-    def _sample(self, frame: Tensor, draw: _Draw) -> tuple[Tensor, list[Tensor]]:
-        """Give one frame's stacked outputs, and its features from each time that their layer ran."""
-        inputs, features = self._input(frame), []
+    def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
+        """Give the stacked outputs, and then the features if they are needed."""
+        inputs, features = self._input(frame[0]), []
         self._sampler.seed, self._sampler.samples = draw.seed, draw.samples
         with ExitStack() as stack, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* (cannot be traced|not sampled)")  # `fallbacks` says so.
@@ -150,10 +119,32 @@ class LiveModel(Model):
                 features = stack.enter_context(self._recording_features(inputs))
             sampled = self._sampler(inputs)
         if draw.deterministic:
-            sampled = torch.cat(
-                [sampled, chosen_output(ordinary_pass(self._network.module, inputs), self._output)[None]]
+            ordinary = chosen_output(ordinary_pass(self._network.module, inputs), self._output)
+            sampled = torch.cat([sampled, ordinary[None]])
+        return [sampled[None], *features[-1:]]
+
+    def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
+        return dict(zip(("passes", "features"), map(torch.cat, zip(*said, strict=True)), strict=False))
+
+    def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
+        outputs = inputs["passes"]
+        if self._network.task == "steering":
+            values = outputs.flatten(2).float()
+            means, variances = self._network.in_radians(values).unbind(1)
+            return {"steering": SampledAngles(means, variances, values if self._network.bins else None)}
+        if outputs.ndim != 6 or outputs.shape[2:4] != (1, len(self._network.classes)):
+            raise ConfigError(
+                f"The module must give logits of 1 x {len(self._network.classes)} classes x h x w, "
+                f"but gave {list(outputs.shape[2:])}."
             )
-        return sampled, features[-1:]
+        return {"segmentation": SampledLogits(outputs[:, :, 0])}
+
+    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
+        write_calibration(detector, risk, self._identity, folder)
+        return "Calibration, to pass as --calibration beside --model"
+
+    def _input(self, frame: Tensor) -> Tensor:
+        return self._network.preprocess(frame.cpu().numpy().copy()).to(self.device)
 
     @functools.cached_property
     def _identity(self) -> str:

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_va
 from bnn_perception.answers import AnswerTopic
 from bnn_perception.ood.novelty import NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
-from bnn_perception.posterior.networks import MAX_SAMPLES
+from bnn_perception.samples import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
 FORMAT_VERSION = 3
@@ -150,6 +150,11 @@ class Description(Schema):
         if self.risk and not (self.segmentation and self.risk.fits(len(self.drivable))):
             raise ValueError("`risk` was not made for these classes")
         return self
+
+    @property
+    def classes(self) -> list[SemanticClass]:
+        """Return those of its mask or its boxes."""
+        return task.classes if (task := self.segmentation or self.detection) else []
 
     @property
     def drivable(self) -> list[bool]:

@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.errors import BnnError, BundleError, one_line
 from bnn_perception.model.adopted_manifest import DropoutSite
 from bnn_perception.model.runtime import Providers, new_session
 from bnn_perception.posterior.networks import sample_generator
+from bnn_perception.uncertainty.tensors import Tensors
 
 SHARED, SAMPLED = "network.onnx", "sampled.onnx"
-Masks = dict[str, NDArray[Any]]
-"""One sample's factors, by the name of each dropout site."""
 _STREAM = 100
 _OFFSETS = 1 << 16
 
@@ -33,24 +30,25 @@ class OnnxNetwork:
         except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise BundleError(f"ONNX Runtime cannot load the network: {one_line(error)}.") from error
         self._sites = sites
-        self._no_dropout = {site.name: np.ones(site.shape, np.float32) for site in sites}
+        self._no_dropout = {site.name: torch.ones(site.shape, device=self._shared.device) for site in sites}
 
-    def draw(self, seed: int, samples: int) -> list[Masks]:
-        """Each sample's mask is another stretch of one long mask, since T whole ones could take gigabytes."""
-        drawn: list[Masks] = [{} for _ in range(samples if self._sites else 0)]
+    def draw(self, seed: int, samples: int) -> list[Tensors]:
+        """Give each sample's factors, by the name of each dropout site.
+
+        Each is another stretch of one long mask, since T whole ones could take gigabytes.
+        """
+        drawn: list[Tensors] = [{} for _ in range(samples if self._sites else 0)]
         for number, site in enumerate(self._sites):
             random, size = sample_generator(seed, _STREAM, number), math.prod(site.shape)
-            pool = (random.random(size + _OFFSETS, np.float32) >= site.rate) / np.float32(1 - site.rate)
+            kept = random.random(size + _OFFSETS, np.float32) >= site.rate
+            pool = torch.from_numpy(kept / np.float32(1 - site.rate)).to(self._shared.device)
             for masks, start in zip(drawn, random.permutation(_OFFSETS), strict=False):
                 masks[site.name] = pool[start : start + size].reshape(site.shape)
         return drawn
 
-    def __call__(self, inputs: Tensor, drawn: Sequence[Masks] = ()) -> Iterator[Tensor]:
+    def __call__(self, inputs: Tensor, drawn: Sequence[Tensors] = ()) -> Iterator[Tensor]:
         """Yield the float32 output for a batch of one: first the network's own, and then that of each sample."""
-        values = self._shared.run(None, {self._shared.get_inputs()[0].name: inputs.cpu().numpy()})
-        if self._sampled is None:
-            yield torch.from_numpy(values[0]).to(inputs.device, torch.float32)
-            return
-        shared = {output.name: value for output, value in zip(self._shared.get_outputs(), values, strict=True)}
+        shared = self._shared({self._shared.inputs[0]: inputs})
         for masks in (self._no_dropout, *drawn):
-            yield torch.from_numpy(self._sampled.run(None, shared | masks)[0]).to(inputs.device, torch.float32)
+            (output,) = (self._sampled(shared | masks) if self._sampled else shared).values()
+            yield output.to(inputs.device, torch.float32)

@@ -4,18 +4,20 @@ import functools
 import logging
 import tempfile
 import warnings
+from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
+from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.conversions import conversion_key, converted
 from bnn_perception.model.manifest import TrunkSpec
-from bnn_perception.model.mobile import FeatureMaps
+from bnn_perception.model.mobile import FeatureMaps, is_mobile
 from bnn_perception.model.onnx_export import write_onnx
-from bnn_perception.model.runtime import new_session, onnx_runtime
+from bnn_perception.model.runtime import Providers, new_session
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.tasks.images import blotches
 
@@ -23,42 +25,52 @@ _EXACT_PRODUCTS = 6
 """The first block of a transformer stays in float32: it alone would cause as much error as all the others."""
 _MOST_ERROR = 0.3
 _ROUNDING = 1e-3
-_SIZES_KEPT = 2
+_SIZES_KEPT, _LIGHT_SIZES_KEPT = 3, 16
+_CODE = "model/*trunk.py"
 
 
-def on_onnx_runtime(trunk: Trunk, spec: TrunkSpec, *, int8: bool) -> Trunk:
-    """Swap its backbone, in place. It is checked at another size than it was traced at."""
-    onnx_runtime()
+def onnx_trunk(bundle: AnyBundle, providers: Providers | None = None, *, int8: bool = False) -> Trunk:
+    """Give the bundle's trunk. Once it has been converted and checked, its weights are not loaded into torch again."""
+    spec, folder, stride = bundle.manifest.trunk, bundle.trunk_folder(), bundle.stride()
+    key = conversion_key(int8, spec.sha256, spec.layers, stride, metadata.version("transformers"), code=_CODE)
+    graph = functools.partial(converted, key, lambda: _checked_export(bundle.load_trunk(), folder, spec, int8=int8))
+    graph()
+    kept = _LIGHT_SIZES_KEPT if is_mobile(folder) else _SIZES_KEPT
+    return Trunk(folder, spec.layers, stride, _Backbone(graph, spec.channels, providers, kept))
+
+
+def _checked_export(trunk: Trunk, folder: Path, spec: TrunkSpec, *, int8: bool) -> bytes:
+    """It is checked at another size than it was traced at."""
     image = blotches(9 * trunk.stride, 13 * trunk.stride)
     expected = trunk(image)
     try:
-        example = torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride)
-        key = conversion_key("int8" if int8 else "float32", spec.sha256, spec.layers, trunk.stride)
-        trunk.backbone = _Backbone(converted(key, lambda: _export(trunk.backbone, example, int8=int8)))
-        error = float((trunk(image) - expected).norm() / expected.norm())
+        graph = _export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride), int8=int8)
+        found = Trunk(folder, spec.layers, trunk.stride, _Backbone(lambda: graph, spec.channels))(image)
+        error = float((found - expected).norm() / expected.norm())
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
-        if not int8:
-            raise DeviceError(f"The trunk cannot run on ONNX Runtime: {one_line(failure)}") from failure
-        raise DeviceError(
-            f"This trunk cannot run as int8: {one_line(failure)}. Choose the precision float32."
-        ) from failure
+        way, remedy = ("as int8", "precision float32") if int8 else ("on ONNX Runtime", "backend torch")
+        raise DeviceError(f"This trunk cannot run {way}: {one_line(failure)}. Choose the {remedy}.") from failure
     if not int8 and not error <= _ROUNDING:
-        raise DeviceError(f"ONNX Runtime changes the trunk's features by {error:.1%}")
+        raise DeviceError(f"ONNX Runtime changes the trunk's features by {error:.1%}. Choose the backend torch.")
     if not error <= _MOST_ERROR:
         raise DeviceError(f"8-bit weights change this trunk's features by {error:.0%}. Choose the precision float32.")
-    return trunk
+    return graph
 
 
 class _Backbone(nn.Module):
     """A session is made for each input size, which lets the runtime work out the position embeddings once."""
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(
+        self, graph: Callable[[], bytes], channels: list[int], providers: Providers | None = None, kept: int = 1
+    ) -> None:
         super().__init__()
-        self._session = functools.lru_cache(_SIZES_KEPT)(functools.partial(_session, model))
+        self.channels = channels
+        self._session = functools.lru_cache(kept)(
+            lambda height, width: new_session(graph(), providers, {"height": height, "width": width})
+        )
 
     def forward(self, pixels: Tensor) -> FeatureMaps:
-        maps = self._session(*pixels.shape[-2:]).run(None, {"pixels": pixels.contiguous().numpy()})
-        return FeatureMaps([torch.from_numpy(layer) for layer in maps])
+        return FeatureMaps(list(self._session(*pixels.shape[-2:])({"pixels": pixels}).values()))
 
 
 class _Traced(nn.Module):
@@ -99,7 +111,3 @@ def _export(backbone: nn.Module, example: Tensor, *, int8: bool) -> bytes:
         finally:
             logging.disable(logging.NOTSET)
         return small.read_bytes()
-
-
-def _session(model: bytes, height: int, width: int) -> Any:
-    return new_session(model, sizes={"height": height, "width": width})

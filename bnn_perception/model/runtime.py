@@ -1,14 +1,18 @@
 """Sessions of ONNX Runtime."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from bnn_perception.errors import DeviceError
+from bnn_perception.uncertainty.tensors import Tensors
 
 OPSET = 17
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -27,19 +31,53 @@ def has_provider(name: str) -> bool:
     return name in onnx_runtime().get_available_providers()
 
 
-class Session:
-    """A session that takes denormal numbers as zero, since a CPU can need many times as long for them.
+def providers_for(device: torch.device, *, engines: Path | None = None, half: bool = False) -> Providers:
+    """With a folder for its `engines`, TensorRT comes first."""
+    if device.type != "cuda" and not engines:
+        return [(CPU, {})]
+    on_gpu = (CUDA, {"device_id": device.index or 0, "use_tf32": 0})
+    if not engines:
+        return [on_gpu]
+    options = {"trt_fp16_enable": half, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(engines)}
+    return [(TENSORRT, options | {"device_id": device.index or 0}), on_gpu]
 
-    ONNX Runtime's own option reaches the threads of its pool, but the thread that calls `run` does a share of the work.
+
+class Session:
+    """This runs a graph on torch tensors. It takes denormal numbers as zero, since a CPU can be very slow at them.
+
+    ONNX Runtime's own option reaches the threads of its pool, but the calling thread does a share of the work.
     """
 
-    def __init__(self, session: Any) -> None:
-        self._session = session
-        self.get_inputs, self.get_outputs = session.get_inputs, session.get_outputs
+    def __init__(self, session: Any, device: torch.device) -> None:
+        self._session, self.device = session, device
+        self.inputs = [entry.name for entry in session.get_inputs()]
+        self._outputs = [entry.name for entry in session.get_outputs()]
+        self._examples: dict[tuple[torch.Size, ...], Tensors] = {}
 
-    def run(self, outputs: list[str] | None, feeds: Mapping[str, Any]) -> Any:
+    def __call__(self, feeds: Mapping[str, Tensor]) -> Tensors:
+        """Give every output, on the session's device. A feed that the graph does not read is passed over."""
+        given = {name: feeds[name].to(self.device).contiguous() for name in self.inputs}
         with _denormals_flushed():
-            return self._session.run(outputs, feeds)
+            return self._on_host(given) if self.device.type == "cpu" else self.bound(given)
+
+    def _on_host(self, given: Tensors) -> Tensors:
+        values = self._session.run(None, {name: tensor.cpu().numpy() for name, tensor in given.items()})
+        return dict(zip(self._outputs, map(torch.from_numpy, values), strict=True))
+
+    def bound(self, given: Tensors) -> Tensors:
+        """Run with IO binding, so that nothing crosses the bus. One ordinary run shows the outputs' shapes."""
+        if (shapes := tuple(tensor.shape for tensor in given.values())) not in self._examples:
+            self._examples[shapes] = {name: tensor.to("meta") for name, tensor in self._on_host(given).items()}
+        outputs = {name: torch.empty_like(each, device=self.device) for name, each in self._examples[shapes].items()}
+        binding = self._session.io_binding()
+        for bind, tensors in ((binding.bind_input, given), (binding.bind_output, outputs)):
+            for name, tensor in tensors.items():
+                kind = torch.empty(0, dtype=tensor.dtype).numpy().dtype.type
+                bind(name, self.device.type, self.device.index or 0, kind, tuple(tensor.shape), tensor.data_ptr())
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()  # The runtime has a stream of its own.
+        self._session.run_with_iobinding(binding)
+        return outputs
 
 
 @contextmanager
@@ -64,12 +102,19 @@ def new_session(model: bytes, providers: Providers | None = None, sizes: Mapping
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     require_provider(wanted)
+    if engines := providers[0][1].get("trt_engine_cache_path"):
+        # TensorRT makes no parents, and would take another graph's engine if it had the same names.
+        (folder := Path(engines, hashlib.sha256(model + repr(sizes).encode()).hexdigest())).mkdir(
+            parents=True, exist_ok=True
+        )
+        providers = [(wanted, providers[0][1] | {"trt_engine_cache_path": str(folder)}), *providers[1:]]
     with _denormals_flushed():  # The first session of a process would leave the option on for this thread.
         session = runtime.InferenceSession(model, options, providers=providers)
     if session.get_providers()[0] != wanted:
         raise _missing(wanted)
     session.disable_fallback()
-    return Session(session)
+    session._model_bytes = None  # It keeps a copy of the weights only to fall back with.
+    return Session(session, torch.device("cpu" if wanted == CPU else f"cuda:{providers[0][1].get('device_id', 0)}"))
 
 
 def require_provider(name: str) -> None:
@@ -80,5 +125,5 @@ def require_provider(name: str) -> None:
 def _missing(provider: str) -> DeviceError:
     return DeviceError(
         f"ONNX Runtime {onnx_runtime().__version__} cannot use its {provider}. Install onnxruntime-gpu in place of "
-        "onnxruntime, with the CUDA, cuDNN and TensorRT that it was built for, or choose another backend."
+        "onnxruntime, with the CUDA, cuDNN and TensorRT that it was built for, or choose the device cpu."
     )

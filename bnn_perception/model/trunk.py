@@ -98,10 +98,14 @@ class Trunk(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, folder: Path, layers: Sequence[int], stride: int | None = None) -> None:
-        """Without a `stride`, it is measured: the one nearest to 16 within the range of the chosen layers."""
+    def __init__(self, folder: Path, layers: Sequence[int], stride: int | None = None, backbone: Any = None) -> None:
+        """Without a `stride`, it is measured: the one nearest to 16 within the range of the chosen layers.
+
+        A `backbone` that is given stands in for the weights in the folder.
+        """
         super().__init__()
-        backbone: Any = read_mobile(folder) if is_mobile(folder) else _read_backbone(folder, layers)
+        if backbone is None:
+            backbone = read_mobile(folder) if is_mobile(folder) else _read_backbone(folder, layers)
         self.backbone: nn.Module = backbone
         preprocessor = folder / "preprocessor_config.json"
         statistics = IMAGENET | (json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {})
@@ -123,7 +127,7 @@ class Trunk(nn.Module):
         """uint8 RGB `batch x 3 x H x W`, in whole cells, to features `batch x channels x rows x columns`."""
         grid = (images.shape[-2] // self.stride, images.shape[-1] // self.stride)
         maps = self.backbone((images.to(self.mean.dtype) - self.mean) / self.deviation).feature_maps
-        return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1)
+        return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1).float()
 
 
 def _read_backbone(folder: Path, layers: Sequence[int]) -> nn.Module:

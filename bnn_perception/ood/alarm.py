@@ -1,15 +1,7 @@
-"""From a frame's score to a p-value, and from flagged frames to an alarm."""
-
-import numpy as np
-from numpy.typing import NDArray
+"""From flagged frames to an alarm."""
 
 RAISE_AFTER = 0.3
 CLEAR_AFTER = 1.0
-
-
-def p_value(score: float, calibration: NDArray[np.float32]) -> float:
-    """Return the conformal p-value: (1 + calibration scores at least as high) / (n + 1)."""
-    return (1 + int(np.count_nonzero(calibration >= np.float32(score)))) / (len(calibration) + 1)
 
 
 class Alarm:

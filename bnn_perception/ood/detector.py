@@ -1,7 +1,7 @@
-"""The interface of a detector, which says from a model's features how unfamiliar a frame is."""
+"""Masks of any size, and the pixels that stay out of a frame's scores."""
 
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+import hashlib
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,32 +14,6 @@ from bnn_perception.errors import ConfigError
 _Value = TypeVar("_Value", bound=np.generic)
 
 
-@dataclass(frozen=True)
-class OutOfDistribution:
-    score: float
-    """Higher is stranger. It does not depend on the number of samples."""
-    p_value: float
-    flagged: bool
-
-
-class Detector(Protocol):
-    @property
-    def channels(self) -> int:
-        """How many of the last channels of the features it reads."""
-        ...
-
-    def map(self, features: Tensor) -> Tensor:
-        """Score each cell of `batch x channels x rows x columns` features, as `batch x 1 x rows x columns`.
-
-        A second channel, if there is one, scores it against the labelled footage alone.
-        """
-        ...
-
-    def assess(self, values: NDArray[np.float32], ignore: "IgnoreMask") -> OutOfDistribution:
-        """Judge one frame by its `h x w` map."""
-        ...
-
-
 class IgnoreMask:
     """These are pixels that stay out of a frame's scores, such as the bonnet: not zero in a mask of any size."""
 
@@ -47,14 +21,24 @@ class IgnoreMask:
         if mask is not None and (mask.ndim != 2 or np.mean(mask != 0) > 0.9):
             raise ConfigError("The ignore mask must be height x width, and zero on at least a tenth of its pixels.")
         self._mask = torch.zeros(1, 1) if mask is None else torch.from_numpy(mask != 0).float()
-        self._counted: NDArray[np.bool_] = np.ones((0, 0), bool)
+        self._counted: dict[tuple[int, ...], NDArray[np.bool_]] = {}
+        self._weights: dict[tuple[tuple[int, ...], torch.device], Tensor] = {}
+
+    def checksum(self) -> str:
+        return hashlib.sha256(str(self._mask.shape).encode() + self._mask.numpy().tobytes()).hexdigest()
 
     def counted(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         """Say which pixels of a map of this shape are not ignored."""
-        if self._counted.shape != shape:
+        if shape not in self._counted:
             share = functional.adaptive_avg_pool2d(self._mask[None], (shape[0], shape[1]))[0].numpy()
-            self._counted = share <= max(0.5, float(share.min()))
-        return self._counted
+            self._counted[shape] = share <= max(0.5, float(share.min()))
+        return self._counted[shape]
+
+    def weights(self, shape: tuple[int, ...], device: torch.device) -> Tensor:
+        """Give the same as ones and zeros, `1 x h x w`. They stay on the device, where a CUDA graph reads them."""
+        if (shape, device) not in self._weights:
+            self._weights[shape, device] = torch.from_numpy(self.counted(shape))[None].to(device, torch.float32)
+        return self._weights[shape, device]
 
     def counted_at(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         """Say the same of a large image, such as a frame's labels, by the nearest pixel of the mask."""

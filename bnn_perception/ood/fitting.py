@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from bnn_perception.errors import InputError
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.novelty import FRAME_SCORES, NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
+from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
 from bnn_perception.posterior.distance import directions_of, distances
 from bnn_perception.progress import track
 from bnn_perception.tasks.segmentation import to_map
@@ -65,7 +65,7 @@ def fit_novelty(
         for index in np.flatnonzero(folds == fold).tolist():
             novelty = cell_novelty(features(index)[None], fitted)
             published = to_map(novelty)[0, 0].numpy()
-            scores[index] = FRAME_SCORES["mean"](published[ignore.counted(published.shape)])
+            scores[index] = published[ignore.counted(published.shape)].mean(dtype=np.float64)
             levels.append(novelty.flatten().numpy())
     fitted = centres_of(cells)
     if known:

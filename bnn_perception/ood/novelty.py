@@ -1,26 +1,26 @@
 """Novelty: how far each cell's features lie from those seen in training."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.ood.alarm import p_value
-from bnn_perception.ood.detector import Detector, IgnoreMask, OutOfDistribution
 from bnn_perception.schema import Schema
+from bnn_perception.uncertainty.tensors import Tensors, frame_mean
 
 FalseAlarmRate = Annotated[float, Field(gt=0, le=0.5, strict=True)]
-FRAME_SCORES: dict[str, Callable[[NDArray[np.float32]], float]] = {
-    "mean": lambda novelty: float(novelty.mean(dtype=np.float64)),
-}
-"""The ways to score a frame from the novelty of its pixels."""
+
+
+@dataclass(frozen=True)
+class OutOfDistribution:
+    score: float
+    """Higher is stranger. It does not depend on the number of samples."""
+    p_value: float
+    flagged: bool
 
 
 class LabelledSpec(Schema):
@@ -51,6 +51,13 @@ class NoveltySpec(Schema):
     def least_p_value(self) -> float:
         """Return the p-value below which a frame is flagged."""
         return self.share * self.false_alarm_rate
+
+    @property
+    def flagged_ranks(self) -> int:
+        """Count the p-values that lie below `least_p_value`, so that no runtime's rounding can move the flag."""
+        return int(
+            (np.arange(1, self.calibration_frames + 2) / (self.calibration_frames + 1) < self.least_p_value).sum()
+        )
 
     @property
     def limit(self) -> float:
@@ -85,6 +92,11 @@ def cell_novelty(features: Tensor, centres: Tensor) -> Tensor:
     return (1 - (centres @ directions).amax(dim=1)).clamp_min(0).view(len(features), 1, *features.shape[-2:])
 
 
+def conformal_rank(scores: Tensor, calibration: Tensor) -> Tensor:
+    """Give 1 + the number of calibration scores that are at least as high. Over n + 1, it is the p-value."""
+    return 1 + (calibration >= scores[:, None]).float().sum(dim=1)
+
+
 @dataclass(frozen=True)
 class NoveltyDetector:
     spec: NoveltySpec
@@ -94,13 +106,27 @@ class NoveltyDetector:
     def channels(self) -> int:
         return self.reference.centres.shape[1]
 
-    def map(self, features: Tensor) -> Tensor:
-        return self.reference(features)
+    def measures(self, features: Tensor, counted: Tensor) -> Tensors:
+        """Judge `batch x channels x rows x columns` features. The maps have the size of `counted`, `1 x h x w`.
 
-    def assess(self, values: NDArray[np.float32], ignore: IgnoreMask) -> OutOfDistribution:
-        score = FRAME_SCORES[self.spec.frame_score](values[ignore.counted(values.shape)])
-        p = p_value(score, self._calibration)
-        return OutOfDistribution(score, p, p < self.spec.least_p_value)
+        `unfamiliar` marks a frame that is flagged, or is unlike the labelled footage.
+        """
+        cells, calibration = self.reference(features), self.reference.calibration
+        maps = functional.interpolate(cells, counted.shape[1:], mode="bilinear")
+        score = frame_mean(maps[:, 0], counted)
+        rank = conformal_rank(score, calibration)
+        unfamiliar = flagged = rank <= self.spec.flagged_ranks
+        if self.spec.labelled:
+            unfamiliar = flagged | (frame_mean(maps[:, 1], counted) > self.spec.labelled.limit)
+        directions = functional.normalize(features[:, -self.channels :].float(), dim=1)
+        return {
+            "novelty": maps[:, 0],
+            "ood_score": score,
+            "ood_p_value": rank / (self.spec.calibration_frames + 1),
+            "ood_flagged": flagged.int(),
+            "unfamiliar": unfamiliar.int(),
+            "embedding": (directions * cells[:, :1]).mean(dim=(2, 3)),
+        }
 
     def with_labelled(self, centres: Tensor, limit: float) -> "NoveltyDetector":
         spec = self.spec.model_copy(update={"labelled": LabelledSpec(centres=len(centres), limit=limit)})
@@ -108,12 +134,8 @@ class NoveltyDetector:
         reference.load_state_dict(self.reference.state_dict() | {"labelled": centres})
         return NoveltyDetector(spec, reference)
 
-    def with_labelled_of(self, other: Detector | None) -> "NoveltyDetector":
+    def with_labelled_of(self, other: "NoveltyDetector | None") -> "NoveltyDetector":
         """Take over what another detector of the same features knows of the labelled footage."""
-        if isinstance(other, NoveltyDetector) and other.spec.labelled and other.reference.labelled is not None:
+        if other and other.spec.labelled and other.reference.labelled is not None:
             return self.with_labelled(other.reference.labelled, other.spec.labelled.limit)
         return self
-
-    @functools.cached_property
-    def _calibration(self) -> NDArray[np.float32]:
-        return self.reference.calibration.cpu().numpy()

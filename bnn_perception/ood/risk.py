@@ -6,16 +6,16 @@ probability that its label is wrong (Platt, 1999). The frame's expected error is
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 from pydantic import Field
+from torch import Tensor
 
-from bnn_perception.ood.detector import nearest
 from bnn_perception.schema import Schema
+from bnn_perception.uncertainty.tensors import Tensors, constant, frame_mean
 
 Confidence = Annotated[float, Field(ge=0.5, le=0.999, strict=True)]
 HarmfulError = Annotated[float, Field(gt=0, lt=1, strict=True)]
@@ -59,49 +59,37 @@ class Risk:
 
 
 class Doubts(NamedTuple):
-    """These arrays have one shape, with a value for each pixel of an area."""
+    """These tensors are `batch x ...`, with a value for each pixel."""
 
-    wrong: NDArray[np.float32]
+    wrong: Tensor
     """The model's own probability that the pixel's label is wrong."""
-    classes: NDArray[np.uint8]
+    classes: Tensor
+    counted: Tensor
+    """It is 1 within the area that they are about, and else 0."""
 
     @property
-    def log_odds(self) -> NDArray[np.float32]:
-        doubt = self.wrong.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
-        return np.log(doubt / (1 - doubt), dtype=np.float32)
+    def log_odds(self) -> Tensor:
+        doubt = self.wrong.clamp(LEAST_DOUBT, 1 - LEAST_DOUBT)
+        return (doubt / (1 - doubt)).log()
 
 
-class PixelDoubts(NamedTuple):
-    """These arrays have one shape, with a value for each pixel of a frame."""
+def pixel_doubts(
+    probabilities: Tensor, drivable: Sequence[bool], counted: Tensor, mask: Tensor | None = None
+) -> tuple[Doubts, Doubts]:
+    """Give the doubts about each label, and then about whether the pixels that are called drivable are so.
 
-    classes: NDArray[np.uint8]
-    wrong: NDArray[np.float32]
-    undrivable: NDArray[np.float32]
-    """The model's own probability that the pixel cannot be driven on."""
-    seen: NDArray[np.bool_]
-    """It is false where an adopted network's crop cuts the frame away."""
-
-    @classmethod
-    def of(
-        cls, probabilities: NDArray[np.float32], drivable: Sequence[bool], mask: NDArray[np.uint8] | None = None
-    ) -> "PixelDoubts":
-        """Give the doubts about a `mask` of any size, or else about the top class of `classes x h x w` probabilities.
-
-        Where those are all 0, nothing was seen, and any class is as likely as another.
-        """
-        if not (seen := probabilities.any(axis=0)).all():
-            probabilities = np.where(seen, probabilities, np.float32(1 / len(probabilities)))
-        classes = probabilities.argmax(0).astype(np.uint8) if mask is None else nearest(mask, probabilities.shape[1:])
-        on_road = probabilities[np.array(drivable, bool)].sum(axis=0)
-        return cls(
-            classes, 1 - np.take_along_axis(probabilities, classes[None], axis=0)[0], 1 - on_road, np.asarray(seen)
-        )
-
-    def areas(self, counted: NDArray[np.bool_], drivable: Sequence[bool]) -> tuple[NDArray[np.bool_], Doubts, Doubts]:
-        """Say which `counted` pixels are called drivable, and give the doubts of all of them, and then of those."""
-        called = counted & np.array(drivable, bool)[self.classes]
-        whole = Doubts(self.wrong[counted], self.classes[counted])
-        return called, whole, Doubts(self.undrivable[called], self.classes[called])
+    The labels are the top classes of `batch x classes x h x w` probabilities, or else the `mask`, `batch x h x w`.
+    Where a mask's probabilities are all 0, nothing was seen: any class is as likely as another, and none is counted.
+    """
+    if mask is None:
+        top, classes = probabilities.max(dim=1)
+    else:
+        seen, classes = (probabilities.sum(dim=1) > 0.5).float(), mask.long()
+        probabilities, counted = probabilities + (1 - seen[:, None]) / len(drivable), counted * seen
+        top = probabilities.gather(1, classes[:, None])[:, 0]
+    flags = constant(tuple(drivable), probabilities.device)
+    on_road = (probabilities * flags[:, None, None]).sum(dim=1)
+    return Doubts(1 - top, classes, counted), Doubts(1 - on_road, classes, counted * flags[classes])
 
 
 class ErrorModel(Schema):
@@ -113,17 +101,18 @@ class ErrorModel(Schema):
     bound: Annotated[float, Field(gt=0)] | None = None
     """The ratio of true to expected error that is seldom passed."""
 
-    def chances(self, doubts: Doubts) -> NDArray[np.float32]:
-        offsets = np.take(np.array(self.offsets, np.float32), doubts.classes, mode="clip")
-        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * (self.slope * doubts.log_odds + offsets)), np.float32)
+    def chances(self, doubts: Doubts) -> Tensor:
+        offsets = constant(tuple(self.offsets), doubts.wrong.device)
+        return torch.sigmoid(
+            self.slope * doubts.log_odds + (offsets[doubts.classes] if len(self.offsets) > 1 else offsets)
+        )
 
-    def expected_error(self, doubts: Doubts) -> float:
-        return float(self.chances(doubts).mean(dtype=np.float64)) if doubts.wrong.size else 0.0
+    def expected_error(self, doubts: Doubts) -> Tensor:
+        return frame_mean(self.chances(doubts), doubts.counted)
 
-    def error_bound(self, expected: float) -> float:
-        if self.bound is None:
-            return 1.0
-        return min(1.0, max(expected, self.bound * (expected + ERROR_FLOOR) - ERROR_FLOOR))
+    def error_bound(self, expected: Tensor) -> Tensor:
+        stated = self.bound * (expected + ERROR_FLOOR) - ERROR_FLOOR if self.bound else expected + 1
+        return stated.maximum(expected).clamp(0, 1)
 
 
 class RiskSpec(Schema):
@@ -145,17 +134,27 @@ class RiskSpec(Schema):
         models = {"frame": self.frame, "drivable": self.drivable}
         return self.model_copy(update={name: each.model_copy(update={"bound": None}) for name, each in models.items()})
 
-    def error_probability(self, doubts: PixelDoubts) -> NDArray[np.float32]:
-        return self.frame.chances(Doubts(doubts.wrong, doubts.classes))
+    def measures(self, frame: Doubts, drivable: Doubts | None, unfamiliar: Tensor | float = 0) -> Tensors:
+        """Take what `pixel_doubts` gives. The bounds are 1 for a frame whose `unfamiliar` is 1."""
+        withheld, wrong = unfamiliar + float(self.frame.bound is None), self.frame.chances(frame)
+        expected = frame_mean(wrong, frame.counted)
+        found = {"error_probability": wrong, "expected_error": expected}
+        found["error_bound"] = (self.frame.error_bound(expected) + withheld).clamp(0, 1)
+        if drivable:
+            found["drivable_expected_error"] = on_road = self.drivable.expected_error(drivable)
+            found["drivable_error_bound"] = (self.drivable.error_bound(on_road) + withheld).clamp(0, 1)
+        if self.limit is not None:
+            found["risk_flagged"] = (expected > self.limit).int()
+        return found
 
-    def assess(
-        self, doubts: PixelDoubts, drivable: Sequence[bool], counted: NDArray[np.bool_], *, why_no_bound: str = ""
-    ) -> Risk:
-        """`drivable` has a flag for each class. `why_no_bound` withholds the bounds from this frame."""
-        why_no_bound = NOT_FITTED if self.frame.bound is None else why_no_bound
-        spec = self.without_bounds() if why_no_bound else self
-        _, of_frame, of_drivable = doubts.areas(counted & doubts.seen, drivable)
-        expected, on_road = spec.frame.expected_error(of_frame), spec.drivable.expected_error(of_drivable)
-        road = (on_road, spec.drivable.error_bound(on_road)) if any(drivable) else (math.nan, math.nan)
-        bound, limit = spec.frame.error_bound(expected), math.nan if self.limit is None else self.limit
-        return Risk(expected, bound, *road, self.confidence, limit, expected > limit, why_no_bound)
+    def result(self, measures: Mapping[str, Any]) -> Risk:
+        """Take one frame's `measures`, with any of its novelty."""
+        errors = ("expected_error", "error_bound", "drivable_expected_error", "drivable_error_bound")
+        withheld = NOT_FAMILIAR if measures.get("unfamiliar") else ""
+        return Risk(
+            **{name: float(measures.get(name, math.nan)) for name in errors},
+            confidence=self.confidence,
+            limit=math.nan if self.limit is None else self.limit,
+            flagged=bool(measures.get("risk_flagged")),
+            why_no_bound=NOT_FITTED if self.frame.bound is None else withheld,
+        )

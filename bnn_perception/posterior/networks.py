@@ -2,14 +2,13 @@
 
 import abc
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bnn_perception.samples import MAX_SAMPLES as MAX_SAMPLES
+from bnn_perception.samples import MAX_SAMPLES
 
 
 def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator:
@@ -20,8 +19,7 @@ def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(stream, sample))))
 
 
-@dataclass(frozen=True)
-class Networks:
+class Networks(NamedTuple):
     """These are ReLU perceptrons. Per layer, `weights` is `T x outputs x inputs` and `biases` is `T x outputs x 1`."""
 
     weights: Sequence[Tensor]
@@ -37,13 +35,10 @@ class Networks:
             hidden = torch.baddbmm(bias, weight, hidden.relu_())
         return hidden
 
-    def __add__(self, other: "Networks") -> "Networks":
+    def joined(self, other: "Networks") -> "Networks":
         """Join both into one batch."""
         weights, biases = zip(self.weights, other.weights, strict=True), zip(self.biases, other.biases, strict=True)
         return Networks([torch.cat(pair) for pair in weights], [torch.cat(pair) for pair in biases])
-
-    def tensors(self) -> list[Tensor]:
-        return [*self.weights, *self.biases]
 
 
 class Posterior(Protocol):
@@ -89,4 +84,4 @@ def drawn_networks(
 ) -> list[Networks]:
     """Draw from each posterior. `deterministic` adds its ordinary network as one more, at the end."""
     drawn = [(posterior.draw(seed, samples), posterior) for posterior in posteriors]
-    return [networks + posterior.point() if deterministic else networks for networks, posterior in drawn]
+    return [networks.joined(posterior.point()) if deterministic else networks for networks, posterior in drawn]

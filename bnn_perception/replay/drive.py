@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result, State
-from bnn_perception.inference.prediction import Risk
 from bnn_perception.model.manifest import Description
-from bnn_perception.ood.risk import HARM_CASES
+from bnn_perception.ood.risk import HARM_CASES, Risk
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.replay.engine import Step

@@ -1,6 +1,6 @@
 """From the sampled logits of segmentation to its maps and labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -9,43 +9,54 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.tasks.segmentation import MAP_SCALE, SampledLogits, to_map
-from bnn_perception.uncertainty.classification import class_measures
+from bnn_perception.uncertainty.classification import ClassMeasures, class_measures
 
-Reduction = Callable[[Tensor, Tensor], Tensor]
-"""Takes `batch x T x classes x rows x columns` logits and `batch x classes x h x w` detail. Gives float32 maps of
-`batch x (classes + 3) x h x w`: the mean probabilities, then entropy, mutual information and variation ratio."""
+Reduction = Callable[[Tensor, Tensor | None], ClassMeasures]
+"""Takes `batch x T x classes x rows x columns` logits, and `batch x classes x h x w` detail to add once they are
+interpolated. Without detail, they have the size of the maps already. Each measure has the batch as its first axis."""
 
 _LABEL_SCALE = 4
 _BAND_LOGITS = 400_000
 
 
-def reduce_samples(logits: Tensor) -> Tensor:
-    """Give the maps of a `Reduction` for `batch x T x classes x ...` logits that need no interpolation."""
-    probabilities, *measures = class_measures(logits.movedim(0, 2))
-    return torch.cat([probabilities, torch.stack(measures)]).movedim(1, 0)
+def reduce_whole(logits: Tensor, detail: Tensor | None = None) -> ClassMeasures:
+    """This `Reduction` suits a GPU."""
+    if detail is not None:
+        logits = to_map(logits.float().flatten(0, 1)).unflatten(0, logits.shape[:2]).add_(detail[:, None])
+    measures = class_measures(logits.movedim(0, 2))
+    return measures._replace(probabilities=measures.probabilities.movedim(1, 0))
 
 
-def reduce_in_one_piece(logits: Tensor, detail: Tensor) -> Tensor:
-    return reduce_samples(to_map(logits.float().flatten(0, 1)).unflatten(0, logits.shape[:2]).add_(detail[:, None]))
+def reduce_in_bands(logits: Tensor, detail: Tensor | None = None) -> ClassMeasures:
+    """This `Reduction` suits a CPU. It takes a band of rows at a time, so that the T maps stay in the cache."""
+    frames = []
+    for number, cells in enumerate(logits.float().unbind()):
+        bands = [class_measures(band.flatten(2)) for band in _bands(cells, None if detail is None else detail[number])]
+        size = (cells if detail is None else detail).shape[-2:]
+        frames.append([torch.cat(parts, dim=-1).unflatten(-1, size) for parts in zip(*bands, strict=True)])
+    return ClassMeasures(*(torch.stack(measure) for measure in zip(*frames, strict=True)))
 
 
-def reduce_with_torch(logits: Tensor, detail: Tensor) -> Tensor:
-    """On a CPU this takes a band of rows at a time, so that the T maps stay in the cache and never exist whole."""
-    if logits.device.type != "cpu":
-        return reduce_in_one_piece(logits, detail)
-    logits, detail = logits.float(), detail.contiguous()[:, None]
-    batch, samples, classes, rows, columns = logits.shape
-    down, across = stretch(rows).T, stretch(columns)
-    band = band_rows(batch * samples * classes * across.shape[1])
+def _bands(cells: Tensor, detail: Tensor | None) -> Iterator[Tensor]:
+    """Interpolating is two matrix products here, which both torch and ONNX Runtime do faster than a resize."""
+    samples, classes, rows, columns = cells.shape
+    height = max(1, _BAND_LOGITS // (samples * classes * (columns if detail is None else detail.shape[2])))
+    if detail is None:
+        yield from cells.split(height, dim=2)
+        return
     # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
-    bands = zip((down @ logits).split(band, dim=3), detail.split(band, dim=3), strict=True)
-    return torch.cat([reduce_samples((tall.contiguous() @ across).add_(fine)) for tall, fine in bands], dim=2)
+    tall, across = _stretch(rows).T @ cells, _stretch(columns)
+    for part, fine in zip(tall.split(height, dim=2), detail.contiguous().split(height, dim=1), strict=True):
+        yield (part.contiguous() @ across).add_(fine)
+
+
+def reduce_with_torch(logits: Tensor, detail: Tensor | None = None) -> ClassMeasures:
+    return (reduce_in_bands if logits.is_cpu else reduce_whole)(logits, detail)
 
 
 def mean_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDArray[np.float32]:
     """Give the predictive mean of the first frame, `classes x h x w`."""
-    logits, detail = sampled.at_temperature(temperature)
-    return (reduce_samples(logits) if detail is None else reduce_with_torch(logits, detail))[0, :-3].cpu().numpy()
+    return reduce_with_torch(*sampled.at_temperature(temperature)).probabilities[0].cpu().numpy()
 
 
 def judging_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> NDArray[np.float32]:
@@ -55,11 +66,7 @@ def judging_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> N
     return sampled.opinion.probabilities(sampled.at_temperature(temperature)[0])[0].cpu().numpy()
 
 
-def band_rows(logits_in_a_row: int) -> int:
-    return max(1, _BAND_LOGITS // logits_in_a_row)
-
-
-def stretch(cells: int) -> Tensor:
+def _stretch(cells: int) -> Tensor:
     """Give `to_map` along one axis, as a matrix of `cells x pixels`."""
     return functional.interpolate(torch.eye(cells)[None], scale_factor=MAP_SCALE, mode="linear")[0]
 
@@ -69,8 +76,20 @@ def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:
     # Past this scale, finer interpolation only costs time.
     size = min(height, _LABEL_SCALE * probabilities.shape[2]), min(width, _LABEL_SCALE * probabilities.shape[3])
     stacked = probabilities.contiguous(memory_format=torch.channels_last)
-    labels = functional.interpolate(stacked, size, mode="bilinear").max(dim=1, keepdim=True).indices.to(torch.uint8)
-    # Copying whole rows is several times as fast as interpolating both ways.
-    rows = (2 * torch.arange(height, device=labels.device) + 1) * size[0] // (2 * height)
-    wide = functional.interpolate(labels, (size[0], width), mode="nearest-exact")
-    return torch.stack([each.index_select(0, rows) for each in wide[:, 0]])
+    labels = functional.interpolate(stacked, size, mode="bilinear").max(dim=1).indices.to(torch.uint8)
+    return resized_labels(labels, (height, width))
+
+
+def resized_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize uint8 `batch x h x w` labels, by the old pixel that lies under the middle of each new one."""
+    old_height = labels.shape[1]
+    rows = (2 * torch.arange(size[0], device=labels.device) + 1) * old_height // (2 * size[0])
+
+    def across(masks: Tensor) -> Tensor:
+        return functional.interpolate(masks[:, None], (masks.shape[1], size[1]), mode="nearest-exact")[:, 0]
+
+    def down(masks: Tensor) -> Tensor:
+        return torch.stack([each.index_select(0, rows) for each in masks.unbind()])
+
+    # Copying whole rows is several times as fast as interpolating, so that is done at the smaller height.
+    return down(across(labels)) if old_height < size[0] else across(down(labels))

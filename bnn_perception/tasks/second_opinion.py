@@ -12,6 +12,7 @@ from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.networks import Networks, Posterior
 from bnn_perception.tasks.segmentation import Opinion, SampledLogits
 from bnn_perception.tasks.steering import SteeringHead
+from bnn_perception.uncertainty.tensors import constant
 
 _FEATURE_DROPOUT = 0.1
 _NETWORK_WEIGHT, _LEAST_LOG_PROBABILITY = 0.5, -4.0
@@ -36,6 +37,11 @@ class SegmentationOpinion(nn.Module):
     def posteriors(self) -> list[Posterior]:
         return [self.classifier]
 
+    def cells(self, features: Tensor, heads: Networks) -> Tensor:
+        """Give each drawn head's logits: `batch x T x classes x rows x columns`."""
+        hidden = self.project(features)
+        return heads(hidden.transpose(0, 1).flatten(1)).unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
+
     def sample(
         self,
         features: Tensor,
@@ -55,14 +61,13 @@ class SegmentationOpinion(nn.Module):
         `batch x 1 x classes x h x w`, and `passes` those of its own dropout, with T in place of 1 if it has any. `seen`
         is `batch x 1 x h x w`, and 0 where the network's crop cuts the frame away.
         """
-        hidden, size = self.project(features), own.shape[-2:]
-        cells = heads(hidden.transpose(0, 1).flatten(1)).unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
-        cells = (1 + self.sharpening) * cells
+        cells, size = (1 + self.sharpening) * self.cells(features, heads), own.shape[-2:]
         nudge = self.sharpening * _NETWORK_WEIGHT * own.log_softmax(dim=2).clamp_min(_LEAST_LOG_PROBABILITY)
         if self.replaces_mask:
             return SampledLogits(_enlarged(cells, size) + nudge, None, _enlarged(term, size))
-        of_head = list(range(0, samples, 2))
-        is_head = cells.new_tensor([t in of_head for t in range(cells.shape[1])]).view(-1, 1, 1, 1)
+        of_head = slice(0, samples, 2)
+        turns = tuple(t in range(samples)[of_head] for t in range(cells.shape[1]))
+        is_head = constant(turns, cells.device).view(-1, 1, 1, 1)
         coarse = _enlarged(is_head * cells, size)
         learned = torch.addcmul(torch.where(is_head > 0, nudge, passes), coarse, seen[:, None])
         return SampledLogits(learned, None, _enlarged(term, size), Opinion(of_head, seen))
@@ -90,7 +95,7 @@ class SteeringOpinion(nn.Module):
         turn, so that a disagreement widens the interval and does not move it.
         """
         steps = self.head.sample(self.head.pool(features), [heads])[0].T - own
-        sides = steps.new_tensor([(-1) ** t for t in range(steps.shape[1])])
+        sides = constant(tuple((-1) ** t for t in range(steps.shape[1])), steps.device)
         return self.scale[1].sqrt() * (sides * steps + spread), self.scale[0] + self.scale[1] * noise
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
-from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers
+from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers, drawn_networks
 from bnn_perception.tasks.images import resize
 
 MAP_SCALE = 4
@@ -39,13 +39,13 @@ def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]
 class Opinion(NamedTuple):
     """This marks the samples that judge a mask which was made without them."""
 
-    samples: list[int]
+    samples: slice
     seen: Tensor
     """`batch x 1 x h x w`. It is 1 where the mask's maker saw the frame, and else 0."""
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Take `batch x T x classes x h x w` to those samples' mean probabilities, which are all 0 where not seen."""
-        return logits.index_select(1, torch.tensor(self.samples, device=logits.device)).softmax(2).mean(1) * self.seen
+        return logits[:, self.samples].softmax(dim=2).mean(dim=1) * self.seen
 
 
 class SampledLogits(NamedTuple):
@@ -58,6 +58,11 @@ class SampledLogits(NamedTuple):
     distance_term: Tensor | None = None
     """It has the shape of `learned`, and is added to that."""
     opinion: Opinion | None = None
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        height, width = (self.learned if self.detail is None else self.detail).shape[-2:]
+        return height, width
 
     def at_temperature(self, temperature: float = 1.0) -> tuple[Tensor, Tensor | None]:
         """Give the whole logits and their detail.
@@ -108,8 +113,13 @@ class SegmentationHead(nn.Module):
     def posteriors(self) -> list[Posterior]:
         return [posterior for posterior in (self.classifier, self.distance_term) if posterior is not None]
 
+    @property
+    def most(self) -> int:
+        """Return how many different networks it can give."""
+        return self.classifier.most
+
     def draw(self, seed: int, samples: int) -> list[Networks]:
-        return [posterior.draw(seed, min(samples, self.classifier.most)) for posterior in self.posteriors()]
+        return drawn_networks(self.posteriors(), seed, min(samples, self.most))
 
     def sample(self, features: Tensor, images: Tensor, networks: list[Networks]) -> SampledLogits:
         hidden, detail = self.shared(features, images)

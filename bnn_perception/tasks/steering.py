@@ -1,18 +1,29 @@
 """The steering head: a sampled network, and a Bayesian linear layer whose spread grows away from the training data."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.linear import LinearSpread
-from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers
+from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers, drawn_networks
 
 GRID = (7, 17)
 LOG_NOISE_RANGE = (-10, 4)
 _CELL_WIDTH = 16
 _SKETCH_GRID = (2, 4)
 _SKETCH_WIDTH = 64
+
+
+class SampledAngles(NamedTuple):
+    """This holds what T networks say about a batch of frames. Means and variances are `batch x T`, in radians."""
+
+    means: Tensor
+    variances: Tensor
+    bin_logits: Tensor | None = None
+    """`batch x T x bins`, if the angle is classified."""
 
 
 class SteeringHead(nn.Module):
@@ -64,8 +75,13 @@ class SteeringHead(nn.Module):
     def posteriors(self) -> list[Posterior]:
         return [posterior for posterior in (self.regressor, self.spread) if posterior is not None]
 
+    @property
+    def most(self) -> int:
+        """Return how many different networks it can give."""
+        return self.regressor.most
+
     def draw(self, seed: int, samples: int) -> list[Networks]:
-        return [posterior.draw(seed, min(samples, self.regressor.most)) for posterior in self.posteriors()]
+        return drawn_networks(self.posteriors(), seed, min(samples, self.most))
 
     def sample(self, pooled: Tensor, networks: list[Networks]) -> tuple[Tensor, Tensor]:
         """Every drawn network's mean and noise variance, each `T x batch`."""

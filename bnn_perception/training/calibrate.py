@@ -18,7 +18,6 @@ from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.perception import Perception
-from bnn_perception.model.interface import Model
 from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty, with_labelled_footage
 from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
@@ -109,7 +108,7 @@ def calibrate_model(
             detector = detector.with_labelled_of(perception.model.detector)
         elif labelled.split.has_bound:
             pictures = (rgb for rgb, _ in labelled.examples("labelled footage"))
-            files = [_saved(_features(perception.model, rgb), Path(scratch)) for rgb in pictures]
+            files = [_saved(perception.features(rgb), Path(scratch)) for rgb in pictures]
             blocks = labelled.split.blocks
             detector = with_labelled_footage(detector, lambda n: load_features(files[n]), blocks, perception.ignore)
 
@@ -147,25 +146,20 @@ def _measure(
     perception: Perception, risk: RiskSpec | None, pictures: Iterable[tuple[int, float, Rgb]], scratch: Path
 ) -> _Measured:
     model, measured = perception.model, _Measured()
-    networks = model.draw(perception.seed, perception.samples)
     for number, time, rgb in pictures:
         features = None
         if risk:
-            answer, features = answer_and_features(model, rgb, networks)
+            answer, features = answer_and_features(perception, rgb)
             measured.expected_errors.append(
                 answer.expected_error(risk, perception.manifest.drivable, perception.ignore)
             )
         if features is None or not model.detector:
-            features = _features(model, rgb)
+            features = perception.features(rgb)
         else:
             features = features[-model.detector.channels :]
         measured.features.append(_saved(features, scratch))
         measured.drives.setdefault(number, []).append(time)
     return measured
-
-
-def _features(model: Model, rgb: Rgb) -> Tensor:
-    return model.features(torch.from_numpy(rgb.copy())[None].to(model.device))[0].cpu()
 
 
 def _saved(features: Tensor, scratch: Path) -> Path:

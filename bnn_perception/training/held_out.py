@@ -9,7 +9,8 @@ import numpy as np
 from bnn_perception.datasets.clips import thinned
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.ood.conformal import time_blocks
-from bnn_perception.ood.risk import HARMFUL_ERROR, RISK_SHARE, PixelDoubts, RiskSpec
+from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.risk import HARMFUL_ERROR, RISK_SHARE, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
@@ -18,7 +19,7 @@ from bnn_perception.training.config import SegmentationConfig, TrainingConfig
 from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.features import FeatureCache
 from bnn_perception.training.plan import Plan, RiskPlan
-from bnn_perception.training.risk import Observation, fit_limit, fit_risk, harmful_on_familiar
+from bnn_perception.training.risk import Observation, doubts_of, fit_limit, fit_risk, harmful_on_familiar
 
 _SAMPLES = 32
 _UNLABELLED_FRAMES = 200
@@ -73,15 +74,15 @@ def limited_risk(
     settings, drivable = config.segmentation.risk, [entry.drivable for entry in config.segmentation.classes]
     harmful = settings.harmful_error or (old.harmful_error if old else HARMFUL_ERROR)
     risk = held_out.risk.model_copy(update={"harmful_error": harmful})
-    expected = [risk.frame.expected_error(each.frame.doubts) for each in held_out.observations if each]
+    expected = [float(risk.frame.expected_error(each.frame.doubts)) for each in held_out.observations if each]
     blocks = plan.risk.split.blocks[[each is not None for each in held_out.observations]]
 
     labelled = {clip.path.resolve() for clip in (*plan.train, *plan.val)}
     if others := [clip for clip in plan.familiar if clip.path.resolve() not in labelled]:
         others, networks = thinned(others, _UNLABELLED_FRAMES), head.draw(0, _SAMPLES)
         for example in examples.without_labels(others, cache):
-            doubts = PixelDoubts.of(mean_probabilities(example.sampled(head, networks)), drivable)
-            expected.append(float(risk.error_probability(doubts).mean()))
+            doubts, _ = doubts_of(mean_probabilities(example.sampled(head, networks)), drivable, IgnoreMask())
+            expected.append(float(risk.frame.expected_error(doubts)))
         seconds = [[stamp / 1e9 for stamp in clip.times_ns] for clip in others]
         blocks = np.concatenate([blocks, blocks.max() + 1 + time_blocks(seconds, config.block_seconds)])
 

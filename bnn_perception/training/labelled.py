@@ -20,10 +20,9 @@ from bnn_perception.datasets.truth import PixelReader, TruthFinder
 from bnn_perception.errors import ConfigError, FrameError, InputError
 from bnn_perception.inference.loop import usable_picture
 from bnn_perception.inference.perception import Perception
-from bnn_perception.model.interface import Model, no_timing
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.risk import PixelDoubts, RiskSpec
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock
 from bnn_perception.sources import Frame
@@ -32,7 +31,7 @@ from bnn_perception.tasks.reduction import judging_probabilities
 from bnn_perception.tasks.segmentation import SampledLogits
 from bnn_perception.training.blocks import Split, Still
 from bnn_perception.training.footage import BLOCK_SECONDS, Footage
-from bnn_perception.training.risk import Observation, fit_risk
+from bnn_perception.training.risk import Observation, doubts_of, fit_risk
 from bnn_perception.training.temperature import LabelledPixels
 
 LEAST_FRAMES = 4
@@ -50,8 +49,8 @@ class Answer(NamedTuple):
     """Of any size. It is there if a second opinion judges it."""
 
     def expected_error(self, risk: RiskSpec, drivable: Sequence[bool], ignore: IgnoreMask) -> float:
-        doubts = PixelDoubts.of(judging_probabilities(self.logits, risk.temperature), drivable, self.mask)
-        return risk.assess(doubts, drivable, ignore.counted(doubts.wrong.shape)).expected_error
+        doubts, _ = doubts_of(judging_probabilities(self.logits, risk.temperature), drivable, ignore, self.mask)
+        return float(risk.frame.expected_error(doubts))
 
 
 @dataclass(frozen=True)
@@ -94,12 +93,9 @@ class LabelledFrames:
         self.split = Split.of(drives, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
 
     def fit(self, perception: Perception) -> LabelFit:
-        model = perception.model
-        networks = model.draw(perception.seed, perception.samples)
-
         def answers(label: str) -> Iterator[tuple[Answer, NDArray[np.uint8]]]:
             for rgb, labels in self.examples(label):
-                yield answer_and_features(model, rgb, networks)[0], labels
+                yield answer_and_features(perception, rgb)[0], labels
 
         return fit_to_labels(answers, self.split, perception.manifest.drivable, self._merged, perception.ignore)
 
@@ -127,15 +123,11 @@ class LabelledFrames:
                     yield number, time, frame, read
 
 
-@torch.no_grad()
-def answer_and_features(model: Model, rgb: Rgb, networks: object) -> tuple[Answer, Tensor | None]:
-    inputs = model.prepare(torch.from_numpy(rgb.copy())[None].to(model.device), networks, no_timing)
-    outputs, own = model.run(inputs, networks, no_timing), inputs.mask_logits
-    assert outputs.segmentation
-    mask = None
-    if own is not None and outputs.segmentation.opinion:
-        mask = model.labels(own, (rgb.shape[0], rgb.shape[1]))[0].cpu().numpy()
-    return Answer(outputs.segmentation, mask), None if outputs.features is None else outputs.features[0].cpu()
+def answer_and_features(perception: Perception, rgb: Rgb) -> tuple[Answer, Tensor | None]:
+    inputs, samples = perception.sample(rgb)
+    logits = samples["segmentation"]
+    mask = inputs["labels"][0].cpu().numpy() if logits.opinion else None
+    return Answer(logits, mask), inputs["features"][0].cpu() if "features" in inputs else None
 
 
 @torch.no_grad()
@@ -152,7 +144,7 @@ def fit_to_labels(
     """
     parts = []
     for (logits, _), labels in itertools.compress(frames("temperature"), split.is_fitted):
-        height, width = (logits.learned if logits.detail is None else logits.detail).shape[-2:]
+        height, width = logits.map_size
         small = cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         small[~ignore.counted((height, width))] = VOID
         parts.append(LabelledPixels.of(logits, torch.from_numpy(small), frames=int(split.is_fitted.sum())))

@@ -12,9 +12,10 @@ from bnn_perception.posterior import hmc
 from bnn_perception.posterior.dropout import DropoutPerceptron, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.layout import Layout
-from bnn_perception.posterior.networks import MAX_SAMPLES, SampledLayers
+from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.problem import Descent, Problem
 from bnn_perception.posterior.variational import fit_variational
+from bnn_perception.samples import MAX_SAMPLES
 from bnn_perception.training.checkpoints import Stage, State
 from bnn_perception.training.config import HeadConfig, PosteriorConfig
 

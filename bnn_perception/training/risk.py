@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
@@ -19,8 +20,8 @@ from bnn_perception.evaluation.metrics.segmentation import (
     shows_drivable,
 )
 from bnn_perception.ood.conformal import block_quantile, blocks_needed
-from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, PixelDoubts, RiskSpec
+from bnn_perception.ood.detector import IgnoreMask, nearest
+from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, RiskSpec, pixel_doubts
 from bnn_perception.training.blocks import Split
 
 _KEPT_PIXELS = 20_000
@@ -75,19 +76,32 @@ class Observation:
         if not (counted := (labels != VOID) & ignore.counted_at(labels.shape)).any():
             return None
         of_labels = mistakes(chosen, labels, counted, drivable, merged)
-        doubts = PixelDoubts.of(probabilities, drivable, mask)
-        kept = ignore.counted(probabilities.shape[1:]) & doubts.seen
+        of_frame, of_drivable = doubts_of(probabilities, drivable, ignore, mask)
+        kept = of_frame.counted[0].numpy() > 0
         kept.flat[np.random.default_rng(0).permutation(np.flatnonzero(kept))[_KEPT_PIXELS:]] = False
-        called, of_frame, of_drivable = doubts.areas(kept, drivable)
 
-        def area(doubts: Doubts, found: Mistakes, pixels: NDArray[np.bool_]) -> Area:
-            size = probabilities.shape[:0:-1]
+        def area(doubts: Doubts, found: Mistakes) -> Area:
+            pixels, size = kept & (doubts.counted[0].numpy() > 0), probabilities.shape[:0:-1]
             shares = [cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) for mask in found]
             labelled, wrong = (np.asarray(each, np.float32)[pixels] for each in shares)
-            return Area(doubts, labelled, wrong, found.share)
+            return Area(Doubts(*(each[:, torch.from_numpy(pixels)] for each in doubts)), labelled, wrong, found.share)
 
-        on_road = area(of_drivable, of_labels[1], called) if shows_drivable(drivable, merged) else None
-        return cls(area(of_frame, of_labels[0], kept), on_road)
+        on_road = area(of_drivable, of_labels[1]) if shows_drivable(drivable, merged) else None
+        return cls(area(of_frame, of_labels[0]), on_road)
+
+
+def doubts_of(
+    probabilities: NDArray[np.float32],
+    drivable: Sequence[bool],
+    ignore: IgnoreMask,
+    mask: NDArray[np.uint8] | None = None,
+) -> tuple[Doubts, Doubts]:
+    """Give the `pixel_doubts` of one frame's `classes x h x w` probabilities, about a `mask` of any size."""
+    size = probabilities.shape[1:]
+    labels = None if mask is None else torch.from_numpy(nearest(mask, size))[None]
+    return pixel_doubts(
+        torch.from_numpy(probabilities)[None], drivable, ignore.weights(size, torch.device("cpu")), labels
+    )
 
 
 def fit_risk(observations: Sequence[Observation | None], split: Split, *, classes: int = 1) -> RiskSpec:
@@ -97,7 +111,7 @@ def fit_risk(observations: Sequence[Observation | None], split: Split, *, classe
 
     def fit(areas: list[Area], offsets: int) -> ErrorModel:
         model = _fit_chances([area for area, fitted in zip(areas, is_fitted, strict=True) if fitted], offsets)
-        expected = np.array([model.expected_error(area.doubts) for area in areas])
+        expected = np.array([float(model.expected_error(area.doubts)) for area in areas])
         ratios = (np.array([area.error for area in areas]) + ERROR_FLOOR) / (expected + ERROR_FLOOR)
         bound = block_quantile(ratios[~is_fitted], blocks[~is_fitted], split.confidence)
         return model.model_copy(update={"bound": None if math.isinf(bound) else bound})
@@ -137,7 +151,11 @@ def _fit_chances(areas: Sequence[Area], offsets: int) -> ErrorModel:
     if not areas:
         return ErrorModel()
     columns = zip(
-        *((area.doubts.log_odds, area.doubts.classes, area.labelled, area.wrong) for area in areas), strict=True
+        *(
+            (area.doubts.log_odds[0].numpy(), area.doubts.classes[0].numpy(), area.labelled, area.wrong)
+            for area in areas
+        ),
+        strict=True,
     )
     log_odds, classes, labelled, wrong = map(np.concatenate, columns)
     # Pixels of one class with nearly the same doubt are counted together.

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.evaluation.metrics.histogram import Accumulator, merged
 from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
 from bnn_perception.model.bundle import Bundle
-from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.progress import track
 from bnn_perception.tasks.reduction import mean_probabilities
-from bnn_perception.tasks.segmentation import to_map
 from bnn_perception.training import examples
 from bnn_perception.training.features import FeatureCache, load_features
 from bnn_perception.training.temperature import SAMPLES
@@ -35,7 +34,7 @@ def labelled_scores(
         found = mean_probabilities(example.sampled(head, networks), risk.temperature if risk else 1)
         matched = np.stack([found[known.index(name)] if name in known else 0 * found[0] for name in names])
         tally = merged([tally, ScoredFrame.of(merged_probabilities(matched, example.merged), read(), {}).accumulator])
-        novelty = to_map(detector.map(load_features(example.features)[None]))[0, 0].numpy()
-        flagged.append(detector.assess(novelty, IgnoreMask()).flagged)
+        counted = torch.ones(1, *found.shape[1:])
+        flagged.append(bool(detector.measures(load_features(example.features)[None], counted)["ood_flagged"]))
     scores = pixel_scores(tally, names)
     return {name: scores[name] for name in ("miou", "ece") if name in scores} | {"flagged": float(np.mean(flagged))}

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from bnn_perception import __version__
-from bnn_perception.backends.kinds import choose_device
+from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import Manifest, TrunkSpec
 from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage

@@ -17,4 +17,5 @@ class RegressionMeasures(NamedTuple):
 
 def regression_measures(means: Tensor, variances: Tensor) -> RegressionMeasures:
     """Reduce each network's mean and noise variance, both `samples x ...`. The two variances sum to the total."""
-    return RegressionMeasures(means.mean(dim=0), variances.mean(dim=0), means.var(dim=0, correction=0))
+    mean = means.mean(dim=0)
+    return RegressionMeasures(mean, variances.mean(dim=0), (means - mean).square().mean(dim=0))

@@ -13,7 +13,7 @@ def test_it_runs_on_random_weights_with_no_cache_and_no_network(tmp_path):
     cost = json.loads(run.stdout)
     assert (cost["model"], cost["samples"], cost["width"], cost["random_weights"]) == ("sim", 4, 1920, True)
     assert 0 < cost["median_ms"] <= cost["p99_ms"]
-    assert list(cost["stages_ms"]) == ["resize", "trunk", "segmentation", "steering", "reduction", "novelty", "labels"]
+    assert list(cost["stages_ms"]) == ["resize", "trunk", "samples", "labels"]
     assert min(cost["stages_ms"].values()) > 0
     assert cost["peak_resident_mb"] > 88  # The trunk's weights alone.
 

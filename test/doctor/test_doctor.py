@@ -68,6 +68,7 @@ def test_every_requirement_is_checked():
     ("versions", "conflict"),
     [
         ({"pillow": "9.0.1"}, "needs pillow>=10.1, but 9.0.1"),
+        ({"onnxruntime_gpu": "1.23.0"}, "overwrite each other"),
         ({"numpy": "3.0.0"}, "hides the system's numpy"),
         ({"torch": "2.5.0a0+872d972e41.nv24.8", "transformers": "5.1.0"}, "needs torch 2.6"),
         ({"setuptools": "79.0.1", "packaging": "21.3"}, "needs packaging 24.2"),

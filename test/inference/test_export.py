@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
-from bnn_perception.inference.tensorrt import unsupported_operators
+from bnn_perception.inference.export import unsupported_operators
 from bnn_perception.tasks.images import blotches
 from support.commands import here
 from support.foreign import ByColour, adopted, driver, save_onnx

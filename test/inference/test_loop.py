@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from bnn_perception import Perception
-from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError, FrameError
 from bnn_perception.inference.loop import FrameLoop, State, alarm_sources
 from bnn_perception.inference.parameters import LoopParameters
@@ -92,9 +91,9 @@ def test_batches_give_what_single_frames_do_and_a_bad_frame_spoils_no_other(perc
     frames = [frame_of(strange(n) if n > 1 else road(n), n * 10**8) for n in range(9)]
     frames[4] = dataclasses.replace(frames[4], decode=broken)
     single = [result for _, result in FrameLoop(perception).process_all(frames)]
-    monkeypatch.setattr(TorchBackend, "batch_size", 4)
+    perception.runtime.batch_size = 4
     sizes, batch = [], perception.batch
-    monkeypatch.setattr(perception, "batch", lambda pictures: sizes.append(len(pictures)) or batch(pictures))
+    monkeypatch.setattr(perception, "batch", lambda frames, *more: sizes.append(len(frames)) or batch(frames, *more))
     batched = [result for _, result in FrameLoop(perception).process_all(frames)]
     assert (sizes, str(batched.pop(4)), str(single.pop(4))) == ([4, 1, 1, 1, 1], "broken", "broken")
     assert [result.alarm for result in batched] == [result.alarm for result in single]

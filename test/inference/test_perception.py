@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from bnn_perception import Perception
-from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError, DeviceError, FrameError, InferenceError
 from bnn_perception.model.bundle import load_bundle
 from support.scenes import road, scene, strange
@@ -89,7 +88,8 @@ def test_the_ignore_mask_takes_the_bonnet_out_of_the_scores(tiny, perception):
 
 def test_a_missing_task_is_none(tiny):
     assert Perception.load(tiny, device="cpu", steering=False)(road()).steering is None
-    prediction = Perception(dataclasses.replace(load_bundle(tiny), segmentation=None), device="cpu")(road())
+    manifest = (bundle := load_bundle(tiny)).manifest.model_copy(update={"segmentation": None, "risk": None})
+    prediction = Perception(dataclasses.replace(bundle, manifest=manifest, segmentation=None), device="cpu")(road())
     assert (prediction.segmentation, prediction.means) == (None, None)
 
 
@@ -141,7 +141,7 @@ def test_the_deterministic_pass_changes_no_sample_and_has_no_seed(tiny, percepti
 
 
 @pytest.mark.parametrize("model", [None, "support.factories:with_novelty", "bnn_perception.examples.pilotnet:binned"])
-def test_a_batch_equals_the_single_calls(tiny, model, monkeypatch):
+def test_a_batch_equals_the_single_calls(tiny, model):
     perception = Perception.load(model or tiny, device="cpu", samples=4, deterministic=True)
     frames = [road(0), strange(), road(1), road(2, height=60, width=200), road(3)]
     single = [dataclasses.asdict(perception(rgb)) for rgb in frames]
@@ -149,7 +149,7 @@ def test_a_batch_equals_the_single_calls(tiny, model, monkeypatch):
     assert perception.batch([]) == []
 
     # A GPU is given several frames at once, which changes only the order of sums.
-    monkeypatch.setattr(TorchBackend, "batch_size", 2)
+    perception.runtime.batch_size = 2
     for together, alone in zip(map(dataclasses.asdict, perception.batch(frames)), single, strict=True):
         for task, field in (
             ("segmentation", "probabilities"),
@@ -163,7 +163,7 @@ def test_a_batch_equals_the_single_calls(tiny, model, monkeypatch):
 
 @pytest.mark.parametrize(
     ("device", "precision", "message"),
-    [("cpu", "float16", "cannot run on cpu"), ("cpu-int8", "float32", "contradicts"), ("cpu", "half", "unknown")],
+    [("cpu", "float16", "cannot run on cpu"), ("cpu", "half", "unknown")],
 )
 def test_a_precision_that_cannot_run_is_refused(tiny, device, precision, message):
     with pytest.raises(DeviceError, match=message):

@@ -12,7 +12,7 @@ from support.scenes import road, strange
 
 @pytest.fixture(scope="module")
 def quantised(tiny):
-    return Perception.load(tiny, device="cpu-int8")
+    return Perception.load(tiny, precision="int8")
 
 
 @pytest.mark.parametrize("rgb", [road(), strange(), road(height=270, width=480), road(height=300, width=40)])
@@ -30,26 +30,22 @@ def test_it_gives_nearly_the_plain_results_at_any_size_and_the_samples_still_dif
 
 def test_the_real_trunk_keeps_its_labels_and_its_score(data):
     rgb = read_image(sorted(data.glob("camvid/val/*"))[0])
-    actual, expected = (Perception.load("road-small", device=device)(rgb) for device in ("cpu-int8", "cpu"))
+    actual, expected = (Perception.load("road-small", device="cpu", precision=way)(rgb) for way in ("int8", "auto"))
     assert (actual.segmentation.labels == expected.segmentation.labels).mean() > 0.98
     assert actual.ood.score == pytest.approx(expected.ood.score, abs=0.015)
 
 
-def test_a_trunk_that_it_would_spoil_is_refused(tiny, monkeypatch):
+def test_a_trunk_that_it_would_spoil_is_refused(tiny, empty_cache, monkeypatch):
     monkeypatch.setattr(onnx_trunk, "_MOST_ERROR", 1e-5)
     with pytest.raises(DeviceError, match="change this trunk's features"):
-        Perception.load(tiny, device="cpu-int8")
+        Perception.load(tiny, precision="int8")
 
 
 def test_it_needs_a_bundle():
     with pytest.raises(ConfigError, match="runs a bundle's trunk"):
-        Perception.load("bnn_perception.examples.segnet:network", device="cpu-int8")
+        Perception.load("bnn_perception.examples.segnet:network", precision="int8")
 
 
 def test_the_conversion_is_not_made_again(tiny, quantised, monkeypatch):
     monkeypatch.delattr(onnx_trunk, "_export")
-    assert Perception.load(tiny, device="cpu-int8")(road()).ood == quantised(road()).ood
-
-
-def test_the_device_cpu_int8_is_the_precision_int8(tiny, quantised):
     assert Perception.load(tiny, precision="int8")(road()).ood == quantised(road()).ood

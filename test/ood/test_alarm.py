@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
+import torch
 
-from bnn_perception.ood.alarm import Alarm, p_value
+from bnn_perception.ood.alarm import Alarm
+from bnn_perception.ood.novelty import conformal_rank
+
+
+def p_value(score, calibration):
+    return int(conformal_rank(torch.tensor([score], dtype=torch.float32), torch.from_numpy(calibration))) / (
+        len(calibration) + 1
+    )
 
 
 @pytest.mark.parametrize(("score", "expected"), [(0, 1), (2, 0.8), (2.5, 0.6), (9, 0.2)])

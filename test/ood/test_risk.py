@@ -2,9 +2,11 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 from bnn_perception import Perception
-from bnn_perception.ood.risk import NOT_FAMILIAR, NOT_FITTED, ErrorModel, PixelDoubts, RiskSpec
+from bnn_perception.ood.risk import NOT_FAMILIAR, NOT_FITTED, ErrorModel, RiskSpec, pixel_doubts
+from bnn_perception.tasks.reduction import resized_labels
 from support.risk import assess
 from support.scenes import road, strange
 
@@ -23,7 +25,8 @@ def test_a_class_has_its_own_offset_and_the_bound_and_flag_follow():
     risk = assess(RiskSpec(frame=frame, limit=0.4), PIXELS, [False, True, True])
     assert risk.expected_error == pytest.approx((0.5 + 0.3 + 0.4 + 0.5) / 4)
     assert (risk.error_bound, risk.flagged, risk.with_limit(0.5).flagged) == (pytest.approx(0.855), True, False)
-    assert (frame.error_bound(0.8), ErrorModel(bound=0.1).error_bound(0.3)) == (1, 0.3)
+    assert frame.error_bound(torch.tensor(0.8)) == 1
+    assert ErrorModel(bound=0.1).error_bound(torch.tensor(0.3)) == 0.3
 
 
 def test_no_drivable_pixel_has_no_error_and_no_drivable_class_has_no_answer():
@@ -40,8 +43,9 @@ def test_a_strange_frame_is_flagged_unless_the_mask_hides_it(tiny, perception):
 
 
 def test_a_mask_is_judged_by_the_probability_of_its_own_labels():
-    mask = np.array([[0, 0, 0, 0, 1, 1, 2, 2]] * 2, np.uint8)
-    assert PixelDoubts.of(PIXELS[:, None], [False] * 3, mask).wrong[0] == pytest.approx([0.1, 0.8, 0.7, 0.5])
+    mask = resized_labels(torch.tensor([[[0, 0, 0, 0, 1, 1, 2, 2]] * 2], dtype=torch.uint8), (1, 4))
+    doubts, _ = pixel_doubts(torch.from_numpy(PIXELS)[None, :, None], [False] * 3, torch.ones(1, 1, 4), mask)
+    assert doubts.wrong.flatten().tolist() == pytest.approx([0.1, 0.8, 0.7, 0.5])
 
 
 def test_the_bound_is_withheld_from_a_novel_frame_with_the_reason(perception):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from rclpy.serialization import deserialize_message
 from rosbags.highlevel import AnyReader
@@ -99,8 +100,8 @@ def numbers(perception):
     p, stored = perception(strange()), perception.manifest.valid_risk
     assert (p.risk.error_bound, p.risk.why_no_bound) == (1, NOT_FAMILIAR)
     bounds = {
-        "error_bound": stored.frame.error_bound(p.risk.expected_error),
-        "drivable_error_bound": stored.drivable.error_bound(p.risk.drivable_expected_error),
+        "error_bound": float(stored.frame.error_bound(torch.tensor(p.risk.expected_error))),
+        "drivable_error_bound": float(stored.drivable.error_bound(torch.tensor(p.risk.drivable_expected_error))),
     }
     return vars(p.means) | {name: getattr(p.risk, name) for name in RISK_FIELDS} | bounds | {"score": p.ood.score}
 
@@ -141,3 +142,9 @@ def test_the_configs_of_adoption_distillation_and_the_node_are_still_taken(tmp_p
     assert read_yaml(V020 / "config/road-fast.yaml", TrainingConfig, {"data": data}).distil.views == 4200
     values = yaml.safe_load((V020 / "config/perception.yaml").read_text())["/**"]["ros__parameters"]
     assert Parameters(**values).model_dump(include=set(values)) == values
+
+
+def test_the_device_cpu_int8_of_a_stored_parameter_file_is_the_cpu_with_the_precision_int8():
+    assert Parameters(device="cpu-int8") == Parameters(device="cpu", precision="int8")
+    with pytest.raises(ValueError, match="contradicts"):
+        Parameters(device="cpu-int8", precision="float32")

@@ -1,7 +1,15 @@
 """Random networks and inputs. It imports only what inference does, so that the GPU tests can use it."""
 
+import dataclasses
+import io
+
 import torch
 import transformers
+
+from bnn_perception.model.adopted_manifest import AdoptedManifest
+from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround
+from bnn_perception.model.onnx_export import write_onnx
+from bnn_perception.model.trunk import trunk_checksum
 
 
 def save_trunk(folder, **shape):
@@ -26,5 +34,32 @@ def reduction_cases():
     return [
         *cases,
         (torch.randn(2, 3, 4, 2, 3), torch.randn(2, 4, 8, 12)),
+        (4 * torch.randn(2, 5, 3, 6, 7), None),
         (extreme[None], torch.zeros(1, 3, 8, 8).half()),
     ]
+
+
+def road_on(trunk):
+    """Give the shipped heads on a random trunk of their shape."""
+    bundle = load_bundle("road")
+    spec = bundle.manifest.trunk.model_copy(update={"name": str(trunk), "sha256": trunk_checksum(trunk)})
+    return dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"trunk": spec}), folder=None)
+
+
+def random_adoption(donor, task, **changes):
+    """Give a random network and a random second opinion, with the trunk and the novelty of another bundle."""
+    torch.manual_seed(0)
+    network = {"input": {"size": (64, 48)}, "output": {"name": "out", "enlarge": "linear"}}
+    layers = [torch.nn.Conv2d(3, 3, 5, stride=2, padding=2)]
+    fields = {"segmentation": {"classes": donor.manifest.model_dump()["segmentation"]["classes"][:3]}, "steering": None}
+    if task == "steering":
+        layers += [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()]
+        network["angles"] = {"unit": "radians", "bins": [-0.1, 0, 0.1]}
+        fields = {"segmentation": None, "steering": {"wheelbase": 2.7}}
+    write_onnx(torch.nn.Sequential(*layers), (torch.zeros(1, 3, 48, 64),), graph := io.BytesIO())
+    fields |= donor.manifest.model_dump(include={"name", "licence", "trained_on", "trunk", "novelty"})
+    fields |= {"network": network, "distance_term": {"centres": 8, "floor": 0.1}}
+    manifest = AdoptedManifest(**fields | {"second_opinion": {"width": 16, "dropout": 0.3, "map_scale": 4}} | changes)
+    surround = new_surround(manifest).eval().requires_grad_(False)
+    graphs = {} if manifest.answers else {"network.onnx": graph.getvalue()}
+    return AdoptedBundle(manifest, graphs, surround, donor.novelty, donor.folder)

@@ -11,10 +11,12 @@ from bnn_perception.uncertainty.classification import class_measures
 def test_reducing_by_bands_equals_reducing_whole_maps(shape):
     torch.manual_seed(0)
     logits, detail = 3 * torch.randn(shape), torch.randn(shape[1], 4 * shape[2], 4 * shape[3])
-    maps, expected = reduce_with_torch(logits[None], detail[None])[0], class_measures(to_map(logits) + detail)
-    torch.testing.assert_close(maps[:-1], torch.cat([expected.probabilities, torch.stack(expected[1:3])]))
-    assert (maps[-1] != expected.variation_ratio).float().mean() < 1e-3  # Rounding may turn a near tie.
-    assert (maps[-2].mean() > 0.05) == (shape[0] > 1)
+    expected = class_measures(to_map(logits) + detail)
+    for given in ((logits[None], detail[None]), ((to_map(logits) + detail)[None], None)):
+        maps = [each[0] for each in reduce_with_torch(*given)]
+        torch.testing.assert_close(maps[:3], list(expected[:3]))
+        assert (maps[3] != expected.variation_ratio).float().mean() < 1e-3  # Rounding may turn a near tie.
+        assert (maps[2].mean() > 0.05) == (shape[0] > 1)
 
 
 @pytest.mark.parametrize("size", [(1080, 1920), (721, 1283), (97, 50), (5, 3)])

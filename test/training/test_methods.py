@@ -1,5 +1,6 @@
 """Each method, from a config key to a bundle that runs like any other."""
 
+import dataclasses
 import sys
 
 import numpy as np
@@ -7,11 +8,8 @@ import pytest
 import torch
 
 from bnn_perception import Perception
-from bnn_perception.backends.checked import check_agreement
-from bnn_perception.backends.plain import TorchBackend
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.model.trained import TrainedModel
 from bnn_perception.tasks.segmentation import neighbours, to_map
 from support.scenes import scene, strange
 from support.suites import TRUTH, evaluated, values, write_drive, write_suite
@@ -46,12 +44,14 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     bundle = load_bundle(folder)
     weights = bundle.segmentation.classifier.draw(0, networks).weights[-1]
     assert len(weights.unique(dim=0)) > networks / 3
-    model = TrainedModel(bundle)
-    backends = TorchBackend(model.to(model.device, "float16")), TorchBackend(model)
-    for backend in backends:
-        backend.resample(0, 8)
+    half = Perception(bundle, device="cpu", samples=2)
+    half.runtime.plain = dataclasses.replace(half.runtime.plain, encode=bundle.load_trunk().half())
     for frame in (rgb, strange()):
-        check_agreement(*(backend(torch.from_numpy(frame)[None]) for backend in backends))
+        half.check_against(perception, frame)
+    bundle.segmentation.distance_term = None  # The method's own samples must differ, and more so on a strange frame.
+    alone = Perception(bundle, device="cpu", samples=64)
+    assert alone(rgb).segmentation.mutual_information.max() > 2e-6
+    assert alone(strange()).means.mutual_information > alone(rgb).means.mutual_information
 
     suite = write_suite(tmp_path, {"path": write_drive(tmp_path / "drive", 3).name, "distribution": "in", **TRUTH})
     scores = values(evaluated(suite, folder))

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field, model_validator
 from rclpy.node import Node
 
-from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import RosError, one_line
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
+from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.ros.common.parameters import declare_parameters
 from bnn_perception.ros.perception.node import PerceptionNode
 from bnn_perception.schema import Schema
@@ -36,7 +36,7 @@ def camera_nodes(context: Any) -> Iterator[PerceptionNode]:
         root = reader.get_namespace().rstrip("/")
     finally:
         reader.destroy_node()
-    shared = SharedBackends(len(settings.cameras))
+    shared = SharedBackbones(len(settings.cameras))
     for camera, image in itertools.zip_longest(settings.cameras, settings.images):
         # A node's own rules come before those of the process, which may rename every node in it.
         rules = [f"__ns:={root}/{camera.strip('/')}", f"__node:={NODE_NAME}", *([f"image:={image}"] if image else [])]

@@ -15,10 +15,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import SubscriptionEventCallbacks  # Its own module was renamed after Humble.
 from sensor_msgs.msg import CameraInfo
 
-from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import BnnError, ConfigError, RestartError, explaining_failed_imports, one_line
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters
+from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.status import Counts, failure_status
 from bnn_perception.ros.common.context import require_ros
@@ -39,7 +39,7 @@ _LAST_WORDS = 0.5
 
 
 class PerceptionNode(LifecycleNode):  # type: ignore[misc]
-    def __init__(self, shared: SharedBackends | None = None, of_others: Collection[str] = (), **options: Any) -> None:
+    def __init__(self, shared: SharedBackbones | None = None, of_others: Collection[str] = (), **options: Any) -> None:
         super().__init__(NODE_NAME, **options)
         self._settings = declare_parameters(self, Parameters, live=LIVE, of_others=of_others)
         self._shared = shared

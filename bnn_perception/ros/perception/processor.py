@@ -8,16 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 from rclpy.node import Node
 
-from bnn_perception.backends.cuda import is_lost
-from bnn_perception.backends.shared import SharedBackends
 from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
+from bnn_perception.inference.cuda import is_lost
 from bnn_perception.inference.gpu import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_sources
 from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
@@ -39,7 +38,7 @@ _GIVE_UP = 15
 class FrameProcessor:
     """Decoding, inference, publishing and overlays have a thread each, so that none holds up another."""
 
-    def __init__(self, node: Node, parameters: Callable[[], Parameters], shared: SharedBackends | None = None) -> None:
+    def __init__(self, node: Node, parameters: Callable[[], Parameters], shared: SharedBackbones | None = None) -> None:
         settings = parameters()
         if settings.label_info:
             require_ros("vision_msgs")
@@ -59,7 +58,7 @@ class FrameProcessor:
             )
         self._timer = InferenceTimer()
         for size in range(2, min(shared.cameras, self.perception.batch_size) + 1) if shared else ():
-            self.perception.batch([np.zeros((settings.warm_up_height, settings.warm_up_width, 3), np.uint8)] * size)
+            self.perception.warm_up(settings.warm_up_height, settings.warm_up_width, size)
         with self._timer.timing():
             self.perception.warm_up(settings.warm_up_height, settings.warm_up_width)
         self.health = Health(sources)

@@ -13,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 
 from bnn_perception import __version__
-from bnn_perception.backends.kinds import choose_device
 from bnn_perception.datasets.clips import (
     Clip,
     evenly_spaced,
@@ -26,6 +25,7 @@ from bnn_perception.datasets.clips import (
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, usable_picture
 from bnn_perception.inference.perception import Perception
+from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption

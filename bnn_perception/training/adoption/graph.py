@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import onnx
+import torch
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from bnn_perception.model.adopted_manifest import DropoutSite
@@ -123,7 +124,10 @@ def random_operators(model: ModelProto, output: str) -> list[str]:
 
 
 def _values(model: ModelProto, names: list[str], example: dict[str, Any]) -> list[Any]:
-    return list(new_session(part(model, true_inputs(model), names).SerializeToString()).run(None, example))
+    session = new_session(part(model, true_inputs(model), names).SerializeToString())
+    return [
+        each.numpy() for each in session({name: torch.from_numpy(value) for name, value in example.items()}).values()
+    ]
 
 
 def _downstream(model: ModelProto, names: Collection[str]) -> set[str]:

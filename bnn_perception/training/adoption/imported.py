@@ -73,7 +73,7 @@ def completed_input(choice: InputChoice, known: dict[str, Any]) -> InputSpec:
 
 
 def network_input(spec: InputSpec, rgb: Rgb) -> torch.Tensor:
-    return spec.normalised(spec.framed(torch.from_numpy(rgb.copy()).permute(2, 0, 1)[None]))
+    return spec.of(torch.from_numpy(rgb.copy())[None])
 
 
 def input_shape(shape: list[int], layout: str | None) -> dict[str, Any]:

@@ -114,8 +114,7 @@ def fit_segmentation_opinion(
     networks = [judge.draw(0, _SAMPLES) for judge in judges]
 
     def answer(frame: Watched, fold: int) -> Answer:
-        logits = frame.judged(judges[fold], networks[fold]).segmentation
-        assert logits
+        logits = frame.judged(judges[fold], networks[fold])["segmentation"]
         return Answer(logits, frame.mask if logits.opinion else None)
 
     fit, network_accuracy = None, None

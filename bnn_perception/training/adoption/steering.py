@@ -71,9 +71,8 @@ def fit_steering_opinion(
         _train(head, pooled[~unseen], targets[~unseen], steps, stage.within(f"second opinion, fold {fold + 1}"))
         second[unseen], networks = head(pooled[unseen].float())[0], judge.draw(0, _SAMPLES)
         for index in np.flatnonzero(folds == fold).tolist():
-            sampled = familiar[index].judged(judge, networks).steering
-            assert sampled is not None
-            _, noise, epistemic = regression_measures(*sampled[0])
+            sampled = familiar[index].judged(judge, networks)["steering"]
+            _, noise, epistemic = regression_measures(sampled.means[0], sampled.variances[0])
             variances[index] = noise + epistemic
     _train(opinion.head, pooled, targets, steps, stage.within("second opinion"))
     if not known:

@@ -13,12 +13,12 @@ from torch import Tensor
 from bnn_perception.datasets.clips import Clip, only
 from bnn_perception.errors import FrameError
 from bnn_perception.inference.loop import usable_picture
-from bnn_perception.model.adopted import AdoptedModel, Drawn
-from bnn_perception.model.interface import ModelOutputs
-from bnn_perception.ood.detector import nearest
+from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.model.interface import Draw, Samples
 from bnn_perception.progress import track
-from bnn_perception.sources.images import Rgb
+from bnn_perception.sources import Frame
 from bnn_perception.training.features import FeatureCache, load_features
+from bnn_perception.uncertainty.tensors import Tensors
 
 T = TypeVar("T")
 
@@ -26,30 +26,38 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Watched:
     features: Path
-    own: Tensor
-    """The network's ordinary pass: `classes x h x w` logits in half precision, or its numbers if it steers."""
-    seen: Tensor
-    """`1 x h x w`, and 1 within the network's crop."""
+    inputs: Tensors
+    """The model's `answers` for the network's ordinary pass. Logits are in half precision."""
     mask: NDArray[np.uint8] | None
     """The network's own, if it segments."""
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: AdoptedModel, rgb: Rgb, features: Path, *, whole_mask: bool = False) -> "Watched":
+    def of(cls, model: AdoptedModel, frame: Frame, features: Path, *, whole_mask: bool = False) -> "Watched":
         """The mask has the camera's size with `whole_mask`, and otherwise that of the maps."""
-        camera, size = (rgb.shape[0], rgb.shape[1]), model.map_size(load_features(features, 1).shape[1:])
-        logits, (own,) = model.answer(torch.from_numpy(rgb.copy())[None], size)
-        seen = model.seen(camera, size)[0].bool()
-        if model.description.steering:
-            return cls(features, own, seen, None)
-        mask = model.own_mask(logits, camera)[0].numpy()
-        return cls(features, own.clamp(-1e4, 1e4).half(), seen, mask if whole_mask else nearest(mask, size))
+        rgb = frame.decode()
+        said = model.ask(torch.from_numpy(rgb.copy())[None], None, Draw(0, 0, False))
+        inputs = model.answers([said], (rgb.shape[0], rgb.shape[1]))
+        if (labels := inputs.pop("labels", None)) is None:
+            return cls(features, inputs, None)
+        inputs |= {"passes": inputs["passes"].clamp(-1e4, 1e4).half(), "seen": inputs["seen"].bool()}
+        return cls(features, inputs, (labels if whole_mask else inputs["mask"])[0].numpy())
+
+    @property
+    def own(self) -> Tensor:
+        """Return the network's `classes x h x w` logits, or its numbers if it steers."""
+        return self.inputs["passes"][0, 0]
+
+    @property
+    def seen(self) -> Tensor:
+        """Return a `1 x h x w` map that is true within the network's crop."""
+        return self.inputs["seen"][0]
 
     @torch.no_grad()
-    def judged(self, model: AdoptedModel, networks: Drawn) -> ModelOutputs:
+    def judged(self, model: AdoptedModel, draw: Draw) -> Samples:
         """Sample the posterior, with the network's own dropout off."""
-        features, own, seen = load_features(self.features)[None], self.own[None, None].float(), self.seen[None].float()
-        return model.judge(features, own, seen, networks._replace(masks=[]))
+        inputs = {name: tensor.float() for name, tensor in self.inputs.items()}
+        return model.sample(inputs | {"features": load_features(self.features)[None]}, draw.networks)
 
 
 def usable_features(
@@ -72,4 +80,4 @@ def watch(
 ) -> list[Watched]:
     frames = track((frame for clip in clips for frame in clip.frames()), "the network's answers", len(files))
     pairs = zip(frames, files, strict=True)
-    return [Watched.of(model, frame.decode(), file, whole_mask=whole_mask) for frame, file in pairs]
+    return [Watched.of(model, frame, file, whole_mask=whole_mask) for frame, file in pairs]

@@ -71,8 +71,8 @@ def test_dropout_nodes_are_sampled_and_the_mask_stays(tmp_path, tiny_data):
     on, off = (Perception.load(adopted(tmp_path, tiny_data, network, sample_dropout=s)) for s in (True, False))
     np.testing.assert_array_equal(on(road()).segmentation.labels, off(road()).segmentation.labels)
     spreads = []
-    for model in (on.model, off.model):
-        logits = model.outputs(torch.from_numpy(road())[None], model.draw(0, 8)).segmentation.learned
+    for perception in (on, off):
+        logits = perception.sample(road())[1]["segmentation"].learned
         spreads.append(float(logits[:, 1::2].std(dim=1).mean()))  # The odd samples are the network's.
     assert spreads[0] > 0.1
     assert spreads[1] == 0

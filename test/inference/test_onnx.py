@@ -1,13 +1,13 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 from bnn_perception import Perception
-from bnn_perception.backends import onnx
-from bnn_perception.backends.banded import reduce_in_bands
 from bnn_perception.errors import DeviceError
+from bnn_perception.inference import onnx
 from bnn_perception.model.runtime import CUDA, new_session
-from bnn_perception.tasks.reduction import reduce_with_torch
+from bnn_perception.tasks.reduction import reduce_in_bands, reduce_whole
 from support.bags import drive, write_bag
 from support.commands import here, read_rows
 from support.foreign import adopted
@@ -28,9 +28,7 @@ def assert_same(actual, expected):
 
 def test_the_banded_reduction_equals_the_plain_one():
     for logits, detail in reduction_cases():
-        np.testing.assert_allclose(
-            reduce_in_bands(logits.float(), detail.float()), reduce_with_torch(logits, detail), atol=1e-4
-        )
+        torch.testing.assert_close(reduce_in_bands(logits, detail), reduce_whole(logits, detail), atol=1e-4, rtol=0)
 
 
 def test_it_follows_torch_through_new_seeds_counts_and_sizes(tiny):
@@ -55,21 +53,22 @@ def test_a_conversion_is_made_once_and_again_only_if_it_is_damaged(tiny, empty_c
     monkeypatch.setattr(onnx, "trace", lambda *arguments: traces.append(None) or trace(*arguments))
     results = [Perception.load(tiny, device="cpu", backend="onnx", seed=seed)(road()) for seed in (0, 1)]
     assert len(traces) == 1
-    (stored,) = empty_cache.glob("bnn_perception/conversions/*")
-    stored.write_bytes(stored.read_bytes()[:-1] + b"?")
+    for stored in empty_cache.glob("bnn_perception/conversions/*"):
+        stored.write_bytes(stored.read_bytes()[:-1] + b"?")
     assert Perception.load(tiny, device="cpu", backend="onnx")(road()).means == results[0].means
     assert len(traces) == 2
 
 
 def test_a_conversion_that_gives_other_results_is_refused_and_not_kept(tiny, empty_cache, monkeypatch):
     perception = Perception.load(tiny, device="cpu", backend="onnx")
+    (backbone,) = empty_cache.glob("bnn_perception/conversions/*")
     monkeypatch.setattr(
-        "bnn_perception.backends.tracing._resampled",
+        "bnn_perception.inference.tracing._resampled",
         lambda images, resize, size, **_: -images[:, :, : size[0], :1].float().expand(-1, -1, *size),
     )
     with pytest.raises(DeviceError, match="Choose the backend torch"):
         perception(strange())
-    assert not list(empty_cache.glob("bnn_perception/conversions/*"))
+    assert list(empty_cache.glob("bnn_perception/conversions/*")) == [backbone]
 
 
 def test_a_provider_that_is_missing_or_fails_to_start_is_an_error(tiny, empty_cache, monkeypatch):

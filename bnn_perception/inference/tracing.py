@@ -1,4 +1,7 @@
-"""Torch code as an ONNX graph of fixed sizes, in operators that TensorRT supports."""
+"""Torch code as an ONNX graph of fixed sizes, in operators that TensorRT supports.
+
+It uses torch's tracing exporter. The one built on `torch.export` came with torch 2.5, and JetPack 6.0 has 2.3.
+"""
 
 import io
 import tempfile
@@ -13,8 +16,6 @@ from torch.overrides import TorchFunctionMode
 
 from bnn_perception.model.onnx_export import write_onnx
 from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime
-
-_TINY = 1e-30
 
 
 def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Tensor]) -> bytes:
@@ -63,10 +64,6 @@ class _Exportable(TorchFunctionMode):
             )
         if func is functional.adaptive_avg_pool2d and args[1] != 1:
             return _resampled(args[0], func, args[1], rounds=False)
-        if func is torch.xlogy:
-            return args[0] * args[1].clamp_min(_TINY).log()
-        if name == "sum" and kwargs.get("dtype") is torch.int16:
-            return args[0].float().sum(dim=kwargs["dim"])
         if name == "to" and args[1:] and args[1] is torch.uint8:
             return args[0].float()
         result = func(*args, **kwargs)
@@ -80,7 +77,8 @@ def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: An
     images = images.float()
     for wanted in map(int, size):
         if (length := int(images.shape[2])) != wanted:
-            first, *others = (images.index_select(2, rows) * weight for rows, weight in _taps(resize, length, wanted))
+            taps = _taps(resize, length, wanted, images.device)
+            first, *others = (images.index_select(2, rows) * weight for rows, weight in taps)
             images = sum(others, first)
             if rounds:  # Torch's 8-bit kernel rounds a half up after each axis, and `round` would go to the even value.
                 images = (images + 0.5).floor()
@@ -88,12 +86,14 @@ def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: An
     return images.contiguous()
 
 
-def _taps(resize: Callable[[Tensor, Any], Tensor], length: int, wanted: int) -> list[tuple[Tensor, Tensor]]:
+def _taps(
+    resize: Callable[[Tensor, Any], Tensor], length: int, wanted: int, device: torch.device
+) -> list[tuple[Tensor, Tensor]]:
     """Find which rows `resize` mixes, and their weights, by resizing an identity matrix outside the trace."""
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
-        matrix = resize(torch.eye(length)[None, None], (length, wanted))[0, 0]
+        matrix = resize(torch.eye(length, device=device)[None, None], (length, wanted))[0, 0]
         rows = matrix.abs().topk(int((matrix != 0).sum(dim=0).max()), dim=0).indices
         return [(each.clone(), matrix.gather(0, each[None]).T.clone()) for each in rows]
     finally:

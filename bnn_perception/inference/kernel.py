@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from bnn_perception.tasks.segmentation import MAP_SCALE
+from bnn_perception.uncertainty.classification import ClassMeasures
 
 _TILE = 1024
 """Pixels times classes that one program holds."""
@@ -75,17 +76,18 @@ def reduce_kernel(
     tl.store(out + (classes + 2) * pixels + pixel, (samples - tl.max(votes, axis=0)) / samples, mask=inside)
 
 
-def kernel_constants(classes: int) -> dict[str, int]:
+def kernel_constants(classes: int, scale: int = MAP_SCALE) -> dict[str, int]:
     padded = triton.next_power_of_2(classes)
-    return {"classes": classes, "padded_classes": padded, "scale": MAP_SCALE, "block": _TILE // padded}
+    return {"classes": classes, "padded_classes": padded, "scale": scale, "block": _TILE // padded}
 
 
-def reduce_with_triton(logits: Tensor, detail: Tensor) -> Tensor:
+def reduce_with_triton(logits: Tensor, detail: Tensor | None = None) -> ClassMeasures:
     """This is a `Reduction`. The kernel is launched once for each frame."""
     batch, samples, classes, rows, columns = logits.shape
+    constants = kernel_constants(classes, 1 if detail is None else MAP_SCALE)
+    detail = torch.zeros_like(logits[:, 0]) if detail is None else detail
     out = torch.empty(batch, classes + 3, *detail.shape[2:], dtype=torch.float32, device=logits.device)
-    constants = kernel_constants(classes)
     kernel = reduce_kernel[(triton.cdiv(out[0, 0].numel(), constants["block"]),)]
     for frame in range(batch):
         kernel(logits[frame].contiguous(), detail[frame].contiguous(), out[frame], samples, rows, columns, **constants)
-    return out
+    return ClassMeasures(out[:, :classes], *out[:, classes:].unbind(dim=1))

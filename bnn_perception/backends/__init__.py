@@ -1,1 +1,0 @@
-"""Ways to compute every measure of a batch of frames from a model."""
