@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from bnn_perception.errors import BnnError
 
 if TYPE_CHECKING:
+    from bnn_perception.answers import Detection
     from bnn_perception.inference.perception import Perception
     from bnn_perception.inference.prediction import Prediction
     from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
 
 __version__ = "0.2.0"
-__all__ = ["BnnError", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]
+__all__ = ["BnnError", "Detection", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]
 
 _LAZY = {
+    "Detection": "answers",
     "MonteCarlo": "posterior.monte_carlo",
     "Network": "model.network",
     "Perception": "inference.perception",

@@ -4,6 +4,7 @@
   <arg name="image" default="image" description="The camera's image topic; its camera_info is found beside it"/>
   <arg name="transport" default="raw" description="raw, compressed, or for video h264, h265, ffmpeg or foxglove"/>
   <arg name="model" default="road" description="A bundle's name or folder, or package.module:factory"/>
+  <arg name="answer_topic" default="" description="For a bundle that listens, their node's topic; empty takes the bundle's"/>
   <arg name="device" default="auto" description="auto, cpu, cuda or cuda:N"/>
   <arg name="backend" default="auto" description="auto, torch, onnx or tensorrt"/>
   <arg name="samples" default="32" description="Networks sampled for each frame"/>
@@ -21,6 +22,7 @@
     <remap from="image" to="$(var image)"/>
     <param name="transport" value="$(var transport)"/>
     <param name="model" value="$(var model)" type="str"/>
+    <param name="answer_topic" value="$(var answer_topic)" type="str"/>
     <param name="device" value="$(var device)"/>
     <param name="backend" value="$(var backend)"/>
     <param name="samples" value="$(var samples)"/>

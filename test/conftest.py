@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -60,6 +61,14 @@ def tiny(tmp_path_factory, tiny_data):
     out = tmp_path_factory.mktemp("bundles") / "tiny"
     succeed("train", folder / "config.yaml", "--out", out, "--cache", folder / "cache", "--device", "cpu")
     return out
+
+
+@pytest.fixture(scope="session")
+def monitors(tmp_path_factory, tiny_trunk):
+    """A function from `mask`, `detections` or `steering` to a bundle that listens for those on /their/answer."""
+    from support.monitors import monitor
+
+    return functools.cache(lambda kind: monitor(tmp_path_factory.mktemp("monitor"), tiny_trunk, kind))
 
 
 @pytest.fixture

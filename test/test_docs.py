@@ -53,7 +53,8 @@ def test_the_tutorial_leads_to_a_calibrated_node_and_a_gate(workspace, probe):
     assert (kinds, results.findall(".//failure")) == (["limit", "limit", "baseline", *6 * ["change"]], [])
 
     # A bundle that finds the dirt familiar must not get through this gate.
-    assert here("calibrate", "drives/dirt/monday", "drives/vehicle/monday", "--model", "adopted", "--out", "blind") == 0
+    drives = "drives/dirt/monday", "drives/vehicle/monday"
+    assert here("calibrate", *drives, "--model", "adopted", "--harmful-error", 0.99, "--out", "blind") == 0
     assert here("evaluate", "suite.yaml", "--model", "blind", "--out", "out/blind") == 1
 
 

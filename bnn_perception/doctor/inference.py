@@ -36,7 +36,7 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
         if not is_factory(model):  # A factory brings its own weights.
             yield _check_trunk(model)
         on_cpu = Perception.load(model, device="cpu")
-        on_cpu(frame)
+        on_cpu(frame, on_cpu.model.any_answer())
     except BnnError as error:
         remedy = INSTALL if isinstance(error, InstallError) else "Mend that, or name another model with --model."
         yield Finding("model", "error", str(error), remedy)

@@ -8,7 +8,13 @@ from bnn_perception.inference.predictor import Predict
 from bnn_perception.model.interface import Encode
 from bnn_perception.uncertainty.tensors import Tensors
 
-_LIMITS = {"novelty": 0.005, "entropy": 0.02, "variation_ratio": 0.02, "error_probability": 0.03}
+_LIMITS = {
+    "object_probabilities": 0.005,
+    "novelty": 0.005,
+    "entropy": 0.02,
+    "variation_ratio": 0.02,
+    "error_probability": 0.03,
+}
 """The most by which each may differ on average."""
 
 

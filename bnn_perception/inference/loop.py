@@ -14,16 +14,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.answers import Answer
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.picture.blank import FLAT_COLOUR, blank_part, is_flat
 from bnn_perception.inference.picture.cells import GRID, Cells
 from bnn_perception.inference.picture.frozen import FreezeDetector
+from bnn_perception.inference.picture.stuck import StuckDetector
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.model.interface import Model
 from bnn_perception.model.kinds import make_model, read_model
+from bnn_perception.model.listening import ListeningModel
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.alarm import Alarm
 from bnn_perception.ood.detector import IgnoreMask
@@ -72,7 +75,7 @@ class Result:
 
     @property
     def flagged_by(self) -> tuple[str, ...]:
-        """Name what counts this frame towards the alarm: `novelty`, `expected_error`, both or neither."""
+        """Name what counts this frame towards the alarm: any of `novelty`, `expected_error` and `missed_objects`."""
         return flagged_by(self.prediction, self.alarm_on)
 
     @property
@@ -83,14 +86,17 @@ class Result:
 
 def flagged_by(prediction: Prediction, alarm_on: AlarmOn) -> tuple[str, ...]:
     is_risky = bool(prediction.risk and prediction.risk.flagged)
-    return _heard(alarm_on, novelty=prediction.ood.flagged, expected_error=is_risky)
+    has_missed = bool(prediction.detections and prediction.detections.flagged)
+    return _heard(alarm_on, novelty=prediction.ood.flagged, expected_error=is_risky, missed_objects=has_missed)
 
 
 def alarm_sources(parameters: LoopParameters, model: Description) -> tuple[str, ...]:
-    """Name what can raise this model's alarm: `novelty`, `expected_error`, both or neither."""
+    """Name what can raise this model's alarm: any of `novelty`, `expected_error` and `missed_objects`."""
     limit = parameters.expected_error_limit or (model.risk.limit if model.risk else None)
     has_limit = bool(model.segmentation) and limit is not None and limit < 1
-    return _heard(parameters.alarm_on, novelty=bool(model.novelty), expected_error=has_limit)
+    return _heard(
+        parameters.alarm_on, novelty=bool(model.novelty), expected_error=has_limit, missed_objects=bool(model.detection)
+    )
 
 
 def _heard(alarm_on: AlarmOn, **sources: bool) -> tuple[str, ...]:
@@ -122,17 +128,18 @@ class FrameLoop:
         """Forget the frames so far, as at the start of a drive."""
         parameters = self._parameters
         self._alarm = Alarm(raise_after=parameters.alarm_raise_after, clear_after=parameters.alarm_clear_after)
-        self._freezes = FreezeDetector()
+        self._freezes, model = FreezeDetector(), self.perception.model
+        self._stuck = StuckDetector() if isinstance(model, ListeningModel) and not model.listening.can_repeat else None
         self._last: tuple[int, tuple[int, ...]] | None = None
 
     def process(self, frame: Frame) -> Result:
         """Decode the frame, predict with the ignore mask, and update the alarm. A bad frame raises `FrameError`."""
-        rgb, start = frame.decode(), time.perf_counter()
+        rgb, answer, start = frame.decode(), answer_of(frame), time.perf_counter()
         if self._parameters.resample:
             # By stamp, not by count, so that a replay draws the same networks although the vehicle dropped frames.
             self.perception.reseed(self._seed + abs(frame.stamp_ns))
-        prediction = self.perception(rgb)
-        return self._result(frame, rgb, prediction, time.perf_counter() - start)
+        prediction = self.perception(rgb, answer)
+        return self._result(frame, rgb, answer, prediction, time.perf_counter() - start)
 
     def process_all(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Result | FrameError | InferenceError]]:
         """Give what `process` gives or raises for each frame. They are decoded ahead, and batched if that is faster."""
@@ -148,21 +155,24 @@ class FrameLoop:
                 else:
                     yield frame, result
 
-    def _predicted(self, batch: list[Frame]) -> list[tuple[NDArray[np.uint8], Prediction, float]]:
+    def _predicted(self, batch: list[Frame]) -> list[tuple[NDArray[np.uint8], Answer | None, Prediction, float]]:
         """It is empty if any frame is bad, so that they are then taken one at a time."""
         with suppress(FrameError, InferenceError):
-            pictures, start = [frame.decode() for frame in batch], time.perf_counter()
-            predictions = self.perception.batch(pictures)
+            pictures, answers = [frame.decode() for frame in batch], [answer_of(frame) for frame in batch]
+            start = time.perf_counter()
+            predictions = self.perception.batch(pictures, answers)
             elapsed = (time.perf_counter() - start) / len(batch)
-            return [(rgb, prediction, elapsed) for rgb, prediction in zip(pictures, predictions, strict=True)]
+            return [(*each, elapsed) for each in zip(pictures, answers, predictions, strict=True)]
         return []
 
-    def _result(self, frame: Frame, rgb: NDArray[np.uint8], prediction: Prediction, elapsed: float) -> Result:
+    def _result(
+        self, frame: Frame, rgb: NDArray[np.uint8], answer: Answer | None, prediction: Prediction, elapsed: float
+    ) -> Result:
         stamp_ns, alarm_on = frame.stamp_ns, self._parameters.alarm_on
         if prediction.risk and (limit := self._parameters.expected_error_limit):
             prediction = dataclasses.replace(prediction, risk=prediction.risk.with_limit(limit))
         alarm = self._alarm.update(stamp_ns, bool(flagged_by(prediction, alarm_on)))
-        state, detail = self._state(stamp_ns, rgb)
+        state, detail = self._state(stamp_ns, rgb, answer)
         change, samples = self._change(stamp_ns, rgb.shape[:2]), self.perception.samples
         return Result(
             stamp_ns, frame.frame_id, rgb, prediction, alarm, state, samples, elapsed, change, alarm_on, detail
@@ -179,9 +189,11 @@ class FrameLoop:
             changes.append("The stamp has not advanced.")
         return " ".join(changes)
 
-    def _state(self, stamp_ns: int, rgb: NDArray[np.uint8]) -> tuple[State, str]:
+    def _state(self, stamp_ns: int, rgb: NDArray[np.uint8], answer: Answer | None) -> tuple[State, str]:
         cells = Cells.of(rgb, self._counted_cells)
         frozen = self._freezes.update(stamp_ns, cells)
+        if self._stuck and answer is not None and self._stuck.update(stamp_ns, rgb, answer):
+            frozen = frozen or "Their node is stuck: its answer stays exactly the same while the picture changes."
         if blank := FLAT_COLOUR if is_flat(rgb) else blank_part(cells):
             return State.BLANK, blank
         return State.FROZEN if frozen else State.OK, frozen
@@ -208,6 +220,10 @@ def check_alarm(parameters: LoopParameters, model: Description) -> None:
         raise ConfigError(
             f"{start} has no limit for its expected error. Set expected_error_limit, or run `bnn calibrate --labels`."
         )
+
+
+def answer_of(frame: Frame) -> Answer | None:
+    return frame.answer() if frame.answer else None
 
 
 def usable_picture(frame: Frame) -> NDArray[np.uint8]:

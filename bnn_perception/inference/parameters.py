@@ -35,7 +35,8 @@ class LoopParameters(Schema):
     ignore_mask: str = Field("", description="An image that is white where pixels stay out of the frame's scores.")
     pixel_range: PixelRangeText = Field("", description="For 16-bit images, the values for black and white: LOW:HIGH.")
     alarm_on: AlarmOn = Field(
-        "either", description="What raises the alarm: novelty, expected_error, or either of those that the model has."
+        "either",
+        description="What raises the alarm: novelty, expected_error, or either, which is all that the model has.",
     )
     expected_error_limit: float = Field(
         0.0, ge=0, lt=1, description="The share of expected error above which a frame is flagged. 0 takes the model's."
@@ -62,6 +63,9 @@ class Parameters(LoopParameters):
     autostart: bool = Field(True, description="Configure and activate without a lifecycle manager.")
     require_alarm: bool = Field(True, description="Refuse to start with a model that can raise no alarm.")
     transport: Transport = Field("raw", description="raw, compressed, or for video h264, h265, ffmpeg or foxglove.")
+    answer_topic: str = Field(
+        "", description="For a bundle that listens, their node's topic. Empty takes the bundle's."
+    )
     reliability: Literal["best_effort", "reliable"] = Field(
         "best_effort", description="QoS of the image subscription. best_effort suits any camera."
     )

@@ -143,15 +143,16 @@ class Perception:
         """Give the prediction of each frame, as single calls would. The frames may differ in size."""
         pairs = zip(map(_checked_frame, frames), itertools.chain(answers, itertools.repeat(None)), strict=False)
         predictions = []
-        for _, alike in itertools.groupby(pairs, key=lambda pair: pair[0].shape):
+        for shape, alike in itertools.groupby(pairs, key=lambda pair: pair[0].shape):
             while chunk := list(itertools.islice(alike, self.batch_size)):
                 pictures, heard = zip(*chunk, strict=True)
                 outputs = self._outputs(pictures[0] if len(chunk) == 1 else torch.cat(pictures), heard)
                 arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
                 if not all(np.isfinite(each).all() for each in arrays.values() if each.dtype.kind == "f"):
                     raise InferenceError("The network's output for this frame is not finite.")
-                for number in range(len(chunk)):
-                    predictions.append(self.predictor.prediction({name: each[number] for name, each in arrays.items()}))
+                for number, answer in enumerate(heard):
+                    own = {name: each[number] for name, each in arrays.items()}
+                    predictions.append(self.predictor.prediction(own, (shape[1], shape[2]), answer))
         return predictions
 
     def check_against(self, reference: "Perception", rgb: NDArray[np.uint8]) -> None:

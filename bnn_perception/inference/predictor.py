@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from torch import Tensor, nn
 
+from bnn_perception.answers import Answer
 from bnn_perception.inference.prediction import Prediction
-from bnn_perception.inference.tasks import TASKS, Outputs
+from bnn_perception.inference.tasks import TASKS, Outputs, Scene
 from bnn_perception.model.interface import Encode, Model
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.novelty import OutOfDistribution
@@ -71,7 +72,8 @@ class Predictor(nn.Module):
             else outputs
         )
 
-    def prediction(self, outputs: Outputs) -> Prediction:
+    def prediction(self, outputs: Outputs, camera: tuple[int, int], answer: Answer | None) -> Prediction:
+        scene = Scene(camera, self.ignore, self.model.boxes(answer, camera))
         ood = OutOfDistribution(math.nan, math.nan, False)
         if detector := self.model.detector:
             ranks = detector.spec.calibration_frames + 1
@@ -79,5 +81,5 @@ class Predictor(nn.Module):
             ood = OutOfDistribution(float(outputs["ood_score"]), exact, bool(outputs["ood_flagged"]))
         prediction = Prediction(None, None, outputs.get("novelty"), ood, None, embedding=outputs.get("embedding"))
         for task in self._tasks.values():
-            prediction = task.with_result(prediction, outputs)
+            prediction = task.with_result(prediction, outputs, scene)
         return prediction

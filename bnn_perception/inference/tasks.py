@@ -2,15 +2,26 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.inference.prediction import Deterministic, FrameMeans, Prediction, Segmentation, Steering
+from bnn_perception.answers import Detection
+from bnn_perception.inference.objects import doubted_objects, missed_objects, unknown_objects
+from bnn_perception.inference.prediction import (
+    Detections,
+    Deterministic,
+    FrameMeans,
+    Prediction,
+    ReportedObject,
+    Segmentation,
+    Steering,
+)
 from bnn_perception.model.manifest import Description
+from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.risk import pixel_doubts
 from bnn_perception.tasks.reduction import Reduction, reduce_whole
 from bnn_perception.tasks.segmentation import SampledLogits
@@ -25,6 +36,17 @@ _MAPS = ("entropy", "mutual_information", "variation_ratio")
 
 
 @dataclass(frozen=True)
+class Scene:
+    """This is what a result needs of its frame, beside the measures."""
+
+    camera: tuple[int, int]
+    """Its height and width."""
+    ignore: IgnoreMask
+    boxes: Sequence[Detection]
+    """Their detector's."""
+
+
+@dataclass(frozen=True)
 class Task(ABC):
     manifest: Description
     deterministic: bool
@@ -35,7 +57,13 @@ class Task(ABC):
         """`known` holds the predictor's inputs, the novelty's measures, and `counted` for the size of the maps."""
 
     @abstractmethod
-    def with_result(self, prediction: Prediction, outputs: Outputs) -> Prediction: ...
+    def with_result(self, prediction: Prediction, outputs: Outputs, scene: Scene) -> Prediction: ...
+
+    def _unknown(self, outputs: Outputs, scene: Scene) -> list[ReportedObject]:
+        if not self.manifest.novelty:
+            return []
+        novelty = outputs["novelty"]
+        return list(unknown_objects(novelty, self.manifest.novelty, scene.camera, scene.ignore.counted(novelty.shape)))
 
     def _samples(self, networks: Tensor) -> Tensor:
         return networks[:, :-1] if self.deterministic else networks
@@ -57,14 +85,19 @@ class SegmentationTask(Task):
             found["point_doubt"] = 1 - frame_mean(point.amax(dim=1), counted)
         return found
 
-    def with_result(self, prediction: Prediction, outputs: Outputs) -> Prediction:
+    def with_result(self, prediction: Prediction, outputs: Outputs, scene: Scene) -> Prediction:
         segmentation = Segmentation(*(outputs[field.name] for field in dataclasses.fields(Segmentation)))
         point = None
         if self.deterministic:
             point = Deterministic(outputs["point_probabilities"], float(outputs["point_doubt"]), None)
-        risk = self.manifest.valid_risk.result(outputs)
+        risk, objects = self.manifest.valid_risk.result(outputs), tuple(self._unknown(outputs, scene))
         return dataclasses.replace(
-            prediction, segmentation=segmentation, means=_means(outputs), risk=risk, deterministic=point
+            prediction,
+            segmentation=segmentation,
+            means=_means(outputs),
+            risk=risk,
+            deterministic=point,
+            objects=objects,
         )
 
 
@@ -78,7 +111,7 @@ class SteeringTask(Task):
             found |= {f"mean_{name}": measures[name] for name in _MAPS}
         return found
 
-    def with_result(self, prediction: Prediction, outputs: Outputs) -> Prediction:
+    def with_result(self, prediction: Prediction, outputs: Outputs, scene: Scene) -> Prediction:
         point = prediction.deterministic
         if self.deterministic:
             steering = _steering("point_steering", outputs)
@@ -88,7 +121,22 @@ class SteeringTask(Task):
         )
 
 
-TASKS: dict[str, type[Task]] = {"segmentation": SegmentationTask, "steering": SteeringTask}
+class DetectionTask(Task):
+    def measures(self, sampled: SampledLogits, known: Tensors, reduce: Reduction) -> Tensors:
+        return {"object_probabilities": reduce(self._samples(sampled.learned), sampled.detail).probabilities}
+
+    def with_result(self, prediction: Prediction, outputs: Outputs, scene: Scene) -> Prediction:
+        spec, probabilities = self.manifest.detection, outputs["object_probabilities"]
+        camera, boxes = scene.camera, scene.boxes
+        assert spec
+        counted, names = scene.ignore.counted(probabilities.shape[1:]), [entry.name for entry in spec.classes]
+        missed, area = missed_objects(probabilities, boxes, names, spec.threshold, camera, counted)
+        objects = (*missed, *doubted_objects(probabilities, boxes, camera, counted), *self._unknown(outputs, scene))
+        detections = Detections(tuple(boxes), probabilities, area, area > spec.limit)
+        return dataclasses.replace(prediction, detections=detections, objects=objects)
+
+
+TASKS: dict[str, type[Task]] = {"segmentation": SegmentationTask, "steering": SteeringTask, "detection": DetectionTask}
 """Each has its name in a manifest, and among a model's samples."""
 
 

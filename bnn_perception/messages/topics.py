@@ -21,6 +21,7 @@ from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, fit_width, key_height, overlay_names
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 
+DETECTIONS = "vision_msgs/msg/Detection2DArray"
 RISK_FIELDS = (
     "expected_error",
     "error_bound",
@@ -134,6 +135,17 @@ class Topics:
             "novelty": np.zeros(0, np.float32) if novelty is None else novelty.reshape(-1),
             "novelty_limit": self.manifest.novelty.obstacle_threshold if self.manifest.novelty else 0.0,
         }
+
+
+def objects_message(result: Result) -> Fields:
+    """`DETECTIONS`, in which each box's `id` is its kind."""
+    header, detections = standard.header(result.stamp_ns, result.frame_id), []
+    for each in result.prediction.objects:
+        centre = {"position": {"x": float(each.x + each.width / 2), "y": float(each.y + each.height / 2)}}
+        box = {"center": centre, "size_x": float(each.width), "size_y": float(each.height)}
+        results = [{"hypothesis": {"class_id": each.name, "score": each.probability}}]
+        detections.append({"header": header, "id": each.kind, "bbox": box, "results": results})
+    return {"header": header, "detections": detections}
 
 
 def _steering(header: Fields, steering: Steering) -> Fields:

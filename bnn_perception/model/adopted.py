@@ -1,5 +1,7 @@
 """An adopted network as a model: it gives the answer, and a head on a frozen trunk gives a second opinion."""
 
+import copy
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
@@ -37,6 +39,10 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         self._providers: Providers | None = None
         self.has_own_mask = bundle.manifest.has_own_mask
 
+    def with_own_head(self) -> "AdoptedModel":
+        """Give a copy whose second opinion can be trained apart from this one's."""
+        return type(self)(dataclasses.replace(self.bundle, surround=copy.deepcopy(self.bundle.surround)))
+
     @functools.cached_property
     def network(self) -> OnnxNetwork:
         return OnnxNetwork(self.bundle.graphs, self._spec.dropout, self._providers)
@@ -47,10 +53,13 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
 
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw:
         networks = drawn_networks(self.bundle.surround.posteriors(), seed, samples, deterministic=deterministic)
-        return Draw(seed, samples, deterministic, networks, self.network.draw(seed, samples))
+        return Draw(
+            seed, samples, deterministic, networks, self.network.draw(seed, samples) if self._spec.dropout else ()
+        )
 
     def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
         """The network runs as it was signed off, whichever runtime has the rest. Its ordinary pass comes first."""
+        super().ask(frame, answer, draw)
         return self.network(self._spec.input.of(frame), draw.masks)
 
     def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
@@ -58,13 +67,12 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         if self._spec.angles:
             numbers = [[self._spec.output.logits(values.reshape(1, -1)) for values in outputs] for outputs in said]
             return {"passes": torch.stack([torch.cat(passes) for passes in numbers])}
-        size, seen = self._map_size(camera), self._spec.input.seen(camera)
+        size, seen = self.map_size(camera), self._spec.input.seen(camera)
         labels, passes = [], []
         for outputs in said:
-            logits = (self._spec.seen_logits(values, camera) for values in outputs)
-            own = next(logits)
-            labels.append(seen.within(self._spec.mask(own, (seen.height, seen.width)), camera, self._unseen))
-            passes.append(torch.cat([self._on_map(each, camera, size) for each in itertools.chain([own], logits)]))
+            mask, logits = self._mask_and_logits(outputs, camera)
+            labels.append(seen.within(mask, camera, self._unseen))
+            passes.append(torch.cat([self._on_map(each, camera, size) for each in logits]))
         box, whole = seen.scaled(camera, size), torch.cat(labels)
         inside = box.within(torch.ones(len(said), 1, box.height, box.width, device=self.device), size)
         return {"passes": torch.stack(passes), "seen": inside, "mask": resized_labels(whole, size), "labels": whole}
@@ -85,7 +93,13 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         logits = surround.opinion.sample(features, networks[1], term, own=own, passes=passes, seen=seen, samples=count)
         return {"segmentation": logits}
 
-    def _map_size(self, camera: tuple[int, int]) -> tuple[int, int]:
+    def _mask_and_logits(self, outputs: Iterable[Tensor], camera: tuple[int, int]) -> tuple[Tensor, Iterable[Tensor]]:
+        """Give the mask of the part of the frame that the network saw, and each pass's logits for that part."""
+        logits, seen = (self._spec.seen_logits(values, camera) for values in outputs), self._spec.input.seen(camera)
+        own = next(logits)
+        return self._spec.mask(own, (seen.height, seen.width)), itertools.chain([own], logits)
+
+    def map_size(self, camera: tuple[int, int]) -> tuple[int, int]:
         scale = opinion.map_scale if (opinion := self.bundle.manifest.second_opinion) else MAP_SCALE
         height, width = self.input_size(camera)
         return scale * height // self.stride, scale * width // self.stride

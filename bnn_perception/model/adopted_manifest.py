@@ -9,7 +9,7 @@ from torch.nn import functional
 from bnn_perception.model.angles import AngleOutput, Number
 from bnn_perception.model.enlarging import Enlarge, enlarged, top_classes
 from bnn_perception.model.framing import InputSpec, Layout
-from bnn_perception.model.manifest import BundleManifest, DistanceTermSpec, DropoutRate, Width
+from bnn_perception.model.manifest import MAX_CLASSES, BundleManifest, DistanceTermSpec, DropoutRate, Width
 from bnn_perception.schema import Schema
 from bnn_perception.tasks.reduction import labels_of
 
@@ -76,6 +76,20 @@ class OpinionSpec(Schema):
     replaces_mask: bool = False
 
 
+class ListeningSpec(Schema):
+    """This says how to read the answers of a network that the bundle does not run."""
+
+    values: dict[str, Annotated[int, Field(ge=0, lt=MAX_CLASSES)]] = Field(default={})
+    """The class for which each of a mask's values, or each of a detector's class names, stands."""
+    has_colours: bool = False
+    """Whether the mask shows each class in its colour."""
+    min_score: float = 0.0
+    has_input_pixels: bool = False
+    """Whether boxes are in the pixels of the network's input, and not the camera's."""
+    can_repeat: bool = False
+    """Whether it gave the same answer to different familiar pictures, so that this does not show that it is stuck."""
+
+
 class NetworkSpec(Schema):
     input: InputSpec
     output: OutputSpec
@@ -100,6 +114,7 @@ class NetworkSpec(Schema):
 
 class AdoptedManifest(BundleManifest):
     network: NetworkSpec
+    listening: ListeningSpec | None = None
     distance_term: DistanceTermSpec
     second_opinion: OpinionSpec | None = None
     correction: CorrectionSpec | None = None
@@ -111,8 +126,13 @@ class AdoptedManifest(BundleManifest):
 
     @model_validator(mode="after")
     def _has_one_task(self) -> "AdoptedManifest":
-        if bool(self.segmentation) == bool(self.steering) or bool(self.steering) != bool(self.network.angles):
-            raise ValueError("an adopted network either segments, or steers and has `angles`")
+        tasks = [task for task in (self.segmentation, self.steering, self.detection) if task]
+        if len(tasks) != 1 or bool(self.steering) != bool(self.network.angles):
+            raise ValueError("an adopted network either segments, detects, or steers and has `angles`")
+        if bool(self.answers) != bool(self.listening) or (
+            self.detection and not (self.answers and self.second_opinion)
+        ):
+            raise ValueError("`answers` goes with `listening`, and a detector needs both and a `second_opinion`")
         if self.correction and self.second_opinion:
             raise ValueError("an adopted network has either a `correction` or a `second_opinion`")
         return self

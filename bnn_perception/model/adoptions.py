@@ -28,5 +28,5 @@ def remembered_adoption(manifest: Description) -> dict[str, Any]:
 
 def _path(manifest: Description) -> Path:
     """The key holds through `bnn calibrate` and `bnn pack`."""
-    key = json.dumps([manifest.name, manifest.sha256[SHARED]])
+    key = json.dumps([manifest.name, manifest.sha256.get(SHARED) or manifest.sha256["surround.safetensors"]])
     return cache_folder() / "adoptions" / hashlib.sha256(key.encode()).hexdigest()

@@ -108,7 +108,7 @@ AnyBundle = Bundle | AdoptedBundle
 
 
 def new_surround(manifest: AdoptedManifest) -> Surround:
-    classes, channels, spec = len(manifest.drivable), manifest.trunk.channels, manifest.second_opinion
+    classes, channels, spec = len(manifest.classes), manifest.trunk.channels, manifest.second_opinion
     term = DistanceTerm(channels=channels[-1], outputs=classes or 1, stream=3, **manifest.distance_term.model_dump())
     if manifest.correction:
         head = SegmentationHead(channels=sum(channels), classes=classes, **manifest.correction.model_dump())
@@ -180,7 +180,7 @@ def load_bundle(model: str | Path) -> AnyBundle:
 def _empty_bundle(manifest: Manifest | AdoptedManifest, folder: Path) -> AnyBundle:
     novelty = NoveltyReference(manifest.novelty, manifest.trunk.channels[-1])
     if isinstance(manifest, AdoptedManifest):
-        names = (SHARED, SAMPLED) if manifest.network.dropout else (SHARED,)
+        names = [] if manifest.answers else [SHARED, SAMPLED] if manifest.network.dropout else [SHARED]
         graphs = {name: _read_checked(folder / name, manifest.sha256.get(name)) for name in names}
         return AdoptedBundle(manifest, graphs, new_surround(manifest), novelty, folder)
     segmentation = new_segmentation_head(manifest.segmentation, manifest.trunk) if manifest.segmentation else None

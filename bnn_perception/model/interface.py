@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bnn_perception.answers import Answer
+from bnn_perception.answers import Answer, Detection
+from bnn_perception.errors import FrameError
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.runtime import Providers
 from bnn_perception.ood.novelty import NoveltyDetector
@@ -81,7 +82,13 @@ class Model(ABC):
 
     def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
         """Give what their network says of a batch of one, by running it or from the `answer` that was heard."""
+        if answer is not None:
+            raise FrameError(f"{self.description.name} listens to no topic, so it takes a frame with no answer.")
         return ()
+
+    def boxes(self, answer: Answer | None, camera: tuple[int, int]) -> list[Detection]:
+        """Give their detector's boxes, of the model's classes and in the camera's pixels."""
+        return []
 
     def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer | None:
         """Give an answer to warm up or time with, if it needs one."""

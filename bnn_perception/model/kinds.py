@@ -5,6 +5,7 @@ from pathlib import Path
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.bundle import AdoptedBundle, AnyBundle, is_factory, load_bundle
 from bnn_perception.model.interface import Model
+from bnn_perception.model.listening import ListeningModel
 from bnn_perception.model.live import LiveModel
 from bnn_perception.model.network import Network, load_network
 from bnn_perception.model.trained import TrainedModel
@@ -23,5 +24,10 @@ def make_model(source: ModelSource, *, steering: bool, calibration: str | Path |
     if isinstance(source, Network):
         return LiveModel(source, steering=steering, calibration=folder, ignore=ignore)
     if isinstance(source, AdoptedBundle):
-        return AdoptedModel(source, steering=steering, calibration=folder)
+        return adopted_model(source, steering=steering, calibration=folder)
     return TrainedModel(source, steering=steering, calibration=folder)
+
+
+def adopted_model(bundle: AdoptedBundle, *, steering: bool = True, calibration: Path | None = None) -> AdoptedModel:
+    kind = ListeningModel if bundle.manifest.answers else AdoptedModel
+    return kind(bundle, steering=steering, calibration=calibration)

@@ -111,6 +111,7 @@ class LiveModel(Model):
 
     def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
         """Give the stacked outputs, and then the features if they are needed."""
+        super().ask(frame, answer, draw)
         inputs, features = self._input(frame[0]), []
         self._sampler.seed, self._sampler.samples = draw.seed, draw.samples
         with ExitStack() as stack, warnings.catch_warnings():

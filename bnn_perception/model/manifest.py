@@ -93,6 +93,10 @@ class SteeringTask(Schema):
 class DetectionTask(Schema):
     classes: Classes
     """The first is the background."""
+    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The probability from which the second opinion sees an object."""
+    limit: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """A frame is flagged if missed objects cover more than this share of it."""
 
 
 class HeadSpec(Schema):

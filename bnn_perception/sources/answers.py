@@ -169,7 +169,7 @@ class Matcher(Generic[ImageT, AnswerT]):
 
     def __init__(self, topic: str, *, newest_only: bool = False, capacity: int = CAPACITY) -> None:
         """With `newest_only`, a pair drops the images before its own, so pairs never go back in time."""
-        self._topic, self._newest_only, self._capacity = topic, newest_only, capacity
+        self._topic, self._newest_only, self.capacity = topic, newest_only, capacity
         self.pairs = 0
         self._images: dict[int, tuple[float, ImageT]] = {}
         self._answers: dict[int, tuple[float, AnswerT]] = {}
@@ -224,7 +224,7 @@ class Matcher(Generic[ImageT, AnswerT]):
     def _pair(self, stamp_ns: int, now: float) -> Pair[ImageT, AnswerT] | None:
         for waiting in (self._images, self._answers):
             for position, (stamp, (since, _)) in enumerate(reversed(list(waiting.items()))):
-                if position >= self._capacity or abs(now - since) > ANSWER_TIMEOUT:
+                if position >= self.capacity or abs(now - since) > ANSWER_TIMEOUT:
                     del waiting[stamp]
         if stamp_ns not in self._images or stamp_ns not in self._answers:
             return None
@@ -242,7 +242,7 @@ class Matcher(Generic[ImageT, AnswerT]):
             return Fault("stuck", f"{answers} are stuck: they repeat one stamp. {remedy}")
         if stamp_ns in self._seen:
             delay = now - self._seen[stamp_ns]
-            limit = f"{ANSWER_TIMEOUT:g} s or {self._capacity} images"
+            limit = f"{ANSWER_TIMEOUT:g} s or {self.capacity} images"
             return Fault("late", f"{answers} are late: they come {delay:.1f} s after their image, which waits {limit}.")
         gap = (stamp_ns - self._image_stamp) / 1e9
         return Fault(

@@ -82,6 +82,8 @@ def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:
 
 def resized_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:
     """Resize uint8 `batch x h x w` labels, by the old pixel that lies under the middle of each new one."""
+    if labels.shape[1:] == size:
+        return labels
     old_height = labels.shape[1]
     rows = (2 * torch.arange(size[0], device=labels.device) + 1) * old_height // (2 * size[0])
 

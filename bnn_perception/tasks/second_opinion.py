@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.networks import Networks, Posterior
-from bnn_perception.tasks.segmentation import Opinion, SampledLogits
+from bnn_perception.tasks.segmentation import MAP_SCALE, Opinion, SampledLogits
 from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.uncertainty.tensors import constant
 
@@ -41,6 +41,12 @@ class SegmentationOpinion(nn.Module):
         """Give each drawn head's logits: `batch x T x classes x rows x columns`."""
         hidden = self.project(features)
         return heads(hidden.transpose(0, 1).flatten(1)).unflatten(2, (len(hidden), *hidden.shape[-2:])).movedim(2, 0)
+
+    def sample_alone(self, features: Tensor, heads: Networks) -> SampledLogits:
+        """Give the heads' samples with no part for the network, and no detail."""
+        cells = self.cells(features, heads)
+        batch, _, classes, rows, columns = cells.shape
+        return SampledLogits(cells, cells.new_zeros(batch, classes, MAP_SCALE * rows, MAP_SCALE * columns))
 
     def sample(
         self,

@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bnn_perception.answers import Answer
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.inference.loop import FrameLoop, usable_picture
+from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.perception import Perception
+from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty, with_labelled_footage
 from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
@@ -27,7 +29,7 @@ from bnn_perception.staging import new_folder
 from bnn_perception.training.features import load_features
 from bnn_perception.training.folds import calibration_folds, too_short
 from bnn_perception.training.footage import BLOCK_SECONDS, Footage
-from bnn_perception.training.labelled import LabelChoice, LabelledFrames, answer_and_features
+from bnn_perception.training.labelled import LabelChoice, LabelledFrames, sampled_frame
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _LARGEST_HALF = 65504
@@ -73,6 +75,8 @@ def calibrate_model(
     """
     if len({(each.source.path.resolve(), each.camera) for each in footage}) < len(footage):
         raise InputError("An input is given twice, so held-out frames would have copies among the fitted ones.")
+    answers = None if is_factory(parameters.model) else load_bundle(parameters.model).manifest.answers
+    footage = [dataclasses.replace(each, answers=answers) for each in footage]
     times = [each.times() for each in footage]
     total, seconds = sum(map(len, times)), sum(drive[-1] for drive in times if drive)
     check_enough_frames(total, false_alarm_rate)
@@ -98,7 +102,7 @@ def calibrate_model(
             centres=manifest.novelty.centres if manifest.novelty else CENTRES,
             false_alarm_rate=false_alarm_rate,
             ignore=perception.ignore,
-            share=1 - RISK_SHARE if risk else 1,
+            share=1 - RISK_SHARE if manifest.classes else 1,
         )
         description = (
             f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
@@ -107,7 +111,7 @@ def calibrate_model(
         if not labelled:
             detector = detector.with_labelled_of(perception.model.detector)
         elif labelled.split.has_bound:
-            pictures = (rgb for rgb, _ in labelled.examples("labelled footage"))
+            pictures = (rgb for rgb, *_ in labelled.examples("labelled footage"))
             files = [_saved(perception.features(rgb), Path(scratch)) for rgb in pictures]
             blocks = labelled.split.blocks
             detector = with_labelled_footage(detector, lambda n: load_features(files[n]), blocks, perception.ignore)
@@ -129,8 +133,8 @@ def calibrate_model(
 
 def _chosen_pictures(
     footage: Sequence[Footage], times: Sequence[list[float]], chosen: set[int]
-) -> Iterator[tuple[int, float, Rgb]]:
-    """Give the drive, the time and the picture of each chosen frame that is usable."""
+) -> Iterator[tuple[int, float, Rgb, Answer | None]]:
+    """Give the drive, the time, the picture and any answer of each chosen frame that is usable."""
     everything = (
         (number, time, frame)
         for number, each in enumerate(footage)
@@ -139,17 +143,20 @@ def _chosen_pictures(
     picked = itertools.compress(everything, (index in chosen for index in itertools.count()))
     for number, time, frame in track(picked, "features", len(chosen)):
         with suppress(FrameError):
-            yield number, time, usable_picture(frame)
+            yield number, time, usable_picture(frame), answer_of(frame)
 
 
 def _measure(
-    perception: Perception, risk: RiskSpec | None, pictures: Iterable[tuple[int, float, Rgb]], scratch: Path
+    perception: Perception,
+    risk: RiskSpec | None,
+    pictures: Iterable[tuple[int, float, Rgb, Answer | None]],
+    scratch: Path,
 ) -> _Measured:
     model, measured = perception.model, _Measured()
-    for number, time, rgb in pictures:
+    for number, time, rgb, heard in pictures:
         features = None
         if risk:
-            answer, features = answer_and_features(perception, rgb)
+            answer, features = sampled_frame(perception, rgb, heard)
             measured.expected_errors.append(
                 answer.expected_error(risk, perception.manifest.drivable, perception.ignore)
             )

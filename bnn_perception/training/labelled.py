@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bnn_perception.answers import Answer
 from bnn_perception.datasets.description import Contents, Input, Labels
 from bnn_perception.datasets.labels import VOID, check_cover
 from bnn_perception.datasets.truth import PixelReader, TruthFinder
 from bnn_perception.errors import ConfigError, FrameError, InputError
-from bnn_perception.inference.loop import usable_picture
+from bnn_perception.inference.loop import answer_of, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.detector import IgnoreMask
@@ -37,11 +38,11 @@ from bnn_perception.training.temperature import LabelledPixels
 LEAST_FRAMES = 4
 _LEAST_ACCURACY = 0.25
 _TEMPERATURES = torch.logspace(-0.6, 1, 49)
-Example = tuple[Rgb, NDArray[np.uint8]]
-"""A frame and its labels."""
+Example = tuple[Rgb, Answer | None, NDArray[np.uint8]]
+"""A frame, any answer that was heard for it, and its labels."""
 
 
-class Answer(NamedTuple):
+class SampledFrame(NamedTuple):
     """This is what a model says of one frame."""
 
     logits: SampledLogits
@@ -93,9 +94,9 @@ class LabelledFrames:
         self.split = Split.of(drives, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
 
     def fit(self, perception: Perception) -> LabelFit:
-        def answers(label: str) -> Iterator[tuple[Answer, NDArray[np.uint8]]]:
-            for rgb, labels in self.examples(label):
-                yield answer_and_features(perception, rgb)[0], labels
+        def answers(label: str) -> Iterator[tuple[SampledFrame, NDArray[np.uint8]]]:
+            for rgb, heard, labels in self.examples(label):
+                yield sampled_frame(perception, rgb, heard)[0], labels
 
         return fit_to_labels(answers, self.split, perception.manifest.drivable, self._merged, perception.ignore)
 
@@ -123,16 +124,16 @@ class LabelledFrames:
                     yield number, time, frame, read
 
 
-def answer_and_features(perception: Perception, rgb: Rgb) -> tuple[Answer, Tensor | None]:
-    inputs, samples = perception.sample(rgb)
+def sampled_frame(perception: Perception, rgb: Rgb, heard: Answer | None) -> tuple[SampledFrame, Tensor | None]:
+    inputs, samples = perception.sample(rgb, heard)
     logits = samples["segmentation"]
     mask = inputs["labels"][0].cpu().numpy() if logits.opinion else None
-    return Answer(logits, mask), inputs["features"][0].cpu() if "features" in inputs else None
+    return SampledFrame(logits, mask), inputs["features"][0].cpu() if "features" in inputs else None
 
 
 @torch.no_grad()
 def fit_to_labels(
-    frames: Callable[[str], Iterator[tuple[Answer, NDArray[np.uint8]]]],
+    frames: Callable[[str], Iterator[tuple[SampledFrame, NDArray[np.uint8]]]],
     split: Split,
     drivable: Sequence[bool],
     merged: Sequence[int],
@@ -171,8 +172,8 @@ def fit_to_labels(
 
 def _example(frame: Frame, read: PixelReader) -> Example | None:
     try:
-        rgb = usable_picture(frame)
+        rgb, heard = usable_picture(frame), answer_of(frame)
     except FrameError:
         return None
     check_cover((labels := read()).shape, rgb.shape)
-    return (rgb, labels) if (labels != VOID).any() else None
+    return (rgb, heard, labels) if (labels != VOID).any() else None

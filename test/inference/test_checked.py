@@ -26,7 +26,13 @@ KINDS = {
     "segmentation": lambda bundle: random_adoption(bundle, "segmentation"),
     "steering": lambda bundle: random_adoption(bundle, "steering"),
     "format 2": lambda bundle: random_adoption(bundle, "segmentation", second_opinion=None, correction={}),
+    "their mask": lambda bundle: random_adoption(bundle, "segmentation", **listening("mask")),
+    "their boxes": lambda bundle: random_adoption(bundle, "detection", **listening("detections")),
 }
+
+
+def listening(kind):
+    return {"answers": {"kind": kind, "topic": "/theirs"}, "listening": {"values": {"1": 1}}}
 
 
 def trying(perception, name, *, encode=None, reduce=reduce_with_torch):
@@ -131,7 +137,7 @@ def test_a_graph_follows_new_frames_and_seeds_and_its_results_survive(tiny, on_c
     graphed, plain = (
         Perception(KINDS[kind](load_bundle(tiny)), device="cpu", precision=p) for p in ("auto", "float32")
     )
-    first = graphed(road())
+    first = graphed(road(), graphed.model.any_answer())
     kept = first.novelty.copy()
     for perception in (graphed, plain):
         perception.reseed(3)

@@ -81,7 +81,7 @@ def test_the_node_publishes_what_the_replay_does(tmp_path, model, topics, filled
         recorded = {topic.removeprefix("/bnn_perception/") for topic in read_recording(out / "recording")}
         assert topics <= recorded
         assert not any("novelty" in topic for topic in recorded)
-        assert "no novelty and no alarm" in (out / "report.html").read_text()
+        assert "There is no alarm" in (out / "report.html").read_text()
         tables.append([row | {"inference_time": ""} for row in read_rows(out)])
     assert tables[0] == tables[1]
     assert {column for column in ("steering_mean", "mutual_information", "ood_score") if tables[0][0][column]} == filled
@@ -104,7 +104,9 @@ def test_a_network_is_calibrated_into_a_folder_that_names_no_code(tmp_path, mode
     assert model.partition(":")[0] not in (tmp_path / "mine/calibration.json").read_text()
     ranges = [{"start": 0.6, "distribution": "out"}]
     entry = {"path": write_drive(tmp_path / "drive", 6, 6, seed=1).name, "distribution": "in", "ranges": ranges}
-    scores = values(evaluated(write_suite(tmp_path, entry), model, "--samples", 2, "--calibration", tmp_path / "mine"))
+    # The weights are random, so its expected error is rightly flagged on every frame.
+    flags = "--samples", 2, "--calibration", tmp_path / "mine", "--alarm-on", "novelty"
+    scores = values(evaluated(write_suite(tmp_path, entry), model, *flags))
     assert (scores["alarm.in.flagged"] < 0.4, scores["alarm.out.flagged"]) == (True, 1)
     with pytest.raises(BnnError, match="other weights"):
         Perception.load(f"{EXAMPLES}.pilotnet:binned", calibration=tmp_path / "mine")

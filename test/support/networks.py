@@ -52,6 +52,8 @@ def random_adoption(donor, task, **changes):
     network = {"input": {"size": (64, 48)}, "output": {"name": "out", "enlarge": "linear"}}
     layers = [torch.nn.Conv2d(3, 3, 5, stride=2, padding=2)]
     fields = {"segmentation": {"classes": donor.manifest.model_dump()["segmentation"]["classes"][:3]}, "steering": None}
+    if task == "detection":
+        fields |= {"detection": fields["segmentation"], "segmentation": None}
     if task == "steering":
         layers += [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()]
         network["angles"] = {"unit": "radians", "bins": [-0.1, 0, 0.1]}

@@ -21,6 +21,13 @@ def message_class(type_name: str) -> Any:
     return getattr(messages, name)
 
 
+def has_message(type_name: str) -> bool:
+    try:
+        return bool(message_class(type_name))
+    except (ImportError, RosError):
+        return False
+
+
 def to_message(type_name: str, fields: Fields) -> Any:
     message = message_class(type_name)()
     _fill(message, fields)

@@ -21,6 +21,7 @@ _FIRST_FRAMES = 15
 _ALARM_CAUSES = {
     "novelty": "the scene or the camera is unlike the training data (novelty)",
     "expected_error": "the segmentation's expected error is above its limit",
+    "missed_objects": "the detector is missing objects",
 }
 
 

@@ -33,7 +33,7 @@ from bnn_perception.ros.perception.processor import FrameProcessor
 
 _CHECK_PERIOD = 0.2
 _DIAGNOSTIC_PERIOD = 1.0
-_VIDEO_DEPTH = 300
+_VIDEO_DEPTH, _LISTENING_DEPTH = 300, 4
 _LAST_WORDS = 0.5
 """Seconds for the last status and diagnostic to arrive. DDS can lose what is sent just as its publisher goes."""
 
@@ -89,15 +89,15 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         if (processor := self._processor) is None or self._fatal:
             return TransitionCallbackReturn.FAILURE
-        processor.start()
         self._has_latched_subscription = False
         best_effort = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
         # Each packet of a video is needed for those after it, so none may be replaced while it waits.
         is_video, is_reliable = self._camera.is_video, self._settings.reliability == "reliable"
-        image_qos = QoSProfile(
-            depth=_VIDEO_DEPTH if is_video else 1,
-            reliability=ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT,
-        )
+        reliability = ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT
+        # Their node may answer any image, so a listener must see them all.
+        depth = _VIDEO_DEPTH if is_video else _LISTENING_DEPTH if processor.perception.manifest.answers else 1
+        image_qos = QoSProfile(depth=depth, reliability=reliability)
+        processor.start(QoSProfile(depth=_LISTENING_DEPTH, reliability=reliability))
         receive = processor.receive_packet if is_video else processor.receive
         kind, events = message_class(self._camera.type), SubscriptionEventCallbacks(message_lost=processor.note_loss)
         self._inputs = [
@@ -176,6 +176,8 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
     def _check(self) -> None:
         """Report once a second, and at once when an error begins."""
         self._follow_latched_camera_info()
+        if self._inputs and self._processor and self._processor.listener:
+            self._processor.listener.connect()
         state, reason = self._outage()
         self._fatal = self._fatal or (self._processor.fatal if self._processor else "")
         findings = [(DiagnosticStatus.ERROR, text) for text in dict.fromkeys([self._fatal, reason]) if text]
@@ -205,6 +207,9 @@ class PerceptionNode(LifecycleNode):  # type: ignore[misc]
             self.get_logger().warning(reason, throttle_duration_sec=30)
             # Until there has been a frame, no consumer holds a result that needs withdrawing.
             return State.NO_INPUT if processor.health.counts.frames_received else None, reason
+        if processor.listener and (reason := processor.listener.fault):
+            self.get_logger().warning(reason, throttle_duration_sec=30)
+            return State.NO_INPUT, reason
         return None, ""
 
     def _announce(self, state: State, reason: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from rclpy.node import Node
+from rclpy.qos import QoSProfile
 
 from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
 from bnn_perception.inference.cuda import is_lost
@@ -19,10 +20,12 @@ from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import DETECTIONS, Topics, objects_message
 from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.convert import has_message
 from bnn_perception.ros.common.dds import loss_remedy
 from bnn_perception.ros.common.publishers import Publishers
+from bnn_perception.ros.perception.answers import AnswerListener
 from bnn_perception.ros.perception.health import Health
 from bnn_perception.ros.perception.mailbox import Mailbox
 from bnn_perception.ros.perception.received import ReceivedImage
@@ -31,6 +34,8 @@ from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
 from bnn_perception.sources.source import Frame, calibration_mismatch
 
+_DECODED_BYTES = 1920 * 1080 * 3 // 2
+"""A video's picture is taken to hold this much."""
 _GIVE_UP = 15
 """Times the limit on one frame. A thread cannot be ended, so only a new process clears a hang."""
 
@@ -70,11 +75,20 @@ class FrameProcessor:
         self._parameters = parameters
         self._pixel_range = parse_pixel_range(settings.pixel_range)
         self._topics = Topics(self.perception.manifest, settings)
-        self.outputs = Publishers(node, self._topics.types())
+        self._has_objects = bool(self.perception.manifest.classes) and has_message(DETECTIONS)
+        self.outputs = Publishers(node, self._topics.types() | ({"objects": DETECTIONS} if self._has_objects else {}))
+        self.listener: AnswerListener | None = None
+        self._node = node
         if settings.label_info:
             self.outputs.latch("segmentation/label_info", "vision_msgs/msg/LabelInfo", self._topics.label_info())
 
-    def start(self) -> None:
+    def start(self, answer_qos: QoSProfile) -> None:
+        if answers := self.perception.manifest.answers:
+            name = str(self._node.resolve_topic_name(self._parameters().answer_topic or answers.topic))
+            self.listener = AnswerListener(
+                self._node, answers.model_copy(update={"topic": name}), answer_qos, self._accept
+            )
+        self._last_accepted = time.monotonic()
         self._loop.restart()
         self._packets = PacketDecoder[tuple[int, str]]()
         self.health = Health(self.health.alarm_sources, self.health.counts, self.health.losses)
@@ -85,6 +99,8 @@ class FrameProcessor:
         self._overlays = Mailbox("overlays", self._draw, rest=lambda: 1 / self._parameters().overlay_rate)
 
     def stop(self) -> None:
+        if self.listener:
+            self.listener.close()
         self.health.counts.frames_dropped += self._frames.close(timeout=self._limit() - self._timer.busy_for() + 1)
         if self._timer.busy_for():
             self.fatal = "Inference hangs, and cannot be stopped."
@@ -101,16 +117,24 @@ class FrameProcessor:
         self._logger.warning(f"Images are lost on their way here. {loss_remedy()}", throttle_duration_sec=60)
 
     def receive(self, message: Any) -> None:
-        self._accept(ReceivedImage(header_of(message), functools.partial(decode_message, message, self._pixel_range)))
+        decode = functools.partial(decode_message, message, self._pixel_range)
+        self._arrive(ReceivedImage(header_of(message), decode), len(message.data))
 
     def receive_packet(self, message: Any) -> None:
         """Every packet is decoded as it arrives. Only the pictures may then be dropped."""
         for stamped, decode in self._packets.feed(message, header_of(message)):
-            self._accept(ReceivedImage(stamped, decode))
+            self._arrive(ReceivedImage(stamped, decode), _DECODED_BYTES)
+
+    def _arrive(self, arrival: ReceivedImage, size: int) -> None:
+        self.health.last_arrival = arrival.time
+        if self.listener:
+            self.listener.add_image(arrival, size)
+        else:
+            self._accept(arrival)
 
     def _accept(self, arrival: ReceivedImage) -> None:
-        health = self.health
-        period, health.last_arrival = arrival.time - health.last_arrival, arrival.time
+        """An image that their node skipped never comes here, and is not counted."""
+        health, period, self._last_accepted = self.health, arrival.time - self._last_accepted, arrival.time
         # A frame that a newer one will replace before its turn is not worth decoding.
         if self._timer.ends_within(2 * period):
             self._decoder.put(arrival)
@@ -136,7 +160,9 @@ class FrameProcessor:
         try:
             with self._timer.timing():
                 self.perception.samples = self._parameters().samples
-                result = self._loop.process(Frame(stamp, stamp, arrival.decode, frame_id=frame_id))
+                result = self._loop.process(
+                    Frame(stamp, stamp, arrival.decode, frame_id=frame_id, answer=arrival.answer)
+                )
             if (taken := time.monotonic() - start) > limit:
                 raise InferenceError(f"The result is stale: it took {taken:.1f} s. See inference_timeout.")
         except Exception as error:  # Whatever a frame does, the next one gets its turn.
@@ -152,6 +178,8 @@ class FrameProcessor:
 
         def publish() -> None:
             self.outputs.publish(self._topics.results(result, status, self._camera_info))
+            if self._has_objects:
+                self.outputs.publish([("objects", functools.partial(objects_message, result))])
             self._overlays.put(result)
 
         self._in_turn(publish)

@@ -8,6 +8,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.answers import Answer
+
 
 class ReceivedImage:
     """It is decoded once, by whichever thread asks first."""
@@ -15,6 +17,7 @@ class ReceivedImage:
     def __init__(self, header: tuple[int, str], decode: Callable[[], NDArray[np.uint8]]) -> None:
         (self.stamp_ns, self.frame_id), self._decode = header, decode
         self.time = time.monotonic()
+        self.answer: Callable[[], Answer] | None = None
         self._decoding = threading.Lock()
         self._rgb: NDArray[np.uint8] | None = None
 

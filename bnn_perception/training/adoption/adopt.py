@@ -23,14 +23,15 @@ from bnn_perception.datasets.clips import (
     unlabelled_clips,
 )
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.inference.loop import FrameLoop, usable_picture
+from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround, write_bundle
-from bnn_perception.model.manifest import DistanceTermSpec, SegmentationTask, SteeringTask
+from bnn_perception.model.kinds import adopted_model
+from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
 from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.fitting import (
     check_enough_frames,
@@ -46,6 +47,8 @@ from bnn_perception.staging import new_folder
 from bnn_perception.tasks.segmentation import MAP_SCALE
 from bnn_perception.training import examples
 from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
+from bnn_perception.training.adoption.detection import DetectionFit, fit_detection_opinion
+from bnn_perception.training.adoption.from_topic import probe_topic
 from bnn_perception.training.adoption.from_torch import from_factory, from_transformers
 from bnn_perception.training.adoption.given_config import recorded
 from bnn_perception.training.adoption.imported import Imported, from_onnx
@@ -72,7 +75,7 @@ _SLOW_SAMPLING = 3
 @dataclass(frozen=True)
 class Adoption:
     manifest: AdoptedManifest
-    fit: SegmentationFit | SteeringFit
+    fit: SegmentationFit | SteeringFit | DetectionFit
     stages: dict[str, float]
     """The seconds that a frame spends in each, on this machine."""
 
@@ -92,11 +95,16 @@ def adopt(
         familiar = _familiar(config, msg_path, with_angles=False)
         check_enough_frames(sum(len(clip.truths) for clip in familiar), rate)
         some = _spread(familiar, _PROBED)
-        imported = _imported(config, pictures := [frame.decode() for frame in some])
-        network, classes, deviation, notes = probe(imported, config, pictures)
+        if answers := config.network.answers:
+            imported, probed = probe_topic(answers, config, familiar, some)
+        else:
+            imported = _imported(config, pictures := [frame.decode() for frame in some])
+            probed = probe(imported, config, pictures)
+        network, classes, deviation, notes, listening = probed
+        detects = bool(answers and answers.kind == "detections")
         plan = None
         if config.labels:
-            plan = LabelledPlan.of(labelled_clips(config.labels, classes, config.void), config.confidence)
+            plan = LabelledPlan.of(labelled_clips(config.labels, classes, config.void, answers), config.confidence)
         if network.angles:
             familiar = _familiar(config, msg_path, with_angles=True)
         for note in (*imported.notes, *notes, *(plan.split.warnings if plan else ())):
@@ -131,7 +139,10 @@ def adopt(
             name=config.name,
             licence=config.licence or imported.stated.licence,
             trained_on=config.trained_on or imported.stated.trained_on,
-            segmentation=SegmentationTask(classes=classes) if classes else None,
+            segmentation=SegmentationTask(classes=classes) if classes and not detects else None,
+            detection=DetectionTask(classes=classes) if detects else None,
+            answers=answers,
+            listening=listening,
             steering=SteeringTask(wheelbase=network.angles.wheelbase) if network.angles else None,
             novelty=detector.spec,
             trunk=trunk_spec,
@@ -142,17 +153,19 @@ def adopt(
         stage.within("second opinion").seed()
         (surround := new_surround(manifest)).distance_term.centres.copy_(centres)
         bundle = AdoptedBundle(manifest, imported.graphs, surround, detector.reference, getattr(donor, "folder", None))
-        fit = _fit_opinion(AdoptedModel(bundle), familiar, files, folds, plan, config, features, stage, warn)
+        fit = _fit_opinion(adopted_model(bundle), familiar, files, folds, plan, config, features, stage, warn)
         if isinstance(fit, SegmentationFit):
             bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"risk": fit.risk}))
+        if isinstance(fit, DetectionFit):
+            bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"detection": fit.task}))
         write_bundle(bundle, folder, packed=bundle.packed)
 
         perception = Perception.load(folder, device=device)
         write_preview(FrameLoop(perception), network.input, some[:: -(-len(some) // _SHOWN)], folder / PREVIEW)
-        stages = _median_stages(perception, pictures[:3])
+        stages = _median_stages(perception, some[:3])
         if network.dropout:
             perception.samples = 1
-            if stages["network"] > _SLOW_SAMPLING * (once := _median_stages(perception, pictures[:3])["network"]):
+            if stages["network"] > _SLOW_SAMPLING * (once := _median_stages(perception, some[:3])["network"]):
                 warn(
                     f"Sampling the network's own dropout takes {stages['network'] / once:.0f} times as long with 32 "
                     "samples as with one. With `sample_dropout: false`, the spread comes from the second opinion alone."
@@ -166,15 +179,15 @@ def _familiar(config: AdoptionConfig, msg_path: Sequence[Path], *, with_angles: 
     clips: list[Clip[Any]] = []
     for entry in config.familiar:
         if with_angles and entry.steering:
-            clips += steered_clips([entry], msg_path)
+            clips += steered_clips([entry], msg_path, config.network.answers)
         else:
-            clips += [clip.map(lambda _: None) for clip in unlabelled_clips(entry)]
+            clips += [clip.map(lambda _: None) for clip in unlabelled_clips(entry, config.network.answers, msg_path)]
     return thinned(clips, config.frames)
 
 
 def _opinion_spec(config: AdoptionConfig, classes: int, cells: int) -> OpinionSpec:
     head, is_small = config.correct or HeadChoice(), classes * cells * (2 * MAP_SCALE) ** 2 <= _MOST_LOGITS
-    scale = 2 * MAP_SCALE if classes and is_small else MAP_SCALE
+    scale = 2 * MAP_SCALE if classes and is_small and not config.network.answers else MAP_SCALE
     return OpinionSpec(width=head.width, dropout=head.dropout, map_scale=scale, replaces_mask=bool(config.correct))
 
 
@@ -188,10 +201,13 @@ def _fit_opinion(
     cache: FeatureCache,
     stage: Stage,
     warn: Callable[[str], None],
-) -> SegmentationFit | SteeringFit:
+) -> SegmentationFit | SteeringFit | DetectionFit:
     kept = evenly_spaced(len(files), _HEAD_FRAMES)
     clips = only(familiar, kept)
-    watched = watch(model, clips, list(itertools.compress(files, kept)))
+    files = list(itertools.compress(files, kept))
+    if model.description.detection:
+        return fit_detection_opinion(model, clips, files, folds[kept], config.false_alarm_rate, stage)
+    watched = watch(model, clips, files)
     if model.description.steering:
         angles = [angle for clip in clips for angle in clip.truths]
         return fit_steering_opinion(model, watched, angles, folds[kept], stage)
@@ -236,6 +252,6 @@ def _distance_centres(
     return torch.cat([centres_of(paths) for paths in (files, learned) if paths]), floor
 
 
-def _median_stages(perception: Perception, pictures: Sequence[Rgb]) -> dict[str, float]:
-    timed = [perception.time_stages(rgb) for rgb in pictures]
+def _median_stages(perception: Perception, frames: Sequence[Frame]) -> dict[str, float]:
+    timed = [perception.time_stages(frame.decode(), answer_of(frame)) for frame in frames]
     return {stage: statistics.median(each[stage] for each in timed) for stage in timed[0]}

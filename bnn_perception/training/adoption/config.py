@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.datasets.entries import Labelled, Unlabelled
 from bnn_perception.model.adopted_manifest import ArgmaxAt, Holds
 from bnn_perception.model.angles import AngleOutput
@@ -19,7 +20,7 @@ from bnn_perception.training.config import BundleName
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
+    return [value] if isinstance(value, str | int | dict) else value
 
 
 def _nearby(text: str, info: ValidationInfo) -> str:
@@ -29,15 +30,43 @@ def _nearby(text: str, info: ValidationInfo) -> str:
     return next((str(place) for place in places if place.exists()), text)
 
 
+BACKGROUND = {"name": "background", "colour": [0, 0, 0]}
+TopicName = Annotated[str, Field(min_length=1)]
+
+
 class NetworkChoice(Schema):
     onnx: Annotated[str, AfterValidator(_nearby)] | None = None
     factory: str | None = None
     transformers: Annotated[str, AfterValidator(_nearby)] | None = None
+    mask_topic: TopicName | None = None
+    detections_topic: TopicName | None = None
+    steering_topic: TopicName | None = None
+    field: str | None = None
+    """The path to the angle in a message of `steering_topic`."""
+    values: dict[str, Annotated[list[StrictInt | str], BeforeValidator(_as_list)]] = Field(default={})
+    """The mask's values, or the detector's class names, for which each of the `classes` stands."""
+    min_score: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+    @property
+    def answers(self) -> AnswerTopic | None:
+        for kind in ("mask", "detections", "steering"):
+            if topic := getattr(self, f"{kind}_topic"):
+                return AnswerTopic(kind=kind, topic=f"/{topic.lstrip('/')}", field=self.field)
+        return None
 
     @model_validator(mode="after")
     def _one_source(self) -> "NetworkChoice":
-        if len(self.model_dump(exclude_none=True)) != 1:
-            raise ValueError("give one of `onnx`, `factory` and `transformers`")
+        if len(self.model_dump(exclude_none=True, exclude={"field", "values", "min_score"})) != 1:
+            raise ValueError(
+                "give one of `onnx`, `factory` and `transformers`, or of `mask_topic`, `detections_topic` and "
+                "`steering_topic`"
+            )
+        if bool(self.field) != bool(self.steering_topic):
+            raise ValueError("`steering_topic` goes with `field`, the path to the angle in its messages")
+        if (self.values and not (self.mask_topic or self.detections_topic)) or (
+            self.min_score and not self.detections_topic
+        ):
+            raise ValueError("`values` goes with a topic of masks or detections, and `min_score` with the latter")
         if self.onnx is not None and not Path(self.onnx).is_file():
             raise ValueError(f"{self.onnx} is not a file under --data or beside the config")
         if self.factory is not None and not is_factory(self.factory):
@@ -102,6 +131,41 @@ class AdoptionConfig(Schema):
     confidence: Confidence = 0.9
     correct: Annotated[HeadChoice | None, BeforeValidator(lambda on: {} if on is True else on or None)] = None
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_background(cls, fields: Any) -> Any:
+        """A detector's classes follow one for the background."""
+        network = fields.get("network") if isinstance(fields, dict) else None
+        if isinstance(network, dict) and network.get("detections_topic") and isinstance(fields.get("classes"), list):
+            return (
+                fields | {"classes": [BACKGROUND, *fields["classes"]]}
+                if fields["classes"][:1] != [BACKGROUND]
+                else fields
+            )
+        return fields
+
+    @model_validator(mode="after")
+    def _suits_a_topic(self) -> "AdoptionConfig":
+        if not (answers := self.network.answers):
+            return self
+        if "output" in self.model_fields_set or self.input.model_fields_set - {"size", "crop", "letterbox"}:
+            raise ValueError("a topic takes no `output`, and of `input` only `size`, `crop` and `letterbox`")
+        if answers.kind == "mask" and not self.classes:
+            raise ValueError("`mask_topic` needs the `classes`, in the order of the mask's values")
+        if (answers.kind == "steering" and (self.classes or self.labels)) or (
+            answers.kind != "steering" and self.steering
+        ):
+            raise ValueError("`steering` goes with `steering_topic`, and `classes` and `labels` with the other topics")
+        if answers.kind == "detections" and (
+            self.labels or self.drivable or (self.input.model_fields_set and not self.input.size)
+        ):
+            raise ValueError(
+                "a detector takes no `labels` or `drivable`, and its `input` needs the `size` that its boxes are in"
+            )
+        if unknown := set(self.network.values) - {entry.name for entry in self.classes or ()}:
+            raise ValueError(f"network.values has {min(unknown)!r}, which is not among the `classes`")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> "AdoptionConfig":

@@ -10,8 +10,8 @@ from bnn_perception.errors import ConfigError
 from bnn_perception.model.manifest import MAX_CLASSES
 
 DETECTORS = (
-    "A detector cannot be adopted, and nothing here judges its boxes. To learn when its scene is unfamiliar, run a "
-    "shipped bundle on the same camera, after `bnn calibrate` on the drives that you trust the detector on"
+    "A detector is monitored through its node's topic: record that beside the camera, and adopt it with "
+    "`network: {detections_topic: ...}`"
 )
 _MOST_STRETCH = 2.5
 """The ratio of a map's aspect to its input's. A network may itself squeeze a wide picture into a square."""

@@ -22,9 +22,11 @@ def write_preview(loop: FrameLoop, spec: InputSpec, frames: Sequence[Frame], tar
     for frame in frames:
         loop.restart()
         result = loop.process(frame)
-        framed = spec.framed(torch.from_numpy(result.rgb.copy()).permute(2, 0, 1)[None])[0].permute(1, 2, 0).numpy()
-        legend.caption(given := fit_width(np.ascontiguousarray(framed), _WIDTH), "the network's input", alarm=False)
-        pictures = [given, *([draw_steering(result, width=_WIDTH)] if manifest.steering else [])]
+        pictures = [draw_steering(result, width=_WIDTH)] if manifest.steering else []
+        if not manifest.answers:
+            framed = spec.framed(torch.from_numpy(result.rgb.copy()).permute(2, 0, 1)[None])[0].permute(1, 2, 0).numpy()
+            legend.caption(given := fit_width(np.ascontiguousarray(framed), _WIDTH), "the network's input", alarm=False)
+            pictures.insert(0, given)
         pictures += [draw_overlay(name, result, manifest, width=_WIDTH) for name in overlay_names(manifest)]
         height = max(map(len, pictures)) + 4
         padded = (cv2.copyMakeBorder(p, 0, height - len(p), 0, _WIDTH + 4 - p.shape[1], 0) for p in pictures)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.model.adopted_manifest import Holds, NetworkSpec, OutputSpec, StoredAngles
+from bnn_perception.model.adopted_manifest import Holds, ListeningSpec, NetworkSpec, OutputSpec, StoredAngles
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.manifest import DistanceTermChoice, SemanticClass, TypedClasses
 from bnn_perception.model.onnx_network import OnnxNetwork
@@ -36,13 +36,14 @@ class Probed(NamedTuple):
     classes: list[SemanticClass]
     deviation: float
     notes: list[str]
+    listening: ListeningSpec | None = None
 
 
 def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> Probed:
     network = OnnxNetwork(imported.graphs, imported.dropout)
     outputs = _outputs(network, imported, frames)
     if angles := config.steering or imported.stated.angles:
-        probed = _steering(torch.stack([output.flatten() for output in outputs]), angles, imported, config)
+        probed = probe_steering(torch.stack([output.flatten() for output in outputs]), angles, imported, config)
         if config.check_mask:
             check_angles(network, probed.network, frames)
         return probed
@@ -50,7 +51,7 @@ def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> 
     named = config.classes or imported.stated.classes
     output, values = _segmentation_output(outputs, imported, config, len(named))
     logits = output.model_copy(update={"layout": "nchw"}).class_logits(values)
-    classes = _classes(named, logits.shape[1], config.drivable)
+    classes = named_classes(named, logits.shape[1], config.drivable)
     spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output)
     if config.check_mask:
         check_mask(network, spec, frames)
@@ -78,7 +79,7 @@ def _outputs(network: OnnxNetwork, imported: Imported, frames: Sequence[Rgb]) ->
         yield output
 
 
-def _steering(values: Tensor, angles: AngleOutput, imported: Imported, config: AdoptionConfig) -> Probed:
+def probe_steering(values: Tensor, angles: AngleOutput, imported: Imported, config: AdoptionConfig) -> Probed:
     """`values` is `frames x numbers`."""
     output = OutputSpec(name=imported.output, holds=_holds(values, config.output.holds) if angles.bins else "logits")
     means, variances = angles.in_radians(output.logits(values)[None])[0]
@@ -158,7 +159,7 @@ def _holds(values: Tensor, stated: Holds | None) -> Holds:
     return "probabilities" if sums_to_one or (stated == "probabilities" and not is_single) else "sigmoid"
 
 
-def _classes(named: Sequence[object], count: int, drivable: Sequence[str]) -> list[SemanticClass]:
+def named_classes(named: Sequence[object], count: int, drivable: Sequence[str]) -> list[SemanticClass]:
     if named and len(named) != count:
         raise ConfigError(f"The network gives {count} classes, but `classes` lists {len(named)}.")
     try:

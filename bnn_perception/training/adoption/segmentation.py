@@ -1,7 +1,5 @@
 """Fitting the second opinion on a segmentation, and its expected error on frames that it has not learned."""
 
-import copy
-import dataclasses
 import itertools
 import statistics
 from collections import defaultdict
@@ -33,7 +31,7 @@ from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.crops import merged_log_shares
 from bnn_perception.training.features import FeatureCache, load_features
 from bnn_perception.training.footage import BLOCK_SECONDS
-from bnn_perception.training.labelled import LEAST_FRAMES, Answer, LabelFit, fit_to_labels
+from bnn_perception.training.labelled import LEAST_FRAMES, LabelFit, SampledFrame, fit_to_labels
 from bnn_perception.training.optimise import optimise
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
@@ -72,7 +70,7 @@ class SegmentationFit:
 
 
 @dataclass(frozen=True)
-class _Example:
+class Example:
     features: Path
     shares: Tensor
     """`labels x h x w` in half precision, at `MAP_SCALE`. They sum to less than 1 where the answer is not known."""
@@ -103,19 +101,21 @@ def fit_segmentation_opinion(
     steps = (config.correct or HeadChoice()).steps or int(np.clip(4 * (len(answers) + len(truths)), 120, 800))
 
     lost = statistics.fmean(map(_lost_in_cells, familiar))
-    _head(model).sharpening.fill_(round(float(np.interp(lost, _COARSE_TO_FINE, (0, 1))), 2))
+    head_of(model).sharpening.fill_(round(float(np.interp(lost, _COARSE_TO_FINE, (0, 1))), 2))
 
     judges = []
     for fold in range(count):
-        judges.append(AdoptedModel(dataclasses.replace(model.bundle, surround=copy.deepcopy(model.bundle.surround))))
+        judges.append(model.with_own_head())
         seen = ([each for each in examples if each.fold != fold] for examples in (answers, truths))
-        _train(_head(judges[-1]), *seen, steps=steps, stage=stage.within(f"second opinion, fold {fold + 1} of {count}"))
-    _train(_head(model), answers, truths, steps=steps, stage=stage.within("second opinion"))
+        train_head(
+            head_of(judges[-1]), *seen, steps=steps, stage=stage.within(f"second opinion, fold {fold + 1} of {count}")
+        )
+    train_head(head_of(model), answers, truths, steps=steps, stage=stage.within("second opinion"))
     networks = [judge.draw(0, _SAMPLES) for judge in judges]
 
-    def answer(frame: Watched, fold: int) -> Answer:
+    def answer(frame: Watched, fold: int) -> SampledFrame:
         logits = frame.judged(judges[fold], networks[fold])["segmentation"]
-        return Answer(logits, frame.mask if logits.opinion else None)
+        return SampledFrame(logits, frame.mask if logits.opinion else None)
 
     fit, network_accuracy = None, None
     if plan:
@@ -126,7 +126,7 @@ def fit_segmentation_opinion(
     expected, agreements, ignore = [], [], IgnoreMask()
     for frame, fold in zip(track(familiar, "expected error"), folds.tolist(), strict=True):
         expected.append(answer(frame, fold).expected_error(risk, model.description.drivable, ignore))
-        agreements.append(_agreement(_head(judges[fold]), frame))
+        agreements.append(_agreement(head_of(judges[fold]), frame))
     rate, agreement = RISK_SHARE * config.false_alarm_rate, statistics.fmean(agreements)
     if agreement < _LEAST_AGREEMENT and not plan:
         warn("The head could not learn the network's masks. Check `input`, or add familiar footage.")
@@ -136,14 +136,14 @@ def fit_segmentation_opinion(
     return SegmentationFit(fit_limit(risk, expected, blocks, rate), agreement, accuracy, network_accuracy)
 
 
-def _head(model: AdoptedModel) -> SegmentationOpinion:
+def head_of(model: AdoptedModel) -> SegmentationOpinion:
     head = model.bundle.surround.opinion
     assert isinstance(head, SegmentationOpinion)
     return head
 
 
-def _answered(frame: Watched, fold: int) -> _Example:
-    return _Example(frame.features, _pooled(frame.own.float().softmax(dim=0) * frame.seen, frame.features), fold)
+def _answered(frame: Watched, fold: int) -> Example:
+    return Example(frame.features, _pooled(frame.own.float().softmax(dim=0) * frame.seen, frame.features), fold)
 
 
 def _lost_in_cells(frame: Watched) -> float:
@@ -155,7 +155,7 @@ def _lost_in_cells(frame: Watched) -> float:
     return float((blurred.max(dim=1).indices != probabilities.max(dim=1).indices)[frame.seen].float().mean())
 
 
-def _labelled(plan: LabelledPlan, folds: NDArray[np.int64], classes: int, cache: FeatureCache) -> Iterator[_Example]:
+def _labelled(plan: LabelledPlan, folds: NDArray[np.int64], classes: int, cache: FeatureCache) -> Iterator[Example]:
     """Give each labelled frame, and then its mirror image."""
     frames = ((frame, read) for clip in plan.clips for frame, read in zip(clip.frames(), clip.truths, strict=True))
     for (frame, read), fold in zip(track(frames, "labelled frames", len(folds)), folds.tolist(), strict=True):
@@ -163,27 +163,27 @@ def _labelled(plan: LabelledPlan, folds: NDArray[np.int64], classes: int, cache:
         check_cover(labels.shape, rgb.shape)
         for view, truth in ((rgb, labels), (rgb[:, ::-1], labels[:, ::-1])):
             features = cache.add(view)
-            small = torch.from_numpy(nearest(truth, tuple(2 * side for side in _target_size(features))))
+            small = torch.from_numpy(nearest(truth, tuple(2 * side for side in target_size(features))))
             shares = (small == torch.arange(classes).view(-1, 1, 1)).float()
-            yield _Example(features, _pooled(shares, features), fold, tuple(plan.clips[0].merged))
+            yield Example(features, _pooled(shares, features), fold, tuple(plan.clips[0].merged))
 
 
-def _target_size(features: Path) -> tuple[int, int]:
+def target_size(features: Path) -> tuple[int, int]:
     _, rows, columns = load_features(features, 1).shape
     return MAP_SCALE * rows, MAP_SCALE * columns
 
 
 def _pooled(shares: Tensor, features: Path) -> Tensor:
-    return functional.adaptive_avg_pool2d(shares, _target_size(features)).half()
+    return functional.adaptive_avg_pool2d(shares, target_size(features)).half()
 
 
-def _train(
-    head: SegmentationOpinion, answers: Sequence[_Example], truths: Sequence[_Example], *, steps: int, stage: Stage
+def train_head(
+    head: SegmentationOpinion, answers: Sequence[Example], truths: Sequence[Example], *, steps: int, stage: Stage
 ) -> None:
     weighted = [(answers, 1 - _LABELS_WEIGHT if truths else 1), (truths, _LABELS_WEIGHT)]
     sources = [(_batches(examples), weight) for examples, weight in weighted if examples]
 
-    def cross_entropy(batch: Sequence[_Example]) -> Tensor:
+    def cross_entropy(batch: Sequence[Example]) -> Tensor:
         logits = to_map(head(torch.stack([load_features(each.features) for each in batch])))
         shares = torch.stack([each.shares for each in batch]).float()
         log_shares = merged_log_shares(logits, [each.merged for each in batch])
@@ -196,7 +196,7 @@ def _train(
     optimise(head.requires_grad_(), loss, None, steps=steps, learning_rate=_LEARNING_RATE, stage=stage)
 
 
-def _batches(examples: Sequence[_Example]) -> Iterator[list[_Example]]:
+def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
     """Draw random batches without end. The frames of one batch have one shape."""
     by_shape = defaultdict(list)
     for example in examples:
@@ -212,12 +212,12 @@ def _agreement(head: SegmentationOpinion, frame: Watched) -> float:
 
 
 def _fit_labels(
-    model: AdoptedModel, plan: LabelledPlan, frames: Sequence[Watched], answer: Callable[[int], Answer]
+    model: AdoptedModel, plan: LabelledPlan, frames: Sequence[Watched], answer: Callable[[int], SampledFrame]
 ) -> tuple[LabelFit, float]:
     """Also give the accuracy of the network's own mask."""
     reads, merged = list(itertools.chain.from_iterable(clip.truths for clip in plan.clips)), plan.clips[0].merged
 
-    def answers(label: str) -> Iterator[tuple[Answer, NDArray[np.uint8]]]:
+    def answers(label: str) -> Iterator[tuple[SampledFrame, NDArray[np.uint8]]]:
         return ((answer(number), reads[number]()) for number in track(range(len(frames)), label))
 
     fit = fit_to_labels(answers, plan.split, model.description.drivable, merged, IgnoreMask())

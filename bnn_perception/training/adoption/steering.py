@@ -1,7 +1,5 @@
 """Fitting the second opinion on steering: to the driver's angles where there is a log, and else to the network's."""
 
-import copy
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,7 +64,7 @@ def fit_steering_opinion(
     steps = int(np.clip(2 * len(targets), 120, 600))
     second, variances = torch.zeros_like(own), torch.zeros_like(own)
     for fold in np.unique(folds).tolist():
-        judge = AdoptedModel(dataclasses.replace(model.bundle, surround=copy.deepcopy(model.bundle.surround)))
+        judge = model.with_own_head()
         head, unseen = _opinion(judge).head, torch.from_numpy(folds == fold)
         _train(head, pooled[~unseen], targets[~unseen], steps, stage.within(f"second opinion, fold {fold + 1}"))
         second[unseen], networks = head(pooled[unseen].float())[0], judge.draw(0, _SAMPLES)

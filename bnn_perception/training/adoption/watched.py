@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bnn_perception.datasets.clips import Clip, only
 from bnn_perception.errors import FrameError
-from bnn_perception.inference.loop import usable_picture
+from bnn_perception.inference.loop import answer_of, usable_picture
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.interface import Draw, Samples
 from bnn_perception.progress import track
@@ -36,7 +36,7 @@ class Watched:
     def of(cls, model: AdoptedModel, frame: Frame, features: Path, *, whole_mask: bool = False) -> "Watched":
         """The mask has the camera's size with `whole_mask`, and otherwise that of the maps."""
         rgb = frame.decode()
-        said = model.ask(torch.from_numpy(rgb.copy())[None], None, Draw(0, 0, False))
+        said = model.ask(torch.from_numpy(rgb.copy())[None], answer_of(frame), Draw(0, 0, False))
         inputs = model.answers([said], (rgb.shape[0], rgb.shape[1]))
         if (labels := inputs.pop("labels", None)) is None:
             return cls(features, inputs, None)

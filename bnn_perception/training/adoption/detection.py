@@ -1,0 +1,94 @@
+"""Fitting the second opinion on a detector: a head that learns where its boxes lie."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from bnn_perception.answers import Detection
+from bnn_perception.datasets.clips import Clip
+from bnn_perception.inference.loop import answer_of
+from bnn_perception.inference.objects import missed_objects, painted
+from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.model.manifest import DetectionTask
+from bnn_perception.ood.risk import RISK_SHARE
+from bnn_perception.tasks.reduction import mean_probabilities
+from bnn_perception.training.adoption.segmentation import Example, head_of, target_size, train_head
+from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.features import load_features
+
+_FOLDS = 3
+_SAMPLES = 8
+_MOST_MISSED = 0.05
+"""Missed objects that cover more of a frame flag it, however often the detector does that on familiar footage."""
+
+
+@dataclass(frozen=True)
+class DetectionFit:
+    """Its figures are of held-out familiar frames."""
+
+    task: DetectionTask
+    seen: float
+    """The share of the area of their boxes in which the second opinion sees an object."""
+    reports: float
+    """Missed objects for each frame."""
+
+
+@dataclass(frozen=True)
+class _Boxed:
+    example: Example
+    boxes: list[Detection]
+    camera: tuple[int, int]
+
+
+def fit_detection_opinion(
+    model: AdoptedModel,
+    clips: Sequence[Clip[float | None]],
+    files: Sequence[Path],
+    folds: NDArray[np.int64],
+    false_alarm_rate: float,
+    stage: Stage,
+) -> DetectionFit:
+    """Train the model's head, and fit the limit on what other heads report of frames that they have not learned."""
+    task, frames = model.description.detection, []
+    assert task
+    names, folds = [entry.name for entry in task.classes], np.unique(folds, return_inverse=True)[1] % _FOLDS
+    for frame, file, fold in zip((f for clip in clips for f in clip.frames()), files, folds.tolist(), strict=True):
+        height, width, _ = frame.decode().shape
+        boxes = model.boxes(answer_of(frame), (height, width))
+        shares = box_shares(boxes, names, (height, width), target_size(file))
+        frames.append(_Boxed(Example(file, torch.from_numpy(shares).half(), fold), boxes, (height, width)))
+    steps, examples = int(np.clip(3 * len(frames), 150, 800)), [each.example for each in frames]
+
+    areas, reports, seen, boxed = [], [], 0.0, 0.0
+    for fold in np.unique(folds).tolist():
+        head, others = head_of(model.with_own_head()), [each for each in examples if each.fold != fold]
+        train_head(head, others, [], steps=steps, stage=stage.within(f"second opinion, fold {fold + 1}"))
+        networks = head.classifier.draw(0, _SAMPLES)
+        for each in (each for each in frames if each.example.fold == fold):
+            found = mean_probabilities(head.sample_alone(load_features(each.example.features)[None], networks))
+            counted, inside = np.ones(found.shape[1:], bool), each.example.shares[0].numpy() < 0.5
+            objects, area = missed_objects(found, each.boxes, names, task.threshold, each.camera, counted)
+            areas.append(area)
+            reports.append(len(objects))
+            seen, boxed = seen + (1 - found[0][inside] > task.threshold).sum(), boxed + inside.sum()
+    train_head(head_of(model), examples, [], steps=steps, stage=stage.within("second opinion"))
+    limit = min(_MOST_MISSED, float(np.quantile(areas, 1 - RISK_SHARE * false_alarm_rate)))
+    return DetectionFit(task.model_copy(update={"limit": limit}), seen / max(boxed, 1), statistics.fmean(reports))
+
+
+def box_shares(
+    boxes: Sequence[Detection], names: Sequence[str], camera: tuple[int, int], size: tuple[int, int]
+) -> NDArray[np.float32]:
+    """Paint the boxes as `classes x h x w` shares. A smaller box lies over a larger one."""
+    shares = np.zeros((len(names), *size), np.float32)
+    shares[0] = 1
+    for box in sorted(boxes, key=lambda box: -box.width * box.height):
+        cover = painted(box, camera, size)
+        shares *= 1 - cover
+        shares[names.index(box.name)] += cover
+    return shares
