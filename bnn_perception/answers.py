@@ -1,7 +1,10 @@
 """What a team's own node answers for a frame, and the topic on which it does so."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -34,3 +37,12 @@ class AnswerTopic(Schema):
     topic: str
     field: str | None = None
     """For steering, the path to the angle within the message."""
+
+
+def answer_topic_of(model: str) -> AnswerTopic | None:
+    """Give the topic that a bundle listens to, without loading it. Loading it will name any fault."""
+    path = Path(model).expanduser()
+    with suppress(OSError, RecursionError, ValueError, LookupError, TypeError):
+        manifest = json.loads((path if path.name == "bundle.json" else path / "bundle.json").read_bytes())
+        return AnswerTopic.model_validate(manifest["answers"])
+    return None

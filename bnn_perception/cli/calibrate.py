@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bnn_perception.answers import answer_topic_of
 from bnn_perception.cli import options
 from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
@@ -76,7 +77,7 @@ def calibrate(
     choice = _label_choice(labels, void, confidence)
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
-        cameras = [source.camera(topic) for source in sources]
+        cameras = [source.camera(topic, answer_topic_of(parameters.model)) for source in sources]
         from bnn_perception.training.calibrate import calibrate_model
         from bnn_perception.training.footage import Footage
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bnn_perception.answers import answer_topic_of
 from bnn_perception.cli import options
 from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
@@ -114,7 +115,7 @@ def run_replay(
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
-        cameras = [(source, source.camera(topic)) for source in sources]
+        cameras = [(source, source.camera(topic, answer_topic_of(parameters.model))) for source in sources]
         from bnn_perception.replay.run import replay as run
         from bnn_perception.reports.replay import render_report
 

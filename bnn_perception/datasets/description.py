@@ -145,7 +145,9 @@ class Input:
 
     def frames(self, source: Source, answers: AnswerTopic | None = None) -> Iterator[Frame]:
         contents = self.contents
-        frames = source.frames(source.camera(contents.topic), rate=contents.rate, limit=contents.limit, answers=answers)
+        frames = source.frames(
+            source.camera(contents.topic, answers), rate=contents.rate, limit=contents.limit, answers=answers
+        )
         return itertools.islice(frames, None, None, contents.every)
 
     def located(self, text: str) -> Path:

@@ -43,7 +43,7 @@ def _read(job: Job, manifest: Description, settings: Settings, *, whole: bool) -
     """
     contents, clock, counts = job.contents, Clock(), {"in": 0, "out": 0}
     with job.open(settings.msg_path) as source:
-        camera, truths = source.camera(contents.topic), job.truths(source, manifest)
+        camera, truths = source.camera(contents.topic, manifest.answers), job.truths(source, manifest)
         empty, tried, example, cause = list(contents.ranges), 0, None, "It has none within its ranges."
         for frame in job.frames(source, manifest.answers):
             if group := contents.group(time := clock.advance(frame)):

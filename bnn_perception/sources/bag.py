@@ -76,11 +76,15 @@ class Bag(Source):
         self._types: dict[Channel, list[Typestore]] = {}
         self._note_damage()
 
-    def camera(self, name: str | None = None) -> Topic:
-        """Return the image topic called `name`, or else the only one."""
+    def camera(self, name: str | None = None, answers: AnswerTopic | None = None) -> Topic:
+        """Return the image topic called `name`, or else the only one. The masks on `answers` are no camera."""
         pictures = [topic for topic in self.topics if topic.count and _PICTURES.search(topic.type)]
         foreign = [topic for topic in pictures if self._serialization(topic) not in SERIALIZATIONS]
         cameras = [topic for topic in self.topics if topic.count and topic.type in _CAMERA_TYPES]
+        if answers:
+            cameras = [
+                topic for topic in cameras if base_topic(topic.name).strip("/") != base_topic(answers.topic).strip("/")
+            ]
         if name is None:
             found = self._distinct([topic for topic in cameras if topic not in foreign]) or foreign[:1]
         else:

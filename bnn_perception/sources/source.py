@@ -90,7 +90,7 @@ class Source(ABC):
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def camera(self, name: str | None = None) -> Topic:
+    def camera(self, name: str | None = None, answers: AnswerTopic | None = None) -> Topic:
         """Only a bag has several cameras. Any other source has one, whatever topic is named for the bags beside it."""
         return self.topics[0]
 

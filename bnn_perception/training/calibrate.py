@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnn_perception.answers import Answer
+from bnn_perception.answers import Answer, answer_topic_of
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.perception import Perception
-from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty, with_labelled_footage
 from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
@@ -75,7 +74,7 @@ def calibrate_model(
     """
     if len({(each.source.path.resolve(), each.camera) for each in footage}) < len(footage):
         raise InputError("An input is given twice, so held-out frames would have copies among the fitted ones.")
-    answers = None if is_factory(parameters.model) else load_bundle(parameters.model).manifest.answers
+    answers = answer_topic_of(parameters.model)
     footage = [dataclasses.replace(each, answers=answers) for each in footage]
     times = [each.times() for each in footage]
     total, seconds = sum(map(len, times)), sum(drive[-1] for drive in times if drive)

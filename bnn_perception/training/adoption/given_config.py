@@ -14,7 +14,7 @@ def recorded(config: AdoptionConfig) -> dict[str, Any]:
     fields: dict[str, Any] = _typed(config)
     fields.pop("trunk", None)
     for source, text in fields["network"].items():
-        if text and source != "factory" and Path(text).exists():
+        if text and source in ("onnx", "transformers") and Path(text).exists():
             fields["network"][source] = str(Path(text).absolute())
     for key in {"familiar", "labels"} & set(fields):
         fields[key] = [each for entry in getattr(config, key) for each in _entries(entry)]
