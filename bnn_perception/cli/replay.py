@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def replay(
     context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="INPUT...", help=options.INPUT_HELP)],
-    out: Annotated[Path, typer.Option(help="The folder for frames.csv, summary.json and report.html.")],
+    out: Annotated[Path, typer.Option(help="The folder for frames.csv, objects.csv, summary.json and report.html.")],
     topic: options.Topic = None,
     limit: options.Limit = None,
     rate: options.Rate = None,
@@ -151,6 +151,8 @@ def _describe(drive: dict[str, Any]) -> None:
         ]
         more = f" and {len(spans) - 5} more times" if len(spans) > 5 else ""
         say(f"The alarm rose at {', '.join(spans[:5])}{more}." if spans else "The alarm stayed quiet.")
+    if drive["objects"]:
+        say(wording.objects(drive["objects"]))
     for sentence in wording.withheld_bounds(drive["frames_without_bound"], drive["frames"]):
         say(sentence)
 

@@ -1,6 +1,8 @@
 """What is kept of one input while it is replayed: a few numbers a frame, and a bounded set of pictures."""
 
+import dataclasses
 import math
+import re
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -10,15 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.decision.planner import Decision
+from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.risk import HARM_CASES, Risk
 from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.legend import Picture
 from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
 from bnn_perception.replay.engine import Step
-from bnn_perception.replay.stack import StackStep
 from bnn_perception.replay.table import Row
+from bnn_perception.replay.wording import by
 from bnn_perception.sources import Frame
 
 _MEANS = (
@@ -33,10 +36,10 @@ _MEANS = (
     "expected_error",
     "drivable_expected_error",
 )
-_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_flagged")
+_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_flagged", "missed_area")
 PICTURE_WIDTH = 480
 _MAX_REASONS = 5
-MOST_ONSETS = 24
+_MOST_ONSETS = 24
 _EMPTY_BOUND = "The bound was 1, which says nothing."
 
 
@@ -47,10 +50,18 @@ class Snapshot:
     row: Row
     pictures: dict[str, bytes]
     """JPEG files, by name."""
-    decision: Decision | None = None
-    is_onset: bool = False
+    is_onset: bool
     """Whether the alarm rose at this frame."""
-    why_no_bound: str = ""
+
+
+@dataclass(frozen=True)
+class Event:
+    """This is a run of frames with the alarm up, or with an order to slow or stop for one kind of reason."""
+
+    start: float
+    end: float
+    what: str
+    reason: str
 
 
 class Clock:
@@ -74,12 +85,20 @@ class Clock:
         return self.time
 
 
-def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
-    """Return the camera's picture and each overlay, as JPEG files."""
+def draw_panels(result: Result, manifest: Description) -> dict[str, Picture]:
+    """Return the camera's picture and each overlay."""
     overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
-    return {
-        name: to_jpeg(image) for name, image in ({"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays).items()
-    }
+    return {"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays
+
+
+def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
+    """Return those as JPEG files."""
+    return {name: to_jpeg(picture) for name, picture in draw_panels(result, manifest).items()}
+
+
+def order_of(decision: Decision) -> tuple[Action, str]:
+    """Give its action and its kind of reason: the words before the first number."""
+    return decision.action, "" if decision.action == Action.DRIVE else re.split(r"\d", decision.reason)[0]
 
 
 def why_no_bound(risk: Risk | None) -> str:
@@ -89,7 +108,7 @@ def why_no_bound(risk: Risk | None) -> str:
 
 class Drive:
     def __init__(
-        self, *, name: str, topic: str, manifest: Description, alarm_sources: Sequence[str], max_snapshots: int
+        self, *, name: str, topic: str, manifest: Description, alarm_sources: Sequence[str], max_snapshots: int = 0
     ) -> None:
         self.name = name
         self.topic = topic
@@ -111,6 +130,10 @@ class Drive:
         """That of the last frame, for its limit and its confidence."""
         self.speeds = array("f")
         """The speed ordered at each frame, if the stack is replayed too."""
+        self.objects: Counter[str] = Counter()
+        """The objects that were reported, by kind. One that is in several frames counts in each."""
+        self._orders: list[Event] = []
+        self._order: tuple[Action, str] | None = None
         self.stack: dict[str, Any] | None = None
         self.clock = Clock()
         self._max_snapshots = max_snapshots
@@ -138,8 +161,10 @@ class Drive:
         """Return a column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
 
-    def add(self, step: Step, planned: StackStep | None = None, *, true_angle: float | None = None) -> Row | None:
+    def add(self, step: Step, decision: Decision | None = None, *, true_angle: float | None = None) -> Row | None:
         self.clock.advance(step.frame)
+        if decision:
+            self._note_order(decision)
         if step.result is None:
             if not step.error:
                 self.dropped += 1
@@ -148,8 +173,8 @@ class Drive:
             else:
                 self.rejections["Other causes."] += 1
             return None
-        row = Row.of(step.result, step.frame, self.name)
-        self._keep_pictures(step.result, row, planned)
+        row = Row.of(step.result, step.frame, self.name, self.clock.time)
+        self._keep_pictures(step.result, row)
         self.states[row.state] += 1
         if step.result.state != State.OK:
             self.state_details.setdefault(row.state, step.result.detail)
@@ -158,8 +183,9 @@ class Drive:
             self.without_bound[reason] += 1
         for source, flags in self._flags.items():
             flags.append(source in step.result.flagged_by)
-        if planned:
-            self.speeds.append(planned.decision.speed)
+        if decision:
+            self.speeds.append(decision.speed)
+        self.objects.update(found.kind for found in step.result.prediction.objects)
         self.true_angles.append(math.nan if true_angle is None else true_angle)
         self._times.append(self.clock.time)
         for column, values in self._series.items():
@@ -183,6 +209,10 @@ class Drive:
             }
             for rise, fall in np.minimum(edges, self.frames - 1).reshape(-1, 2).tolist()
         ]
+
+    def events(self) -> list[Event]:
+        alarms = [Event(a["start"], a["end"], "ALARM", f"Raised {by(a['raised_by'])}.") for a in self.alarms()]
+        return sorted([*alarms, *self._orders], key=lambda event: event.start)
 
     def thinning_warning(self, rate: float) -> str:
         """Say what thinning may have hidden. The alarm needs a run of flagged frames."""
@@ -216,6 +246,7 @@ class Drive:
             "harm": self._harm(),
             "alarm_share": float(self.series("alarm").mean()),
             "alarms": self.alarms(),
+            "objects": dict(self.objects),
             "means": {column: None if math.isnan(mean) else mean for column, mean in means.items()},
             "warnings": self.warnings,
             "stack": self.stack,
@@ -228,18 +259,23 @@ class Drive:
         counts = Counter(zip(self._series["ood_flagged"], self._series["risk_flagged"], strict=True))
         return {name: counts[flags] for flags, name in HARM_CASES.items()}
 
-    def _keep_pictures(self, result: Result, row: Row, planned: StackStep | None) -> None:
+    def _note_order(self, decision: Decision) -> None:
+        before, self._order, now = self._order, order_of(decision), self.clock.time
+        if decision.action == Action.DRIVE:
+            return
+        if self._order == before:
+            self._orders[-1] = dataclasses.replace(self._orders[-1], end=now)
+        else:
+            self._orders.append(Event(now, now, decision.action.name, decision.reason))
+
+    def _keep_pictures(self, result: Result, row: Row) -> None:
         due = self.frames % self._stride == 0
         stranger = self.strangest is None or (row.ood_score or 0) > (self.strangest.row.ood_score or 0)
         was_up = bool(self.frames and self._series["alarm"][-1])
-        is_onset = result.alarm and not was_up and len(self._onsets) < MOST_ONSETS
+        is_onset = result.alarm and not was_up and len(self._onsets) < _MOST_ONSETS
         if not (self._max_snapshots and (due or stranger or is_onset)):
             return
-        pictures = draw_pictures(result, self._manifest)
-        if planned and planned.draw:
-            pictures = {"camera": pictures["camera"], "grid": to_jpeg(planned.draw(PICTURE_WIDTH))} | pictures
-        decision, reason = planned.decision if planned else None, why_no_bound(result.prediction.risk)
-        snapshot = Snapshot(self.frames, self.clock.time, row, pictures, decision, is_onset, reason)
+        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest), is_onset)
         if is_onset:
             self._onsets.append(snapshot)
         if stranger:

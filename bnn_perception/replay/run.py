@@ -13,16 +13,17 @@ from bnn_perception.inference.loop import alarm_sources
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
+from bnn_perception.render.overlays import overlay_names
 from bnn_perception.replay.drive import Drive
 from bnn_perception.replay.engine import Engine
+from bnn_perception.replay.film import EVENLY_SPACED, Film
 from bnn_perception.replay.recording import open_recording
 from bnn_perception.replay.stack import StackOptions, StackReplay
-from bnn_perception.replay.table import DecisionCsv, FrameCsv
+from bnn_perception.replay.table import DecisionCsv, FrameCsv, ObjectCsv
 from bnn_perception.sources import Frame, Source, Topic
 from bnn_perception.staging import Outputs, new_files
 
 SUMMARY_VERSION = 1
-_SNAPSHOTS = 80
 
 
 def replay(
@@ -32,7 +33,7 @@ def replay(
     *,
     parameters: LoopParameters,
     settings: Mapping[str, Any],
-    render_report: Callable[[Sequence[Drive], Mapping[str, Any], Description], str],
+    render_report: Callable[[Sequence[tuple[Drive, Film]], Mapping[str, Any], Description], str],
     rate: float | None = None,
     limit: int | None = None,
     record: bool = False,
@@ -44,7 +45,7 @@ def replay(
     `parameters` are those that the engine runs with. They are noted in the summary, with any other `settings`.
     """
     names = [name for name, wanted in (("recording", record), ("decisions.csv", stack)) if wanted]
-    outputs = Outputs("replay", [*names, "frames.csv", "report.html", "summary.json"], _unrecorded)
+    outputs = Outputs("replay", [*names, "frames.csv", "objects.csv", "report.html", "summary.json"], _unrecorded)
     inputs = [path for source, _ in cameras for path in (source.path, *source.files)]
     stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
     with new_files(out, outputs, inputs=inputs, overwrite=overwrite) as folder:
@@ -60,26 +61,26 @@ def replay(
                 )
 
             run = _Run(
-                engine, FrameCsv(new_csv("frames.csv")), DecisionCsv(new_csv("decisions.csv")) if stack else None
+                engine,
+                FrameCsv(new_csv("frames.csv")),
+                ObjectCsv(new_csv("objects.csv")) if "objects" in overlay_names(engine.manifest) else None,
+                DecisionCsv(new_csv("decisions.csv")) if stack else None,
             )
             for number, ((source, topic), stages) in enumerate(zip(cameras, stacks, strict=True), 1):
-                snapshots = max(1, _SNAPSHOTS // len(cameras))
-                drive = Drive(
-                    name=str(source.path),
-                    topic=topic.name,
-                    manifest=engine.manifest,
-                    alarm_sources=sources,
-                    max_snapshots=snapshots,
-                )
+                drive = Drive(name=str(source.path), topic=topic.name, manifest=engine.manifest, alarm_sources=sources)
+                total, evenly = topic.expected(rate=rate, limit=limit), max(1, EVENLY_SPACED // len(cameras))
+                shows_steering = not stack or stack.planner.path_from == "steering"
+                film = Film(engine.manifest, evenly=evenly, total=total, shows_steering=shows_steering)
                 bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
                 frames = source.frames(topic, rate=rate, limit=limit)
-                run.replay(frames, drive, stages, bag if record else None, topic.expected(rate=rate, limit=limit))
+                run.replay(frames, drive, film, stages, bag if record else None, total)
                 drive.warnings = source.warnings
                 if rate and source.was_thinned and sources:
                     source.warn(drive.thinning_warning(rate))
-                drives.append(drive)
+                drives.append((drive, film))
         noted = {**parameters.model_dump(include=set(LoopParameters.model_fields)), **settings}
-        summary = _summary(drives, engine, noted | {"samples": drives[0].samples, "rate": rate, "limit": limit})
+        noted |= {"samples": drives[0][0].samples, "rate": rate, "limit": limit}
+        summary = _summary([drive for drive, _ in drives], engine, noted)
         report = render_report(drives, summary, engine.manifest)
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")
         (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -103,20 +104,30 @@ def _unrecorded(out: Path) -> list[str]:
 class _Run:
     engine: Engine
     table: FrameCsv
+    objects: ObjectCsv | None
     decisions: DecisionCsv | None
 
     def replay(
-        self, frames: Iterable[Frame], drive: Drive, stack: StackReplay | None, bag: Path | None, total: int | None
+        self,
+        frames: Iterable[Frame],
+        drive: Drive,
+        film: Film,
+        stack: StackReplay | None,
+        bag: Path | None,
+        total: int | None,
     ) -> None:
-        with ExitStack() as resources:
+        with closing(film), ExitStack() as resources:
             recording = resources.enter_context(open_recording(bag)) if bag else None
             steps = resources.enter_context(closing(self.engine.run(frames, record=bag is not None)))
             for step in track(steps, Path(drive.name).name, total):
                 planned = stack.add(step, self.engine.manifest, record=bag is not None) if stack else None
-                if row := drive.add(step, planned):
+                if row := drive.add(step, planned.decision if planned else None):
                     self.table.write(row)
+                if row and step.result and self.objects:
+                    self.objects.write(row, step.result.prediction.objects)
+                film.add(drive.clock.time, step, row, planned)
                 if planned and self.decisions:
-                    self.decisions.write(step.frame.stamp_ns, planned.decision, drive.name)
+                    self.decisions.write(step.frame.stamp_ns, planned.decision, drive.name, drive.clock.time)
                 if recording:
                     recording.write(step.frame.time_ns, [*step.messages, *(planned.messages if planned else ())])
         if not drive.frames:

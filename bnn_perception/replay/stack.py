@@ -10,6 +10,7 @@ from typing import Any
 from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.lidar import LidarScore
 from bnn_perception.decision.planner import Action, Decision
+from bnn_perception.decision.poses import Pose
 from bnn_perception.errors import InputError
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
@@ -44,6 +45,8 @@ class StackOptions:
     lidar_topic: str | None = None
 
     def check(self, manifest: Description) -> None:
+        if not manifest.segmentation:
+            raise InputError(f"--stack needs a mask of the drivable ground, and {manifest.name} does not segment.")
         if not any(manifest.drivable):
             raise InputError(f"--stack needs a segmentation with a drivable class, and {manifest.name} has none.")
         if self.planner.path_from == "steering" and not manifest.steering:
@@ -53,8 +56,8 @@ class StackOptions:
 @dataclass(frozen=True)
 class StackStep:
     decision: Decision
-    draw: Callable[[int], Picture] | None
-    """This draws the grid at a given width, if there is one yet."""
+    draw: Callable[[int], Picture]
+    """This draws the grid at a given width."""
     messages: Sequence[Serialized]
 
 
@@ -142,10 +145,11 @@ class StackReplay:
             self._record(f"/{PLANNER_NODE}/{topic}", planner.output_types(self._options.planner)[topic], built[topic])
         on_vehicle = standard.header(frame.stamp_ns, self._options.planner.base_frame)
         self._record(f"/{PLANNER_NODE}/fan", _MARKERS, lambda: commands.fan_markers(on_vehicle, decision))
-        if (fused_ns := self._fusion.fusion.stamp_ns) is None or not (pose := self._fusion.track.at(fused_ns)):
-            return StackStep(decision, None, self._recorded or ())
-        grid = self._fusion.fusion.occupancy()
-        self._score_scans(grid, fused_ns, frame.time_ns)
+        grid, fused_ns = self._fusion.fusion.occupancy(), self._fusion.fusion.stamp_ns
+        if fused_ns is None or not (pose := self._fusion.track.at(fused_ns)):
+            grid, pose = Grid(grid.cells[:0], grid.origin, grid.resolution), Pose(0.0, 0.0, 0.0)
+        else:
+            self._score_scans(grid, fused_ns, frame.time_ns)
         metres = self._options.fusion.max_range
         draw = functools.partial(draw_ground, grid, pose, decision, self._options.planner, metres=metres)
         return StackStep(decision, lambda width: draw(width=width), self._recorded or ())

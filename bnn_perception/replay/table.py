@@ -1,9 +1,9 @@
-"""`frames.csv` and `decisions.csv`, which have a row for each frame."""
+"""`frames.csv` and `decisions.csv`, with a row for each frame, and `objects.csv`, with one for each object."""
 
 import csv
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result
+from bnn_perception.inference.prediction import ReportedObject
 from bnn_perception.sources import Frame
 
 
@@ -39,11 +40,13 @@ class Row:
     drivable_error_bound: float | None
     risk_flagged: int | None
     flagged_by: str
+    missed_area: float | None
+    seconds: float
 
     @classmethod
-    def of(cls, result: Result, frame: Frame, input_name: str) -> "Row":
+    def of(cls, result: Result, frame: Frame, input_name: str, seconds: float) -> "Row":
         steering, means, ood = result.prediction.steering, result.prediction.means, result.prediction.ood
-        risk = result.prediction.risk
+        risk, detections = result.prediction.risk, result.prediction.detections
         return cls(
             stamp_ns=result.stamp_ns,
             steering_mean=steering.mean if steering else None,
@@ -66,33 +69,47 @@ class Row:
             drivable_error_bound=_number(risk.drivable_error_bound) if risk else None,
             risk_flagged=int(risk.flagged) if risk else None,
             flagged_by=" ".join(result.flagged_by),
+            missed_area=detections.missed_area if detections else None,
+            seconds=seconds,
         )
 
 
-class FrameCsv:
-    def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
-        """`extra` names more columns. They come straight after `file`, where programs expect them."""
+class _Csv:
+    def __init__(self, file: TextIO, columns: Iterable[str]) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
-        names = [field.name for field in dataclasses.fields(Row)]
-        self._split = names.index("file") + 1
-        self._write(names, extra)
+        self._write(*columns)
+
+    def _write(self, *values: object) -> None:
+        self._writer.writerow(map(csv_cell, values))
+
+
+class FrameCsv(_Csv):
+    def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
+        """`extra` names more columns."""
+        super().__init__(file, [*(field.name for field in dataclasses.fields(Row)), *extra])
 
     def write(self, row: Row, *extra: object) -> None:
-        self._write(dataclasses.astuple(row), extra)
-
-    def _write(self, values: Sequence[object], extra: Sequence[object]) -> None:
-        self._writer.writerow(map(csv_cell, (*values[: self._split], *extra, *values[self._split :])))
+        self._write(*dataclasses.astuple(row), *extra)
 
 
-class DecisionCsv:
+class DecisionCsv(_Csv):
     def __init__(self, file: TextIO) -> None:
-        self._writer = csv.writer(file, lineterminator="\n")
-        self._writer.writerow(["stamp_ns", "action", "speed", "reason", "angle", "free_distance", "input"])
+        super().__init__(file, ["stamp_ns", "action", "speed", "reason", "angle", "free_distance", "input", "seconds"])
 
-    def write(self, stamp_ns: int, decision: Decision, input_name: str) -> None:
-        free = _number(decision.free_distance)
-        row = stamp_ns, decision.action.name, decision.speed, decision.reason, decision.angle, free, input_name
-        self._writer.writerow(map(csv_cell, row))
+    def write(self, stamp_ns: int, decision: Decision, input_name: str, seconds: float) -> None:
+        order = decision.action.name, decision.speed, decision.reason, decision.angle
+        self._write(stamp_ns, *order, _number(decision.free_distance), input_name, seconds)
+
+
+class ObjectCsv(_Csv):
+    def __init__(self, file: TextIO) -> None:
+        columns = "stamp_ns", "kind", "class", "probability", "x", "y", "width", "height", "input", "file", "seconds"
+        super().__init__(file, columns)
+
+    def write(self, row: Row, objects: Iterable[ReportedObject]) -> None:
+        for found in objects:
+            numbers = map(float, (found.probability, found.x, found.y, found.width, found.height))
+            self._write(row.stamp_ns, found.kind, found.name, *numbers, row.input, row.file, row.seconds)
 
 
 def _number(value: float) -> float | None:

@@ -28,13 +28,15 @@ def time_span(drive: Drive) -> tuple[float, float]:
 
 
 def draw_timelines(
-    drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = ()
+    drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = (), shows_steering: bool = True
 ) -> dict[str, bytes]:
     """Draw it at each width of `AXES`. `marked` are spans of seconds that are known to be out of distribution."""
-    return {width: _draw(drive, manifest, marked, width) for width in AXES}
+    return {width: _draw(drive, manifest, marked, width, shows_steering) for width in AXES}
 
 
-def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, float]], width: str) -> bytes:
+def _draw(
+    drive: Drive, manifest: Description, marked: Sequence[tuple[float, float]], width: str, shows_steering: bool
+) -> bytes:
     # A long drive is drawn from the strangest frame of each stretch, a flagged one first, so that no peak is lost.
     score = drive.series(
         "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
@@ -43,17 +45,19 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
     peaks = peaks + drive.flagged * np.ptp(peaks) * 2
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
     shown = np.array([stretch[peaks[stretch].argmax()] for stretch in stretches])
-    times = drive.times[shown]
+    times, speeds = drive.times[shown], np.array(drive.speeds, np.float64)
+    if drive.speeds:  # Nor is a stop.
+        speeds[shown] = [speeds[stretch][np.abs(speeds[stretch]).argmin()] for stretch in stretches]
     if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
         holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
         times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
-    classifies = not np.isnan(drive.series("entropy")).all()
-    panels = 2 * (bool(manifest.novelty) + classifies + bool(manifest.steering)) + bool(drive.speeds)
-    panels += bool(drive.risk)
+    classifies, detects = (not np.isnan(drive.series(name)).all() for name in ("entropy", "missed_area"))
+    steers = bool(manifest.steering) and shows_steering
+    panels = 2 * (bool(manifest.novelty) + classifies + steers) + bool(drive.speeds) + bool(drive.risk) + detects
     (left, right), for_titles = AXES[width], 0.4 if width == "narrow" else 0
-    figure = Figure(figsize=(_INCHES[width], height := (1.15 + for_titles) * panels + 0.5))
+    figure = Figure(figsize=(_INCHES[width], height := (1.3 + for_titles) * panels + 0.5))
     axes = figure.subplots(panels, sharex=True)
-    figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.42 + for_titles)
+    figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.62 + for_titles)
     remaining = iter(axes)
 
     def panel(title: str, unit: str, values: NDArray[np.float64], colour: str = _BLUE) -> Axes:
@@ -64,13 +68,15 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
         return axis
 
     if drive.speeds:
-        speeds = np.array(drive.speeds, np.float64)
         panel("Speed ordered by the planner", "m/s", speeds).set_ylim(
             min(0, 1.1 * speeds.min()), 1.1 * max(0.1, speeds.max())
         )
+    if detects:
+        title = "Share of the frame that objects cover which the detector missed"
+        panel(title, "%", 100 * drive.series("missed_area")).set_ylim(bottom=0)
     if manifest.novelty:
         rate = manifest.novelty.least_p_value
-        title = f"Frame p-value: flagged below {rate:g} (dashed); red marks the alarm"
+        title = f"Frame p-value: {_limit(drive, 'novelty', f'below {rate:g}')}; red marks the alarm"
         axis = panel(
             f"{title}, and a black bar what is out of distribution" if marked else title,
             "p",
@@ -86,18 +92,18 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
         is_claimed = bound < 100
         title += f", with its {risk.confidence:.0%} bound (shaded)" if is_claimed.any() else ""
         title += " where one is claimed" if is_claimed.any() and not is_claimed.all() else ""
-        title += "" if np.isnan(risk.limit) else f": flagged above {risk.limit:.1%} (dashed)"
+        title += "" if np.isnan(risk.limit) else f": {_limit(drive, 'expected_error', f'above {risk.limit:.1%}')}"
         axis = panel(title, "%", 100 * drive.series("expected_error"))
         if is_claimed.any():
             axis.fill_between(times, 0, bound[shown], where=is_claimed[shown], color=_BLUE, alpha=0.2, linewidth=0)
         axis.axhline(100 * risk.limit, color=_RED, linestyle="--", linewidth=0.9)
         axis.set_ylim(bottom=0)
     if classifies:
-        what = "Segmentation" if manifest.segmentation else "Steering bins'"
+        what = "Segmentation" if manifest.segmentation else "The second opinion's" if detects else "Steering bins'"
         panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
         axis = panel(f"{what} mutual information: the epistemic part", "nat", drive.series("mutual_information"))
         axis.set_ylim(bottom=0)
-    if manifest.steering:
+    if steers:
         mean = np.degrees(drive.series("steering_mean"))
         noise, doubt = drive.series("steering_aleatoric_variance"), drive.series("steering_epistemic_variance")
         reach = Z_90 * np.degrees(np.sqrt(noise + doubt))
@@ -115,9 +121,16 @@ def _draw(drive: Drive, manifest: Description, marked: Sequence[tuple[float, flo
         across = axis.get_xaxis_transform()
         axis.fill_between(times, 0, alarm, step="post", transform=across, color=_RED, alpha=0.12, linewidth=0)
         axis.spines[["top", "right"]].set_visible(False)
-        axis.tick_params(labelsize=8)
+        axis.tick_params(labelsize=8, labelbottom=True)
+        axis.xaxis.set_major_formatter("{x:g} s")
         axis.grid(alpha=0.25)
     axes[-1].set(xlabel="seconds into the drive", xlim=time_span(drive))
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
+
+
+def _limit(drive: Drive, source: str, side: str) -> str:
+    if source in drive.alarm_sources:
+        return f"flagged {side} (dashed)"
+    return f"it would be flagged {side} (dashed), but alarm_on leaves it out"

@@ -31,3 +31,8 @@ def flags(drive: Mapping[str, Any]) -> str:
 
 def withheld_bounds(reasons: Mapping[str, int], frames: int) -> list[str]:
     return [f"No error bound is claimed on {count} of {frames} frames. {reason}" for reason, count in reasons.items()]
+
+
+def objects(counts: Mapping[str, int]) -> str:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    return f"Objects reported, counting each in every frame: {kinds}. objects.csv lists them."

@@ -19,6 +19,8 @@ from support.damage import contents
 from support.probe import image
 from support.scenes import road, save, strange
 
+FILES = "frames.csv", "objects.csv", "report.html", "summary.json"
+
 
 @pytest.fixture(scope="module")
 def bag(tmp_path_factory):
@@ -46,7 +48,8 @@ def test_the_table_and_summary_tell_what_happened(offline):
     assert (alarm["start"], alarm["end"]) == pytest.approx((1.0, 1.2))
     assert "The alarm rose at 1.0 s (by novelty" in run.stdout
     assert "rejected 1 of its frames. The step is 8" in run.stderr
-    assert sorted(path.name for path in out.glob("[!.]*")) == ["frames.csv", "recording", "report.html", "summary.json"]
+    assert {path.name for path in out.glob("[!.]*")} == {*FILES, "recording"}
+    assert [float(row["seconds"]) for row in rows] == pytest.approx(np.array([*range(6), *range(7, 13)]) / 10)
 
 
 def test_the_recording_stands_alone_and_suits_humble(offline):
@@ -113,7 +116,7 @@ def test_earlier_results_are_replaced_only_when_asked(offline, bag, tiny, tmp_pa
     assert contents(out) == before
     assert here("replay", bag, *flags, "--overwrite") == 0
     assert len(read_rows(out)) == 1
-    assert {path.name for path in out.glob("[!.]*")} == {"frames.csv", "notes.txt", "report.html", "summary.json"}
+    assert {path.name for path in out.glob("[!.]*")} == {*FILES, "notes.txt"}
 
 
 @pytest.mark.parametrize("command", [["replay", "--overwrite"], ["demo"]])

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from bnn_perception.cli.demo import DEMO_DRIVE
 from bnn_perception.errors import BnnError
@@ -32,8 +33,9 @@ def test_a_real_road_is_driven_from_its_first_frame_and_scored_against_its_lidar
     with opened(tmp_path / "report.html") as page:
         assert "DRIVE on 4" in page.inner_text("[data-stack]")
         assert "DRIVE at 8.0 m/s" in page.inner_text("figure:visible")
-        camera, grid = (page.locator(f"figure:visible img[alt={name}]").bounding_box() for name in ("camera", "grid"))
+        camera, grid = (page.locator(f"img[alt={name}]").bounding_box() for name in ("camera", "grid"))
         assert grid["x"] >= camera["x"] + camera["width"]
+        assert "steering" not in page.inner_text("figure:visible")
         assert "10 to 20 m" in page.inner_text("#lidar")
 
     # The shipped layout for Foxglove and Lichtblick shows only what such a recording holds.
@@ -101,6 +103,12 @@ def test_a_recorded_command_is_guarded_until_it_is_stale(bag, tiny, tmp_path):
     )
     rows = decisions(tmp_path / "out")
     assert (rows[0]["speed"], rows[-1]["action"], rows[-1]["reason"]) == ("2.0", "STOP", "command_in is stale.")
+    first_stop = next(row for row in rows if row["reason"] == "command_in is stale.")
+    with opened(tmp_path / "out/report.html") as page:
+        page.locator(".events tr", has_text="command_in is stale.").locator("a").click()
+        expect(page.locator("figure:visible")).to_contain_text(
+            re.compile(f"{first_stop['seconds']} s.*STOP", re.DOTALL)
+        )
 
 
 @pytest.mark.parametrize(

@@ -55,3 +55,4 @@ def test_the_fan_changes_colour_where_it_is_blocked():
     assert min(point.x for point in beyond.points) == pytest.approx(10, abs=0.3)
     # The object begins 6.4 m from the bumper, and the distance must never be overstated.
     assert (len(free.points) % 2, text.text) == (0, "SLOW: A novel object 6.3 m ahead.")
+    assert 0 < text.scale.x < text.scale.z / 2  # RViz 2 takes x as the width of a space, and 0 as a very wide one.

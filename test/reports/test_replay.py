@@ -1,7 +1,12 @@
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from bnn_perception import Perception
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.replay import run
 from bnn_perception.replay.engine import OfflineEngine
-from bnn_perception.replay.run import replay
 from bnn_perception.reports.replay import render_report
 from bnn_perception.sources import open_source
 from support.bags import PERIOD, raw, write_bag
@@ -9,15 +14,26 @@ from support.browser import opened
 from support.scenes import road, strange
 
 HOSTILE = "/<script>document.title='run'</script><img src=x>"
+SHOWN = "[...document.querySelectorAll('figure')].findIndex(figure => !figure.hidden)"
+MEAN_COLOUR = """async picture => {
+    await picture.decode();
+    const context = new OffscreenCanvas(128, 96).getContext("2d");
+    context.drawImage(picture, 0, 0);
+    const data = context.getImageData(0, 0, 128, 96).data;
+    return [0, 1, 2].map(channel => data.reduce((sum, value, at) => sum + (at % 4 === channel) * value, 0) / 128 / 96);
+}"""
 
 
-def report(perception, folder, count):
-    pictures = [road(index) if index < count // 2 else strange(index) for index in range(count)]
-    bag = write_bag(folder / "bag", [(HOSTILE, raw(rgb, index * PERIOD)) for index, rgb in enumerate(pictures)])
+def pictures(count):
+    return [road(index) if index < count // 2 else strange(index) for index in range(count)]
+
+
+def report(perception, folder, count, inputs=1):
+    messages = [(HOSTILE, raw(rgb, index * PERIOD)) for index, rgb in enumerate(pictures(count))]
     parameters = LoopParameters(alarm_on="novelty")
-    with open_source(bag) as source:
-        replay(
-            [(source, source.camera())],
+    with open_source(write_bag(folder / "bag", messages)) as source:
+        run.replay(
+            [(source, source.camera())] * inputs,
             lambda: OfflineEngine(FrameLoop(perception, parameters)),
             folder,
             parameters=parameters,
@@ -27,9 +43,19 @@ def report(perception, folder, count):
     return folder / "report.html"
 
 
-def test_it_works_in_a_browser(perception, tmp_path):
-    with opened(report(perception, tmp_path, 20)) as page:
+@pytest.fixture(scope="module")
+def short(tiny, tmp_path_factory):
+    return report(Perception.load(tiny, device="cpu", samples=8), tmp_path_factory.mktemp("short"), 20)
+
+
+def shows(player, time):
+    expect(player.locator("figure:visible b").first).to_have_text(time)
+
+
+def test_it_works_in_a_browser(short):
+    with opened(short) as page:
         assert "1.3 to 1.9 s by novelty" in page.inner_text(".verdict")
+        assert page.inner_text(".events tbody").strip() == "1.3 to 1.9 s\tALARM\tRaised by novelty."
         assert HOSTILE in page.inner_text("section h2")
         assert page.title() == "bnn_perception replay"
         assert "the strangest frame" in page.inner_text("figure:visible")
@@ -40,33 +66,61 @@ def test_it_works_in_a_browser(perception, tmp_path):
         assert (familiar, strange) == (10, 10)
         timeline = page.locator(".timeline")
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 5 / 19), "y": 40})
-        assert page.inner_text("figure:visible b") == "0.5 s"
-        page.locator("input").fill("12")
-        assert page.inner_text("figure:visible b") == "1.2 s"
-        assert page.locator("figure:visible img").count() == 5
-        assert page.locator("figure:visible img[alt=error_probability]").is_visible()
+        shows(page, "0.5 s")
+        assert page.locator(".player .pictures img:visible").count() == 6
+        assert page.locator("img[alt=error_probability]").is_visible()
+        assert page.locator("img[alt=objects]").is_visible()
+
+        assert page.locator("figure").count() == 20
+        for index in (12, 9, 10):
+            page.get_by_label("Frame to show").fill(str(index))
+            shows(page, f"{index / 10} s")
+            colour = page.locator("img[alt=camera]").evaluate(MEAN_COLOUR)
+            np.testing.assert_allclose(colour, pictures(20)[index].mean(axis=(0, 1)), atol=4)
 
 
-def test_a_long_drive_has_a_bounded_number_of_pictures_and_among_them_the_alarms_first(perception, tmp_path):
-    with opened(report(perception, tmp_path, 332)) as page:
-        assert 40 <= page.locator("figure").count() <= 82
-        page.click(".verdict button")
-        assert page.inner_text("figure:visible figcaption").startswith("16.9 s · the alarm rises")
-        page.locator("input").fill("0")
-        timeline = page.locator(".timeline")
-        timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 169 / 331), "y": 40})
-        assert "the alarm rises" in page.inner_text("figure:visible")
+def test_it_plays_and_steps_and_its_address_keeps_the_moment(short):
+    with opened(short) as page:
+        page.get_by_label("Seconds").fill("0.2")
+        page.keyboard.press("Enter")
+        shows(page, "0.2 s")
+        page.get_by_label("Next frame").click()
+        shows(page, "0.3 s")
+        page.keyboard.press("ArrowLeft")
+        page.keyboard.press("ArrowLeft")
+        shows(page, "0.1 s")
+        assert page.url.endswith("#t=0.1")
+        page.reload()
+        shows(page, "0.1 s")
 
-
-def test_it_plays_and_keeps_its_slider_in_step_after_back(perception, tmp_path):
-    shown = "[...document.querySelectorAll('figure')].findIndex(figure => !figure.hidden)"
-    with opened(report(perception, tmp_path, 20)) as page:
-        page.locator("input").fill("2")
-        page.click(".controls button")
-        page.wait_for_function(f"{shown} >= 4")
-        page.click("text=Pause")
+        page.set_viewport_size({"width": 390, "height": 3000})
+        play = page.locator(".controls button").first
+        place = play.bounding_box()
+        play.click()
+        page.wait_for_function(f"{SHOWN} === 19")
+        assert play.bounding_box() == place
+        expect(play).to_have_text("Play")
         page.goto("about:blank")
         page.go_back()
-        page.wait_for_timeout(200)
-        assert int(page.input_value("input")) == page.evaluate(shown)
+        shows(page, "1.9 s")
+        expect(page.get_by_label("Frame to show")).to_have_value("19")
         assert {"flagged:", "alarm:", "nat:"} <= set(page.locator("dt").all_inner_texts())
+
+
+def test_long_drives_have_a_bounded_number_of_pictures_and_all_of_those_round_an_alarm(
+    perception, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(run, "EVENLY_SPACED", 50)
+    with opened(report(perception, tmp_path, 100, inputs=2)) as page:
+        first, second = page.locator("section").all()
+        times = second.locator("figure").evaluate_all("all => all.map(figure => Math.round(10 * figure.dataset.time))")
+        assert set(range(43, 64)) | set(range(0, 100, 4)) <= set(times)
+        assert len(times) <= 70
+        second.locator(".verdict a").click()
+        expect(second.locator("figure:visible")).to_contain_text("5.3 s · the alarm rises")
+        assert page.url.endswith("#input=2&t=5.3")
+        assert "the strangest frame" in first.locator("figure:visible").inner_text()
+        second.get_by_label("Frame to show").fill("0")
+        timeline = second.locator(".timeline")
+        timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 53 / 99), "y": 40})
+        expect(second.locator("figure:visible")).to_contain_text("the alarm rises")
