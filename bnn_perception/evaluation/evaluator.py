@@ -60,8 +60,8 @@ class _Pass:
     def __init__(self, job: Job, source: Source, loop: FrameLoop, settings: Settings) -> None:
         self._job, self._source, self._loop, self._settings = job, source, loop, settings
         self._plain = job.severity is None
-        self._camera: Topic = source.camera(job.contents.topic, loop.perception.manifest.answers)
         manifest = loop.perception.manifest
+        self._camera: Topic = source.camera(job.contents.topic, manifest.answers)
         self._truths = job.truths(source, manifest)
         self._scoring = Scoring(manifest, settings)
         self._sources = self._scoring.alarm_sources

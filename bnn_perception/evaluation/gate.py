@@ -158,14 +158,15 @@ def gate_checks(
     checks = [
         Check(False, f"{n} was not evaluated. {cause}", f"input {n}") for n, cause in summary["unreadable"].items()
     ]
-    checks += [check for name, facts in summary["inputs"].items() for check in _usable(name, facts, least_shares[name])]
+    for name, facts in summary["inputs"].items():
+        checks += _usable(name, facts, least_shares[name], listens=bool(summary["bundle"]["answer_topic"]))
     checks += [_limit(limit, summary["groups"]) for limit in suite.limits]
     return checks + (list(_regressions(summary, baseline)) if baseline else [])
 
 
-def _usable(name: str, facts: Mapping[str, Any], least: float) -> Iterator[Check]:
+def _usable(name: str, facts: Mapping[str, Any], least: float, *, listens: bool) -> Iterator[Check]:
     total = facts["frames"] + facts["frames_rejected"]
-    counts = {"could be decoded": facts["frames"]}
+    counts = {"could be decoded and have an answer" if listens else "could be decoded": facts["frames"]}
     counts |= {f"have {kind}": facts["frames"] - missing for kind, missing in facts["frames_without_truth"].items()}
     what, count = min(counts.items(), key=lambda pair: pair[1])
     if count < least * total - 1e-9:

@@ -151,6 +151,7 @@ def summarise(
             "name": manifest.name,
             "sha256": model.fingerprint,
             "trunk": manifest.trunk.name if manifest.trunk else None,
+            "answer_topic": manifest.answers.topic if manifest.answers else None,
             "false_alarm_rate": manifest.novelty.false_alarm_rate if manifest.novelty else None,
             "bound_confidence": manifest.valid_risk.confidence if manifest.valid_risk.frame.bound else None,
         },
