@@ -26,7 +26,7 @@ def overlay_names(manifest: Description) -> tuple[str, ...]:
     names = ["segmentation", "error_probability", "uncertainty"] if manifest.segmentation else []
     if manifest.novelty:
         names.append("novelty")
-    if manifest.segmentation and manifest.novelty:
+    if manifest.detection or (manifest.segmentation and manifest.novelty):
         names.append("objects")
     return tuple(names)
 

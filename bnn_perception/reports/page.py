@@ -9,7 +9,7 @@ import jinja2
 from bnn_perception.replay import timeline, wording
 
 _TERMS = {
-    "in distribution": "ordinary footage, as the suite marks it. The monitor should be quiet on it",
+    "in distribution": "ordinary footage, as the suite marks it. The monitor should be quiet unless the network errs",
     "out of distribution": "footage that the suite marks as unlike the ordinary. The monitor should flag it",
     "shift": "fog, darkness, noise or the like, drawn onto recorded frames at five severities. It is not real weather",
     "samples": "the networks that are drawn at random for a frame. Their disagreement is the model's doubt",

@@ -56,6 +56,7 @@ def test_the_report_shows_the_objects_and_why_there_are_no_shifts(detector):
         assert "Their detector misses 50.0% of the labelled objects (4 of 8)." in page.inner_text("#answers")
         assert "4 of 4" in page.locator("#objects-scores tr", has_text="missed objects").first.inner_text()
         assert page.inner_text("#worst h3") == "Missed objects that were reported"
+        assert page.locator("#worst img[alt=objects]").is_visible()
         assert "No shift can be drawn" in page.inner_text("body")
 
 

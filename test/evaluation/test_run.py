@@ -166,7 +166,8 @@ def test_the_report_works_in_a_browser(run):
         timeline = player.locator(".timeline")
         timeline.click(position={"x": timeline.bounding_box()["width"] * (0.075 + 0.915 * 8 / 37), "y": 40})
         assert player.locator("figure:visible b").inner_text() == "1.0 s"
-        assert player.locator("figure:visible img").count() == 5
+        shown = [picture.get_attribute("alt") for picture in player.locator("figure:visible img").all()]
+        assert shown == ["camera", "segmentation", "error_probability", "uncertainty", "novelty", "objects"]
 
 
 def test_strange_but_right_and_familiar_but_wrong_frames_are_shown_apart(tmp_path, tiny):

@@ -238,8 +238,8 @@ def _enter_steering() -> None:
 
 
 def _enter_objects() -> None:
-    needs, misses = (Need.LABELS, Need.DETECTION), {"miss_rate": Metric("Share missed", SHARE, LOWER)}
-    _row("objects.detector", "{} of the objects, by their detector", ("objects", "their detector"), misses, *needs)
+    needs, misses = (Need.LABELS, Need.DETECTION), {"miss_rate": Metric("Miss rate", SHARE, LOWER)}
+    _row("objects.detector", "{} of their detector", ("objects", "their detector"), misses, *needs)
     _row("objects.missed", "{} of missed objects", ("objects", "missed objects"), _REPORTS, *needs)
     empty = {"empty": Metric("Share truly empty", SHARE, HIGHER)}
     _row("objects.doubted", "{} of doubted boxes", ("objects", "doubted boxes"), empty, *needs)
