@@ -38,9 +38,9 @@ def labelled(data, classes):
     return labelled_clips(config.train, classes, None)
 
 
-def judged(perception, rgb, labels, merging):
+def judged(perception, rgb, labels, merging, answer=None):
     """Give the frame's tally, and its true error, expected error and flag."""
-    p = perception(rgb)
+    p = perception(rgb, answer)
     mask, known = published_labels(p.segmentation.labels, labels.shape, merging), labels != VOID
     maps = {name: getattr(p.segmentation, name) for name in ("error_probability", "mutual_information")}
     tally = ScoredFrame.of(merged_probabilities(p.segmentation.probabilities, merging), labels, maps, mask).accumulator
@@ -66,33 +66,42 @@ def report(name, frames, names, clean_error):
     print(f"{name}, {len(frames)} frames:", "; ".join(f"{key} {value:.3f}" for key, value in figures.items()))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("bundle")
-    parser.add_argument("--shifted", type=int, default=10, help="frames for each kind and severity of shift")
-    parser.add_argument("--every", type=int, default=1, help="of the clean CamVid frames")
-    arguments = parser.parse_args()
-    perception = Perception.load(arguments.bundle)
-    classes = perception.manifest.segmentation.classes
-    camvid, idd = labelled(arguments.data, classes)
-    pairs = list(zip(camvid.frames(), camvid.truths, strict=True))
-
-    sets = {"CamVid": [judged(perception, frame.decode(), read(), ()) for frame, read in pairs[:: arguments.every]]}
-    generator, sets["shifted"] = np.random.default_rng(0), []
+def scored_frames(camvid, idd, arguments):
+    """Give the name of each frame's set, the frame, its labels and which classes those join."""
+    pairs, generator = list(zip(camvid.frames(), camvid.truths, strict=True)), np.random.default_rng(0)
+    for frame, read in pairs[:: arguments.every]:
+        yield "CamVid", frame.decode(), read(), ()
     for kind, severity in itertools.product(KINDS, SEVERITIES):
         for number in generator.choice(len(pairs), arguments.shifted, replace=False).tolist():
             frame, read = pairs[number]
-            sets["shifted"].append(
-                judged(perception, shifted(frame.decode(), kind, severity, frame=number), read(), ())
-            )
-    pairs = zip(idd.frames(), idd.truths, strict=True)
-    sets["IDD"] = [judged(perception, frame.decode(), read(), idd.merged) for frame, read in pairs]
+            yield "shifted", shifted(frame.decode(), kind, severity, frame=number), read(), ()
+    for frame, read in itertools.islice(zip(idd.frames(), idd.truths, strict=True), 0, None, arguments.every):
+        yield "IDD", frame.decode(), read(), idd.merged
 
+
+def score_masks(perception, arguments, network=lambda rgb: None):
+    """`network` answers each frame, for a bundle that listens."""
+    classes, sets = perception.manifest.classes, {}
+    for name, rgb, labels, merging in scored_frames(*labelled(arguments.data, classes), arguments):
+        sets.setdefault(name, []).append(judged(perception, rgb, labels, merging, network(rgb)))
     clean_error = np.mean([row[0] for _, row in sets["CamVid"]])
     for name, frames in (sets | {"pooled": list(itertools.chain(*sets.values()))}).items():
-        if frames:
-            report(name, frames, [entry.name for entry in classes], clean_error)
+        report(name, frames, [entry.name for entry in classes], clean_error)
+
+
+def parser_of(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--shifted", type=int, default=10, help="frames for each kind and severity of shift")
+    parser.add_argument("--every", type=int, default=1, help="of the clean frames")
+    return parser
+
+
+def main():
+    parser = parser_of(__doc__)
+    parser.add_argument("bundle")
+    arguments = parser.parse_args()
+    score_masks(Perception.load(arguments.bundle), arguments)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,9 @@ def adopt(
             say(f"The network's own accuracy on the labelled pixels is {fit.network_accuracy:.1%}.")
         say_risk(fit.risk, fit.accuracy)
     elif isinstance(fit, DetectionFit):
-        say(f"On held-out familiar frames, the second opinion sees an object in {fit.seen:.0%} of their boxes' area,")
+        say(
+            f"On held-out familiar frames, the second opinion gives their boxes a probability of {fit.task.recall:.0%},"
+        )
         say(f"and reports {fit.reports:.2f} missed objects a frame.")
         say(f"A frame is flagged if missed objects cover more than {fit.task.limit:.1%} of it.")
     else:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
 from bnn_perception.inference.prediction import Map, ReportedObject
+from bnn_perception.model.manifest import DetectionTask
 from bnn_perception.ood.novelty import NoveltySpec
 
 Mask = NDArray[np.bool_]
@@ -16,7 +17,8 @@ LEAST_AREA = 0.003
 """The smallest share of the frame that is reported, or doubted. The second opinion is too coarse for less."""
 _HALO = 3
 """Map pixels. The second opinion's outline may pass a box by so many, and that is still the same object."""
-_EMPTY = 0.1
+_LIKELY, _OUTLINE, _EMPTY = 0.5, 1 / 6, 0.1
+"""An object reaches the first probability somewhere, and ends at the second. Under the third, a box is empty."""
 _MOST_NOVEL = 0.4
 """If more of the frame than this is novel, it is the scene that is strange, and no thing in it."""
 
@@ -38,11 +40,15 @@ def painted(box: Detection, camera: tuple[int, int], size: tuple[int, ...]) -> N
     return np.outer(along(box.y, box.height, 0), along(box.x, box.width, 1)).astype(np.float32)
 
 
+def _presence(probabilities: NDArray[np.float32], task: DetectionTask) -> NDArray[np.float32]:
+    """The head learned where boxes lie, and a weak detector boxes only some objects (Elkan and Noto, 2008)."""
+    return np.minimum(1, (1 - probabilities[0]) / task.recall, dtype=np.float32)
+
+
 def missed_objects(
     probabilities: NDArray[np.float32],
     boxes: Sequence[Detection],
-    names: Sequence[str],
-    threshold: float,
+    task: DetectionTask,
     camera: tuple[int, int],
     counted: Mask,
 ) -> tuple[list[ReportedObject], float]:
@@ -51,25 +57,31 @@ def missed_objects(
     `probabilities` is `classes x h x w`, with the background first. Any class of box counts, since a truck that is
     called a car has not been missed.
     """
-    present, covered = 1 - probabilities[0], np.zeros(probabilities.shape[1:], np.uint8)
+    present, covered = _presence(probabilities, task), np.zeros(probabilities.shape[1:], np.uint8)
     for box in boxes:
         covered |= painted(box, camera, covered.shape) > 0.5
     near = cv2.dilate(covered, np.ones((2 * _HALO + 1, 2 * _HALO + 1), np.uint8)) > 0
     objects, area = [], 0.0
-    for pixels, place in _regions((present > threshold) & ~near & counted, camera):
-        name = names[1 + int(probabilities[1:, pixels].sum(axis=1).argmax())]
-        objects.append(ReportedObject(name, float(present[pixels].max()), *place, kind="missed"))
-        area += float(pixels.mean())
+    for pixels, place in _regions((present > _OUTLINE) & ~near & counted, camera):
+        if (probability := float(present[pixels].max())) > _LIKELY:
+            name = task.classes[1 + int(probabilities[1:, pixels].sum(axis=1).argmax())].name
+            objects.append(ReportedObject(name, probability, *place, kind="missed"))
+            area += float(pixels.mean())
     return objects, area
 
 
 def doubted_objects(
-    probabilities: NDArray[np.float32], boxes: Sequence[Detection], camera: tuple[int, int], counted: Mask
+    probabilities: NDArray[np.float32],
+    boxes: Sequence[Detection],
+    task: DetectionTask,
+    camera: tuple[int, int],
+    counted: Mask,
 ) -> Iterator[ReportedObject]:
     """Give the boxes in which no pixel is likely to be of an object. The probability is that the box is empty."""
+    presence = _presence(probabilities, task)
     for box in boxes:
         inside = (painted(box, camera, counted.shape) > 0.5) & counted
-        if inside.mean() >= LEAST_AREA and (present := 1 - float(probabilities[0][inside].min())) < _EMPTY:
+        if inside.mean() >= LEAST_AREA and (present := float(presence[inside].max())) < _EMPTY:
             yield ReportedObject(box.name, 1 - present, box.x, box.y, box.width, box.height, kind="doubted")
 
 

@@ -129,9 +129,13 @@ class DetectionTask(Task):
         spec, probabilities = self.manifest.detection, outputs["object_probabilities"]
         camera, boxes = scene.camera, scene.boxes
         assert spec
-        counted, names = scene.ignore.counted(probabilities.shape[1:]), [entry.name for entry in spec.classes]
-        missed, area = missed_objects(probabilities, boxes, names, spec.threshold, camera, counted)
-        objects = (*missed, *doubted_objects(probabilities, boxes, camera, counted), *self._unknown(outputs, scene))
+        counted = scene.ignore.counted(probabilities.shape[1:])
+        missed, area = missed_objects(probabilities, boxes, spec, camera, counted)
+        objects = (
+            *missed,
+            *doubted_objects(probabilities, boxes, spec, camera, counted),
+            *self._unknown(outputs, scene),
+        )
         detections = Detections(tuple(boxes), probabilities, area, area > spec.limit)
         return dataclasses.replace(prediction, detections=detections, objects=objects)
 

@@ -93,8 +93,8 @@ class SteeringTask(Schema):
 class DetectionTask(Schema):
     classes: Classes
     """The first is the background."""
-    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """The probability from which the second opinion sees an object."""
+    recall: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The second opinion's mean probability of a box, within their boxes on held-out familiar frames."""
     limit: Annotated[float, Field(ge=0, le=1)] = 0.0
     """A frame is flagged if missed objects cover more than this share of it."""
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
 from bnn_perception.datasets.clips import Clip
+from bnn_perception.errors import InputError
 from bnn_perception.inference.loop import answer_of
 from bnn_perception.inference.objects import missed_objects, painted
 from bnn_perception.model.adopted import AdoptedModel
@@ -23,6 +24,9 @@ from bnn_perception.training.features import load_features
 
 _FOLDS = 3
 _SAMPLES = 8
+_FEATURE_DROPOUT = 0.4
+"""It is high, so that the head does not learn by heart which objects the detector missed."""
+_LEAST_RECALL = 0.2
 _MOST_MISSED = 0.05
 """Missed objects that cover more of a frame flag it, however often the detector does that on familiar footage."""
 
@@ -32,8 +36,6 @@ class DetectionFit:
     """Its figures are of held-out familiar frames."""
 
     task: DetectionTask
-    seen: float
-    """The share of the area of their boxes in which the second opinion sees an object."""
     reports: float
     """Missed objects for each frame."""
 
@@ -64,21 +66,33 @@ def fit_detection_opinion(
         frames.append(_Boxed(Example(file, torch.from_numpy(shares).half(), fold), boxes, (height, width)))
     steps, examples = int(np.clip(3 * len(frames), 150, 800)), [each.example for each in frames]
 
-    areas, reports, seen, boxed = [], [], 0.0, 0.0
+    head_of(model).project[0] = torch.nn.Dropout(_FEATURE_DROPOUT)
+    held_out = []
     for fold in np.unique(folds).tolist():
         head, others = head_of(model.with_own_head()), [each for each in examples if each.fold != fold]
         train_head(head, others, [], steps=steps, stage=stage.within(f"second opinion, fold {fold + 1}"))
         networks = head.classifier.draw(0, _SAMPLES)
         for each in (each for each in frames if each.example.fold == fold):
-            found = mean_probabilities(head.sample_alone(load_features(each.example.features)[None], networks))
-            counted, inside = np.ones(found.shape[1:], bool), each.example.shares[0].numpy() < 0.5
-            objects, area = missed_objects(found, each.boxes, names, task.threshold, each.camera, counted)
-            areas.append(area)
-            reports.append(len(objects))
-            seen, boxed = seen + (1 - found[0][inside] > task.threshold).sum(), boxed + inside.sum()
+            sampled = head.sample_alone(load_features(each.example.features)[None], networks)
+            held_out.append((each, mean_probabilities(sampled)))
     train_head(head_of(model), examples, [], steps=steps, stage=stage.within("second opinion"))
+
+    boxed = np.concatenate([1 - found[0][each.example.shares[0].numpy() < 0.5] for each, found in held_out])
+    if (recall := float(boxed.mean()) if boxed.size else 0) < _LEAST_RECALL:
+        raise InputError(
+            "The second opinion cannot learn where their boxes lie. Check that they are in the camera's pixels, or "
+            "else give input.size, and add footage with more and nearer objects."
+        )
+    task = task.model_copy(update={"recall": round(recall, 3)})
+    reports, areas = zip(
+        *(
+            missed_objects(found, each.boxes, task, each.camera, np.ones(found.shape[1:], bool))
+            for each, found in held_out
+        ),
+        strict=True,
+    )
     limit = min(_MOST_MISSED, float(np.quantile(areas, 1 - RISK_SHARE * false_alarm_rate)))
-    return DetectionFit(task.model_copy(update={"limit": limit}), seen / max(boxed, 1), statistics.fmean(reports))
+    return DetectionFit(task.model_copy(update={"limit": limit}), statistics.fmean(map(len, reports)))
 
 
 def box_shares(

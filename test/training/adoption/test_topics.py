@@ -62,6 +62,12 @@ def test_a_mask_in_another_form_gives_the_same_labels(tmp_path, tiny_trunk, chan
         ("detections", lambda boxes: [Detection("dog", 1, 0, 0, 9, 9)], None, "'dog' \\(21\\)"),
         ("detections", lambda boxes: [Detection("car", 1, 300, 0, 90, 90)], None, "not in the pixels of a 128x96"),
         ("detections", lambda boxes: [Detection("car", 1, 0.1, 0.1, 0.2, 0.2)], None, "not in the pixels"),
+        (
+            "detections",
+            lambda boxes: [Detection("car", 1, 97 * boxes[0].x % 110, 31 * boxes[0].y % 80, 9, 9)],
+            None,
+            "cannot learn",
+        ),
         ("steering", lambda angle: 100 * angle, None, "steering.unit"),
     ],
 )
