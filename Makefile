@@ -13,7 +13,7 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-jazzy test-installs test-gpu gpu-check gpu-wheels speed soak lint sim closed-loop calibration-check sim-bundle demo-drive picture
+.PHONY: setup demo test test-jazzy test-installs test-gpu gpu-check gpu-wheels speed soak lint sim closed-loop calibration-check sim-bundle demo-drive demo-monitor picture
 .DELETE_ON_ERROR:
 
 setup: $(ENV)/messages.done
@@ -78,7 +78,7 @@ calibration-check: sim
 	$(BIN)/bnn calibrate out/calibration/ordinary/* --frames 240 --out out/calibration/bundle
 	$(BIN)/bnn evaluate config/suites/calibrated.yaml --data out/calibration --model out/calibration/bundle --out out/calibration/report
 
-# The next three make what is shipped, under out/. Copy a result over the shipped one to replace it.
+# The next four make what is shipped, under out/. Copy a result over the shipped one to replace it.
 sim-bundle: sim
 	rm -rf out/sim-drives out/sim-bundle
 	$(BIN)/python -m sim.record out/sim-drives/train --seeds 1 32 --plan highway:6 --off-centre
@@ -88,6 +88,11 @@ sim-bundle: sim
 demo-drive: sim
 	rm -rf out/demo-drive
 	$(BIN)/python -m sim.record out/demo-drive --seeds 1000 1000 --plan highway:7 obstacle:3 dirt:8
+
+demo-monitor: sim
+	rm -rf out/demo-monitor
+	$(BIN)/python -m sim.their_network out/demo-monitor
+	$(BIN)/bnn adopt config/adoption/sim-monitor.yaml --data out/demo-monitor --out out/demo-monitor/bundle
 
 picture: setup
 	$(BIN)/bnn demo

@@ -3,6 +3,7 @@
 The bag and the bundle are kept in --out, and made only if they are not there.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def score_boxes(perception, arguments, network):
         p = perception(rgb, network(rgb))
         counts = count_objects(p, truth, [entry.name for entry in classes])
         sets.setdefault(name, []).append((*counts, p.detections.flagged))
-    for name, rows in (sets | {"pooled": [row for rows in sets.values() for row in rows]}).items():
+    for name, rows in (sets | {"pooled": list(itertools.chain(*sets.values()))}).items():
         *sums, flagged = np.sum(rows, axis=0)
         total = ObjectCounts(*sums)
         print(

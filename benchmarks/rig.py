@@ -29,7 +29,7 @@ class Rig(ExitStack):
         super().__init__()
         stay_on_loopback()
         domain = self.enter_context(private_domain())
-        environment = {**os.environ, "ROS_DOMAIN_ID": str(domain)}
+        self.environment = environment = {**os.environ, "ROS_DOMAIN_ID": str(domain)}
         self.process = self.enter_context(node_process(parameters, environment))
         context = self.enter_context(ros_context(domain=domain))
         self.node, self._executor = Node("rig", context=context), SingleThreadedExecutor(context=context)

@@ -1,8 +1,9 @@
 # Every parameter of perception_node, at its default. Copy this file and pass it as params_file:=FILE.
 /**:
   ros__parameters:
-    # These seven are also launch arguments. Set here, they win over the argument.
+    # These eight are also launch arguments. Set here, they win over the argument.
     # model: road             # a bundle's name or folder, or package.module:factory
+    # answer_topic: ""        # for a bundle that listens, their node's topic; empty takes the bundle's
     # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
     # backend: auto           # ONNX Runtime for a mobile trunk on a CPU, and otherwise torch; or torch, onnx, tensorrt
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
@@ -17,7 +18,7 @@
     resample: false           # true draws new networks for each frame, from the seed and its stamp
     cpu_threads: 0            # for inference on the CPU; 0 leaves it to torch
 
-    reliability: best_effort  # of the image subscription, or reliable; best_effort suits any camera
+    reliability: best_effort  # of the subscriptions, or reliable; best_effort suits any camera
     input_timeout: 1.5        # seconds with no image before it is reported; can change while running
     inference_timeout: 2.0    # seconds after which a frame has hung, if also ten times the usual; can change likewise
     warm_up_width: 640        # the camera's size, so that the first frame is on time
@@ -25,7 +26,7 @@
     pixel_range: ""           # for 16-bit images, the values for black and white, such as "0:4095"
     ignore_mask: ""           # an image that is white where pixels stay out of the frame's scores, as on the bonnet
 
-    alarm_on: either          # what raises the alarm: novelty, expected_error, or either of those that the model has
+    alarm_on: either          # what raises the alarm: novelty, expected_error, or either, which is all that the model has
     expected_error_limit: 0.0 # the share of expected error above which a frame is flagged; 0 takes the model's
     alarm_raise_after: 0.3    # seconds by which flagged frames must outlast unflagged ones before the alarm rises
     alarm_clear_after: 1.0    # seconds of unflagged frames before it clears

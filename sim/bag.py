@@ -1,11 +1,12 @@
 """A simulated drive as an ordinary ROS 2 bag."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from bnn_perception.messages import standard
 from bnn_perception.messages.standard import Fields
@@ -18,17 +19,26 @@ from bnn_perception.staging import new_folder
 from sim import protocol
 from sim.protocol import Observation
 
+THEIR_MASK = "/segmentation/mask/compressed"
 _START_NS = 1_700_000_000 * 10**9
 _CAMERA_FRAME = "camera_optical"
 _JPEG_QUALITY = 70
 
 
-def write_drive(folder: Path, observations: Iterable[Observation]) -> None:
+def write_drive(
+    folder: Path,
+    observations: Iterable[Observation],
+    network: Callable[[NDArray[np.uint8]], NDArray[np.uint8]] | None = None,
+) -> None:
+    """A `network`'s mask of each frame goes on `THEIR_MASK`."""
     with new_folder(folder) as scratch:
         with open_recording(scratch / "drive") as recording:
             for observation in observations:
                 stamp = _START_NS + round(observation.time * 1000) * 10**6
-                messages = drive_messages(observation, stamp)
+                messages = list(drive_messages(observation, stamp))
+                if network:
+                    mask = _png(standard.header(stamp, _CAMERA_FRAME), network(observation.rgb))
+                    messages.append((THEIR_MASK, COMPRESSED_IMAGE, mask))
                 recording.write(stamp, (Serialized(topic, kind, serialize(kind, m)) for topic, kind, m in messages))
         for file in list((scratch / "drive").iterdir()):
             file.rename(scratch / file.name)
@@ -55,22 +65,22 @@ def drive_messages(observation: Observation, stamp: int) -> Iterator[tuple[str, 
         {"header": car, "child_frame_id": _CAMERA_FRAME, "transform": _mounting()},
     ]
     steering = {"header": car, "name": ["front_wheels"], "position": [observation.steering_label]}
-    labels = cv2.imencode(".png", observation.labels, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1].ravel()
     yield "/tf", "tf2_msgs/msg/TFMessage", {"transforms": transforms}
     yield "/odom", "nav_msgs/msg/Odometry", odometry
     yield "/condition", "std_msgs/msg/String", {"data": observation.condition}
     yield "/steering_label", "sensor_msgs/msg/JointState", steering
-    yield (
-        "/camera/labels/compressed",
-        COMPRESSED_IMAGE,
-        {"header": camera, "format": "mono8; png compressed ", "data": labels},
-    )
+    yield "/camera/labels/compressed", COMPRESSED_IMAGE, _png(camera, observation.labels)
     yield "/camera/camera_info", CAMERA_INFO, _camera_info(camera)
     yield (
         "/camera/image/compressed",
         COMPRESSED_IMAGE,
         standard.jpeg(camera, to_jpeg(observation.rgb, quality=_JPEG_QUALITY)),
     )
+
+
+def _png(header: Fields, labels: NDArray[np.uint8]) -> Fields:
+    data = cv2.imencode(".png", labels, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1].ravel()
+    return {"header": header, "format": "mono8; png compressed ", "data": data}
 
 
 def _mounting() -> Fields:

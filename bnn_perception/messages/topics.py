@@ -1,7 +1,7 @@
 """The node's topics, and what each carries for a frame. The node and `--record` both publish from here."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.answers import Detection
 from bnn_perception.decision.evidence import small_grey
 from bnn_perception.inference.loop import Result
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.inference.prediction import Map, Segmentation, Steering
+from bnn_perception.inference.prediction import Map, ReportedObject, Segmentation, Steering
 from bnn_perception.messages import standard
 from bnn_perception.messages.markers import steering_markers
 from bnn_perception.messages.standard import Fields, Message
@@ -137,14 +138,15 @@ class Topics:
         }
 
 
-def objects_message(result: Result) -> Fields:
-    """`DETECTIONS`, in which each box's `id` is its kind."""
-    header, detections = standard.header(result.stamp_ns, result.frame_id), []
-    for each in result.prediction.objects:
+def detections_message(header: Fields, boxes: Sequence[Detection]) -> Fields:
+    """`DETECTIONS`, in which a reported object's `id` is its kind."""
+    detections = []
+    for each in boxes:
         centre = {"position": {"x": float(each.x + each.width / 2), "y": float(each.y + each.height / 2)}}
         box = {"center": centre, "size_x": float(each.width), "size_y": float(each.height)}
         results = [{"hypothesis": {"class_id": each.name, "score": each.probability}}]
-        detections.append({"header": header, "id": each.kind, "bbox": box, "results": results})
+        kind = each.kind if isinstance(each, ReportedObject) else ""
+        detections.append({"header": header, "id": kind, "bbox": box, "results": results})
     return {"header": header, "detections": detections}
 
 

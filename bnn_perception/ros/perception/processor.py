@@ -20,7 +20,7 @@ from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import Fields, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import DETECTIONS, Topics, objects_message
+from bnn_perception.messages.topics import DETECTIONS, Topics, detections_message
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import has_message
 from bnn_perception.ros.common.dds import loss_remedy
@@ -179,7 +179,8 @@ class FrameProcessor:
         def publish() -> None:
             self.outputs.publish(self._topics.results(result, status, self._camera_info))
             if self._has_objects:
-                self.outputs.publish([("objects", functools.partial(objects_message, result))])
+                objects = functools.partial(detections_message, header(stamp, frame_id), result.prediction.objects)
+                self.outputs.publish([("objects", objects)])
             self._overlays.put(result)
 
         self._in_turn(publish)
