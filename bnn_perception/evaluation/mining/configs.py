@@ -52,17 +52,31 @@ def _adoption(fields: dict[str, Any]) -> NextConfig:
 
 
 def _from_bundle(manifest: AdoptedManifest, model: str) -> dict[str, Any]:
-    """A bundle holds its network whole, unless that was split at its dropout. It never names its footage."""
+    """A bundle holds its network whole, or its topic, unless it was split at its dropout. It names no footage."""
     assert manifest.segmentation
     fields = manifest.model_dump(mode="json", include={"name", "licence", "trained_on"})
     fields |= {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": not manifest.has_own_mask}
     fields |= remembered_adoption(manifest)
     fields |= {"classes": manifest.segmentation.model_dump(mode="json")["classes"], "trunk": model}
-    if not manifest.network.dropout:
+    if manifest.answers:
+        fields = fields if "network" in fields else fields | _listening(manifest)
+    elif not manifest.network.dropout:
         fields["network"] = {"onnx": str(Path(model.removesuffix("/bundle.json"), SHARED))}
         fields["input"] = manifest.network.input.model_dump(mode="json", exclude={"type"}, exclude_none=True)
         fields["output"] = manifest.network.output.model_dump(mode="json", exclude={"name"}, exclude_none=True)
     return fields
+
+
+def _listening(manifest: AdoptedManifest) -> dict[str, Any]:
+    """Give the keys that say how their masks are read."""
+    assert manifest.answers
+    assert manifest.listening
+    assert manifest.segmentation
+    values: dict[str, list[str]] = {}
+    for value, index in manifest.listening.values.items():
+        values.setdefault(manifest.segmentation.classes[index].name, []).append(value)
+    framing = manifest.network.input.model_dump(mode="json", include={"size", "crop", "letterbox"}, exclude_none=True)
+    return {"network": {"mask_topic": manifest.answers.topic, "values": values}, "input": framing}
 
 
 def _lines(fields: dict[str, Any]) -> str:

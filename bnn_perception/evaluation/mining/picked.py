@@ -194,7 +194,8 @@ def _reason(pick: Pick, result: Result, manifest: Description) -> str:
         what = "Unlike the familiar frames" if prediction.ood.flagged else "Like the familiar frames"
         parts.append(f"{what} (p = {prediction.ood.p_value:.3f}).")
     if pick.passed_over:
-        parts.append(f"It goes before {pick.passed_over} with a higher score, for being further from earlier picks.")
+        others = "a frame" if pick.passed_over == 1 else f"{pick.passed_over} frames"
+        parts.append(f"It goes before {others} with a higher score, since it is further from the earlier picks.")
     else:
         parts.append("It has the highest score." if pick.rank == 1 else "It has the highest score of those left.")
     return " ".join(parts)
