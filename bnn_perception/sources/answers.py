@@ -170,6 +170,7 @@ class Matcher(Generic[ImageT, AnswerT]):
     def __init__(self, topic: str, *, newest_only: bool = False, capacity: int = CAPACITY) -> None:
         """With `newest_only`, a pair drops the images before its own, so pairs never go back in time."""
         self._topic, self._newest_only, self.capacity = topic, newest_only, capacity
+        self._silence = Fault("silent", f"No answer has come on {topic} for {ANSWER_TIMEOUT:g} s. Check their node.")
         self.pairs = 0
         self._images: dict[int, tuple[float, ImageT]] = {}
         self._answers: dict[int, tuple[float, AnswerT]] = {}
@@ -184,17 +185,15 @@ class Matcher(Generic[ImageT, AnswerT]):
     @property
     def fault(self) -> Fault | None:
         """It is set while images have come for `ANSWER_TIMEOUT` with no pair. A silent camera is no fault here."""
-        is_overdue = self._unanswered_since is not None and self._image_time - self._unanswered_since >= ANSWER_TIMEOUT
-        return self.cause if is_overdue else None
+        if self._unanswered_since is None or self._image_time - self._unanswered_since < ANSWER_TIMEOUT:
+            return None
+        is_silent = not self._image_fault and self._image_time - self._answer_time >= ANSWER_TIMEOUT
+        return self._silence if is_silent else self.cause
 
     @property
     def cause(self) -> Fault:
-        """This is the likeliest reason why the newest image has no answer, however briefly."""
-        if self._image_fault:
-            return self._image_fault
-        if self._answer_fault and (not self.pairs or self._image_time - self._answer_time < ANSWER_TIMEOUT):
-            return self._answer_fault
-        return Fault("silent", f"No answer has come on {self._topic} for {ANSWER_TIMEOUT:g} s. Check their node.")
+        """This is what was last wrong with an image or an answer since the last pair, however long ago."""
+        return self._image_fault or self._answer_fault or self._silence
 
     def add_image(self, stamp_ns: int, image: ImageT, now: float) -> Pair[ImageT, AnswerT] | None:
         is_sound = stamp_ns not in (0, self._image_stamp)

@@ -259,6 +259,7 @@ def test_a_stamp_that_two_images_share_is_never_paired():
 
 def test_a_fault_is_named_and_ends_with_the_next_pair():
     matcher, kinds = Matcher("/t"), []
+    matcher.add_answer(999, "for an image before the first", 0.0)
     for tenth in range(1, 30):
         matcher.add_image(tenth, "image", tenth / 10)
         kinds.append(matcher.fault and matcher.fault.kind)
