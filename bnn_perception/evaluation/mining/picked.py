@@ -19,9 +19,8 @@ from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.entries import PICKED
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.metrics.segmentation import published_labels
+from bnn_perception.evaluation.mining.candidates import MiningJob, Pick, has_true_times, missed_objects
 from bnn_perception.evaluation.mining.configs import NextConfig
-from bnn_perception.evaluation.mining.miner import MiningJob, has_true_times
-from bnn_perception.evaluation.mining.pool import Pick, missed_objects
 from bnn_perception.inference.loop import FrameLoop, Result
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track

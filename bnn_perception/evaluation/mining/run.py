@@ -11,10 +11,9 @@ from bnn_perception.cache import is_intact, remove_other_entries, write_entry
 from bnn_perception.datasets.description import Contents
 from bnn_perception.errors import InputError, OutputError
 from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
+from bnn_perception.evaluation.mining.candidates import POOL_FORMAT, Miner, MiningJob, Pool, stored
 from bnn_perception.evaluation.mining.configs import NextConfig
-from bnn_perception.evaluation.mining.miner import Miner, MiningJob, stored
 from bnn_perception.evaluation.mining.picked import RenderPage, outputs_of, write_picked
-from bnn_perception.evaluation.mining.pool import POOL_FORMAT, Pool
 from bnn_perception.inference.loop import load_model
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.bundle import portable_name

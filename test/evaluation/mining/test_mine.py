@@ -12,8 +12,8 @@ import pytest
 from bnn_perception import Perception
 from bnn_perception.datasets.label_studio import decode_brush
 from bnn_perception.errors import BnnError, OutputError
-from bnn_perception.evaluation.mining import miner
-from bnn_perception.evaluation.mining.pool import Candidate, Pool, SceneClock
+from bnn_perception.evaluation.mining import candidates
+from bnn_perception.evaluation.mining.candidates import Candidate, Pool, SceneClock
 from support.bags import PERIOD, START, raw, write_bag
 from support.browser import opened
 from support.commands import here, succeed
@@ -125,7 +125,7 @@ def test_an_interrupted_run_resumes_inside_an_input(mined, tmp_path, monkeypatch
             raise KeyboardInterrupt
         offer(pool, candidate)
 
-    monkeypatch.setattr(miner, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(candidates, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Pool, "offer", interrupting)
     assert here(*mined[1], "--out", tmp_path) != 0
     assert here(*mined[1], "--out", tmp_path) == 0

@@ -1,16 +1,27 @@
-"""The candidates for labelling. However many frames are offered, only a bounded number is kept."""
+"""Finding the candidates for labelling. However many frames are offered, only a bounded number is kept."""
 
 import io
+import itertools
 import json
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.inference.loop import Result
+from bnn_perception.cache import read_entry, write_entry
+from bnn_perception.datasets.description import Input
+from bnn_perception.errors import BnnError, InputError
+from bnn_perception.inference.loop import FrameLoop, Result, State
+from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.prediction import Prediction, ReportedObject
+from bnn_perception.progress import track
+from bnn_perception.sources import Source
+from bnn_perception.sources.folder import ImageFiles, has_stamps
 from bnn_perception.sources.images import Rgb
 
 POOL_FORMAT = 2
@@ -26,6 +37,7 @@ _CUT = 0.85
 """Neighbours whose thumbnails correlate less than this are unrelated. At 10 Hz, those of a drive are above 0.9."""
 _SPARE, _LEAST_KEPT = 4, 200
 """This many candidates are kept for each frame that is wanted, since a later frame may change which are best."""
+CHECKPOINT_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -166,3 +178,51 @@ def _thumbnail(rgb: Rgb) -> NDArray[np.int16]:
     step = max(1, len(rgb) // (8 * _THUMBNAIL[1]))
     grey = cv2.cvtColor(np.ascontiguousarray(rgb[::step, ::step]), cv2.COLOR_RGB2GRAY)
     return cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA).ravel().astype(np.int16)
+
+
+@dataclass(frozen=True)
+class MiningJob(Input):
+    msg_path: Sequence[Path]
+    number: int
+    wanted: int
+    checkpoint: Path | None
+    """Where a pass in this process keeps its progress."""
+
+
+def stored(path: Path | None) -> tuple[list[Candidate], dict[str, Any]] | None:
+    contents = read_entry(path) if path else None
+    return None if contents is None else unpack_candidates(contents)
+
+
+def has_true_times(source: Source) -> bool:
+    return not isinstance(source, ImageFiles) or has_stamps(source.files)
+
+
+class Miner:
+    """This makes one pass over each input, and leaves its candidates in a file."""
+
+    def __init__(self, parameters: LoopParameters) -> None:
+        self.loop = FrameLoop.load(parameters)
+
+    def run(self, job: MiningJob, target: Path, *, quiet: bool = False) -> None:
+        pool, saved = Pool(job.wanted), time.monotonic()
+        candidates, facts = stored(job.checkpoint) or ([], {"frames": 0, "unusable": 0, "cause": ""})
+        for candidate in candidates:
+            pool.offer(candidate)
+        self.loop.restart()
+        with job.open(job.msg_path) as source:
+            clock = SceneClock(**facts.get("clock", {"has_true_times": has_true_times(source)}))
+            frames = itertools.islice(job.frames(source, self.loop.perception.manifest.answers), facts["frames"], None)
+            for frame, result in self.loop.process_all(frames if quiet else track(frames, job.name)):
+                if isinstance(result, BnnError) or result.state == State.BLANK:
+                    facts["unusable"] += 1
+                    facts["cause"] = str(result) if isinstance(result, BnnError) else result.detail
+                else:
+                    pool.offer(Candidate.of(result, job.number, facts["frames"], clock, frame.time_ns))
+                facts["frames"] += 1
+                if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    write_entry(job.checkpoint, pack_candidates(pool.candidates, facts | {"clock": vars(clock)}))
+                    saved = time.monotonic()
+        if not pool.candidates:
+            raise InputError(f"It has no usable frame. {facts['cause']}")
+        target.write_bytes(pack_candidates(pool.candidates, facts | {"warnings": source.warnings}))
