@@ -69,7 +69,7 @@ def _unrecorded(out: Path) -> list[str]:
     """People correct masks in place, and a copy hides that from a file's time. So each is compared with CVAT's."""
     with (out / PICKED).open(encoding="utf-8", newline="") as file:
         images = [row["image"] for row in csv.DictReader(file)]
-    names = [*images, SHEET, PICKED]
+    names = [*images, SHEET, PAGE, PICKED]
     with suppress(OSError, KeyError, BadZipFile), ZipFile(out / "cvat/model_labelled.zip") as archive:
         names += ["train.yaml", "cvat/labels.json", "cvat/model_labelled.zip"]
         names += ["label_studio/labeling_config.xml", "label_studio/tasks.json"]

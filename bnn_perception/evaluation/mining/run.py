@@ -81,9 +81,9 @@ def mine(
             if facts["unusable"]:
                 warnings.append(f"{job.name}: {facts['unusable']} of its frames were left out. {facts['cause']}")
         picked = pool.picked()
-        write_picked(picked, jobs, workers.local.loop, folder, render)
         if config:
             (folder / config.name).write_text(config.text, encoding="utf-8", errors="backslashreplace")
+        write_picked(picked, jobs, workers.local.loop, folder, render)
         for suffix in (".npz", ".part.npz"):
             remove_other_entries(out / "shards", suffix, keep=shards)
     if len(picked) < count:
