@@ -3,9 +3,10 @@ from typing import Annotated
 
 import typer
 
+from bnn_perception.answers import answer_topic_of
 from bnn_perception.cli import options
 from bnn_perception.console import say, warn
-from bnn_perception.errors import InputError
+from bnn_perception.errors import ConfigError, InputError
 
 _LOOP_PAUSE = 0.1
 
@@ -25,15 +26,30 @@ def play(
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first subscriber.")] = 5.0,
     odom: Annotated[str | None, typer.Option(help="The odometry topic, for a bag with several.")] = None,
     odom_to: Annotated[str, typer.Option(help="Publish the odometry here.")] = "/odom",
+    model: Annotated[
+        str | None, typer.Option(help="A bundle that listens: also publish the bag's answers on its topic.")
+    ] = None,
     camera_only: Annotated[bool, typer.Option("--camera-only", help="Leave out odometry and transforms.")] = False,
 ) -> None:
     """Publish an input's camera, calibration, odometry and static transforms, in this shell's ROS domain."""
     from bnn_perception.progress import track
     from bnn_perception.ros.common.context import require_ros
     from bnn_perception.sources import open_source, vehicle
+    from bnn_perception.sources.source import base_topic
 
+    listened = answer_topic_of(model) if model else None
+    if model and not listened:
+        raise ConfigError(f"{model} is no folder of a bundle that listens to a topic. Leave out --model.")
     with open_source(path, pixel_range) as source:
-        camera = source.camera(topic)
+        camera = source.camera(topic, listened)
+        theirs = None
+        if listened:
+            source.frames(camera, answers=listened)  # This refuses an input whose answers cannot be paired.
+            theirs = next(
+                each
+                for each in source.topics
+                if each.count and base_topic(each.name).strip("/") == base_topic(listened.topic).strip("/")
+            )
         odometry = [] if camera_only else vehicle.topics_of_type(source, vehicle.ODOMETRY, odom)
         if len(odometry) > 1:
             warn(f"No odometry is published. Pass --odom with one of: {', '.join(each.name for each in odometry)}.")
@@ -43,13 +59,14 @@ def play(
         from bnn_perception.ros.harness.playback import open_playback
 
         with open_playback(
-            to, odom_to if odometry else None, transforms, clock=clock, wait=wait, warn=warn
+            to, odom_to if odometry else None, theirs, transforms, clock=clock, wait=wait, warn=warn
         ) as playback:
             while True:
                 frames = source.frames(camera, rate=rate, limit=limit)
                 shown = track(frames, path.name, camera.expected(rate=rate, limit=limit))
                 poses = source.messages(odometry[0]) if odometry else []
-                if not (published := playback.play(shown, poses, speed=speed or 1.0)):
+                answers = source.messages(theirs) if theirs else []
+                if not (published := playback.play(shown, poses, answers, speed=speed or 1.0)):
                     raise InputError(f"{path} has no usable frame on {camera.name}.")
                 if not loop:
                     break
@@ -57,7 +74,9 @@ def play(
     for warning in source.warnings:
         warn(warning)
     say(f"Published {published} frames on {playback.camera.topic}.")
-    if playback.odometry_count:
-        say(f"Published {playback.odometry_count} odometry messages on {odom_to}.")
+    if playback.odometry:
+        say(f"Published {playback.odometry.count} odometry messages on {odom_to}.")
+    if playback.answers and theirs:
+        say(f"Published {playback.answers.count} answers on {theirs.name}.")
     if playback.transform_count:
         say(f"Published the static transforms of {playback.transform_count} frames on /tf_static.")

@@ -23,6 +23,9 @@ def replay(
     rate: options.Rate = None,
     pixel_range: options.PixelRange = "",
     model: options.Model = "road",
+    answer_topic: Annotated[
+        str, typer.Option(help="For a bundle that listens, their node's topic. Default: the bundle's.")
+    ] = "",
     samples: options.Samples = 32,
     seed: options.Seed = 0,
     resample: Annotated[bool, typer.Option("--resample", help="Draw new networks for each frame.")] = False,
@@ -115,11 +118,13 @@ def run_replay(
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
-        cameras = [(source, source.camera(topic, answer_topic_of(parameters.model))) for source in sources]
+        if (answers := answer_topic_of(parameters.model)) and parameters.answer_topic:
+            answers = answers.model_copy(update={"topic": parameters.answer_topic})
+        cameras = [(source, source.camera(topic, answers)) for source in sources]
         from bnn_perception.replay.run import replay as run
         from bnn_perception.reports.replay import render_report
 
-        run_options |= {"parameters": parameters, "settings": {"live": live, "speed": speed}}
+        run_options |= {"parameters": parameters, "answers": answers, "settings": {"live": live, "speed": speed}}
         summary = run(cameras, make_engine, out, render_report=render_report, **run_options)
     for fallback in summary["fallbacks"]:
         warn(f"{fallback}.")

@@ -84,6 +84,8 @@ def recorded(message: Any) -> Fields:
     for name, value in vars(message).items():
         if name in ("frame_id", "child_frame_id"):
             fields[name] = value.lstrip("/")
+        elif isinstance(value, list):
+            fields[name] = [recorded(each) if dataclasses.is_dataclass(each) else each for each in value]
         elif name not in ("seq", "__msgtype__"):
             fields[name] = recorded(value) if dataclasses.is_dataclass(value) else value
     return fields

@@ -11,6 +11,7 @@ from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.manifest import Description
+from bnn_perception.render.overlays import overlay_names
 from bnn_perception.replay.cdr import serialize
 from bnn_perception.sources import Frame
 
@@ -44,6 +45,11 @@ class Engine(Protocol):
     @property
     def fallbacks(self) -> Sequence[str]: ...
 
+    @property
+    def has_objects(self) -> bool:
+        """Tell whether its results list the objects that are reported."""
+        ...
+
     def run(self, frames: Iterable[Frame], *, record: bool) -> Generator[Step, None, None]:
         """Return one step for each frame, in order, starting from a fresh alarm."""
         ...
@@ -54,6 +60,7 @@ class OfflineEngine:
 
     def __init__(self, loop: FrameLoop, parameters: Parameters | None = None) -> None:
         self.manifest = loop.perception.manifest
+        self.has_objects = "objects" in overlay_names(self.manifest)
         self._loop = loop
         self._topics = Topics(self.manifest, parameters or Parameters())
 

@@ -10,11 +10,10 @@ import cv2
 import numpy as np
 
 from bnn_perception.decision.planner import Decision
-from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.legend import Picture
 from bnn_perception.replay.drive import PICTURE_WIDTH, draw_panels, order_of, why_no_bound
-from bnn_perception.replay.engine import Step
+from bnn_perception.replay.engine import Engine, Step
 from bnn_perception.replay.stack import StackStep
 from bnn_perception.replay.table import Row
 
@@ -46,9 +45,9 @@ class Moment:
 class Film:
     """An event is a change of the alarm, of the frame's state or of the planner's order."""
 
-    def __init__(self, manifest: Description, *, evenly: int, total: int | None, shows_steering: bool) -> None:
+    def __init__(self, engine: Engine, *, evenly: int, total: int | None, shows_steering: bool) -> None:
         """`total` is the number of frames to come, if that is known."""
-        self._manifest, self._evenly, self._total, self.shows_steering = manifest, evenly, total or 0, shows_steering
+        self._engine, self._evenly, self._total, self.shows_steering = engine, evenly, total or 0, shows_steering
         self.moments: list[Moment] = []
         self.frames = 0
         self.is_cut_short = False
@@ -108,7 +107,9 @@ class Film:
         if (result := step.result) and moment.row:
             if not self.shows_steering:
                 result = dataclasses.replace(result, prediction=dataclasses.replace(result.prediction, steering=None))
-            pictures = draw_panels(result, self._manifest)
+            pictures = draw_panels(result, self._engine.manifest)
+            if not self._engine.has_objects:
+                pictures.pop("objects", None)
             if planned:
                 pictures = {"camera": pictures["camera"], "grid": planned.draw(PICTURE_WIDTH)} | pictures
             moment = dataclasses.replace(moment, video_time=(self._encoded + 0.5) / _RATE)

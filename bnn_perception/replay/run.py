@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from bnn_perception import __version__
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import InputError
 from bnn_perception.inference.loop import alarm_sources
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
-from bnn_perception.render.overlays import overlay_names
 from bnn_perception.replay.drive import Drive
 from bnn_perception.replay.engine import Engine
 from bnn_perception.replay.film import EVENLY_SPACED, Film
@@ -34,6 +34,7 @@ def replay(
     parameters: LoopParameters,
     settings: Mapping[str, Any],
     render_report: Callable[[Sequence[tuple[Drive, Film]], Mapping[str, Any], Description], str],
+    answers: AnswerTopic | None = None,
     rate: float | None = None,
     limit: int | None = None,
     record: bool = False,
@@ -47,6 +48,8 @@ def replay(
     names = [name for name, wanted in (("recording", record), ("decisions.csv", stack)) if wanted]
     outputs = Outputs("replay", [*names, "frames.csv", "objects.csv", "report.html", "summary.json"], _unrecorded)
     inputs = [path for source, _ in cameras for path in (source.path, *source.files)]
+    if stack and answers and answers.kind != "mask":
+        raise InputError(f"--stack needs a mask of the drivable ground, and this bundle listens to {answers.kind}.")
     stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
     with new_files(out, outputs, inputs=inputs, overwrite=overwrite) as folder:
         engine, drives = make_engine(), []
@@ -63,16 +66,16 @@ def replay(
             run = _Run(
                 engine,
                 FrameCsv(new_csv("frames.csv")),
-                ObjectCsv(new_csv("objects.csv")) if "objects" in overlay_names(engine.manifest) else None,
+                ObjectCsv(new_csv("objects.csv")) if engine.has_objects else None,
                 DecisionCsv(new_csv("decisions.csv")) if stack else None,
             )
             for number, ((source, topic), stages) in enumerate(zip(cameras, stacks, strict=True), 1):
                 drive = Drive(name=str(source.path), topic=topic.name, manifest=engine.manifest, alarm_sources=sources)
                 total, evenly = topic.expected(rate=rate, limit=limit), max(1, EVENLY_SPACED // len(cameras))
                 shows_steering = not stack or stack.planner.path_from == "steering"
-                film = Film(engine.manifest, evenly=evenly, total=total, shows_steering=shows_steering)
+                film = Film(engine, evenly=evenly, total=total, shows_steering=shows_steering)
                 bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
-                frames = source.frames(topic, rate=rate, limit=limit)
+                frames = source.frames(topic, rate=rate, limit=limit, answers=answers)
                 run.replay(frames, drive, film, stages, bag if record else None, total)
                 drive.warnings = source.warnings
                 if rate and source.was_thinned and sources:

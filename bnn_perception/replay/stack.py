@@ -45,8 +45,6 @@ class StackOptions:
     lidar_topic: str | None = None
 
     def check(self, manifest: Description) -> None:
-        if not manifest.segmentation:
-            raise InputError(f"--stack needs a mask of the drivable ground, and {manifest.name} does not segment.")
         if not any(manifest.drivable):
             raise InputError(f"--stack needs a segmentation with a drivable class, and {manifest.name} has none.")
         if self.planner.path_from == "steering" and not manifest.steering:

@@ -273,7 +273,8 @@ def with_answers(
         else:
             pair = matcher.add_answer(answer_stamp(event), event, time_ns / 1e9)
         if pair:
-            pair.image.frame = replace(pair.image.frame, answer=partial(decode_answer, pair.answer, topic))
+            answer = partial(decode_answer, pair.answer, topic)
+            pair.image.frame = replace(pair.image.frame, answer=answer, answer_message=pair.answer)
         while slots and (
             slots[0].frame.answer
             or len(slots) > CAPACITY

@@ -53,6 +53,7 @@ class Frame:
     """What files of truth call it: an image's name without its suffix, a message's stamp, or a video's frame number."""
     answer: Callable[[], Answer] | None = None
     """What their node answered, if it is listened to. It raises `FrameError` if that is unusable or never came."""
+    answer_message: Any = None
 
 
 def stamp_ns(header: Any) -> int:

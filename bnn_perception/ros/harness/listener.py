@@ -58,7 +58,8 @@ class Listener:
         return heard
 
     def _hear(self, topic: str, data: bytes) -> None:
-        self._heard.append(Serialized(f"/{NODE_NAME}/{topic}", self._types[topic], data))
+        if topic != "objects":  # A recording has no definition of its type.
+            self._heard.append(Serialized(f"/{NODE_NAME}/{topic}", self._types[topic], data))
         if topic in self._results:
             message = deserialize_message(data, message_class(self._types[topic]))
             if topic != "status" or State(message.state).answers_a_frame:

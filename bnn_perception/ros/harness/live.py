@@ -5,31 +5,40 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
+from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import FrameError, RosError
-from bnn_perception.inference.loop import load_model
-from bnn_perception.inference.parameters import AlarmOn, Parameters
+from bnn_perception.inference.loop import Result, answer_of, load_model
+from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.prediction import Detections, ReportedObject
 from bnn_perception.messages.published import published_result
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import DETECTIONS, Topics
+from bnn_perception.render.overlays import overlay_names
 from bnn_perception.replay.engine import Step
-from bnn_perception.ros.common.context import ros_context
+from bnn_perception.ros.common.context import require_ros, ros_context
+from bnn_perception.ros.common.convert import has_message
 from bnn_perception.ros.harness.isolation import private_domain, stay_on_loopback
 from bnn_perception.ros.harness.listener import Listener
-from bnn_perception.ros.harness.player import Player, paced
+from bnn_perception.ros.harness.player import Player, Repeater, paced
 from bnn_perception.ros.harness.process import NodeProcess, node_process
 from bnn_perception.sources import Frame
+from bnn_perception.sources.answers import decode_answer
 from bnn_perception.sources.images import is_compressed
 from bnn_perception.sources.source import stamp_ns
 
 _START_TIMEOUT = 600.0
 _FRAME_TIMEOUT = 120.0
-_LAST_OVERLAYS = 0.5
+_LAST_OVERLAYS = _SETTLE = 0.5
+_ANSWERS = "/bnn_replay/answer"
+_OBJECTS = AnswerTopic(kind="detections", topic="objects")
 
 
 class LiveEngine:
@@ -40,7 +49,11 @@ class LiveEngine:
     """
 
     def __init__(self, parameters: Parameters, *, speed: float | None, domain: int | None) -> None:
-        self.manifest = load_model(parameters).description
+        self._model = load_model(parameters)
+        self.manifest = self._model.description
+        if self.manifest.detection:
+            require_ros("vision_msgs")
+        self.has_objects = "objects" in overlay_names(self.manifest) and has_message(DETECTIONS)
         self.backend = ""
         self.fallbacks = ()  # The node logs its own.
         self._parameters = parameters
@@ -54,6 +67,7 @@ class LiveEngine:
         transport = "compressed" if is_compressed(first.message) else "raw"
         parameters = self._parameters.model_dump(exclude={"autostart", "diagnostic_name", "label_info"})
         parameters |= {"transport": transport, "reliability": "reliable", "overlay_rate": 1000.0}
+        parameters |= {"answer_topic": _ANSWERS}
         parameters |= {"require_alarm": False}  # Nothing is steered by a replay, which says so if there is no alarm.
         if not self._speed:  # The camera waits for the node, so neither is ever late.
             parameters |= {"input_timeout": _FRAME_TIMEOUT, "inference_timeout": _FRAME_TIMEOUT}
@@ -67,19 +81,36 @@ class LiveEngine:
             executor = SingleThreadedExecutor(context=context)
             stack.callback(executor.shutdown, 0)
             executor.add_node(node)
-            listener = Listener(node, Topics(self.manifest).recorded_types())
-            link = _Link(process, executor, Player(node), listener, self._parameters.alarm_on)
+            types = Topics(self.manifest).recorded_types() | ({"objects": DETECTIONS} if self.has_objects else {})
+            link = _Link(process, executor, node, Player(node), Listener(node, types), self._result)
             yield from link.exchange(itertools.chain([first], frames), self._speed)
             self.backend = link.listener.diagnostics["backend"]
+
+    def _result(self, messages: Mapping[str, Any], frame: Frame, why_no_bound: str) -> Result:
+        result = published_result(messages, rgb := frame.decode(), self._parameters.alarm_on, why_no_bound)
+        found = messages["objects"].detections if self.has_objects else []
+        boxes = decode_answer(messages["objects"], _OBJECTS) if found else []
+        assert isinstance(boxes, list)
+        objects = tuple(ReportedObject(**vars(box), kind=each.id) for box, each in zip(boxes, found, strict=True))
+        detections, (height, width, _) = None, rgb.shape
+        if spec := self.manifest.detection:
+            # The node publishes no map of objects, so the boxes round the missed ones stand for their area.
+            area = sum(each.width * each.height for each in objects if each.kind == "missed") / (height * width)
+            theirs = tuple(self._model.boxes(answer_of(frame), (height, width)))
+            detections = Detections(theirs, np.zeros((len(spec.classes), 0, 0), np.float32), area, area > spec.limit)
+        prediction = dataclasses.replace(result.prediction, objects=objects, detections=detections)
+        return dataclasses.replace(result, prediction=prediction)
 
 
 @dataclass
 class _Link:
     process: NodeProcess
     executor: SingleThreadedExecutor
+    node: Node
     player: Player
     listener: Listener
-    alarm_on: AlarmOn
+    rebuild: Callable[[Mapping[str, Any], Frame, str], Result]
+    _answers: Repeater | None = None
     _sent: deque[Step] = dataclasses.field(default_factory=deque)
     _done: deque[Step] = dataclasses.field(default_factory=deque)
 
@@ -87,23 +118,34 @@ class _Link:
         self._spin_until(lambda: self.listener.connected() and self.player.has_viewer(), _START_TIMEOUT, "start")
         for frame in paced(frames, speed, self._spin_for) if speed else frames:
             if any(step.frame.stamp_ns == frame.stamp_ns for step in self._sent):
-                self._await_answers()  # Answers are matched by stamp, so two frames in flight must not share one.
+                self._await_results()  # Results are matched by stamp, so two frames in flight must not share one.
             try:
-                self.player.publish(frame)
+                self._publish(frame)
                 self._sent.append(Step(frame))
-            except FrameError as error:  # A file that cannot be decoded cannot be sent.
+            except FrameError as error:  # A file that cannot be decoded, or an answer that never came.
                 self._sent.append(Step(frame, error=str(error)))
             if not speed:
-                self._await_answers()
+                self._await_results()
             while len(self._done) > 1:  # The newest is held back, to take any messages that trail the drive.
                 yield self._done.popleft()
-        self._await_answers()
+        self._await_results()
         self._spin_for(_LAST_OVERLAYS)
         last = self._done.pop()
         yield from self._done
         yield dataclasses.replace(last, messages=[*last.messages, *self.listener.take_serialized()])
 
-    def _await_answers(self) -> None:
+    def _publish(self, frame: Frame) -> None:
+        if frame.answer_message is None:
+            answer_of(frame)
+        elif self._answers is None:
+            self._answers = answers = Repeater(self.node, _ANSWERS, frame.answer_message.__msgtype__)
+            self._spin_until(answers.publisher.get_subscription_count, _FRAME_TIMEOUT, "listen for answers")
+            self._spin_for(_SETTLE)  # The node learns of the match a little later.
+        self.player.publish(frame)
+        if self._answers:
+            self._answers.publish(frame.answer_message)
+
+    def _await_results(self) -> None:
         self._spin_until(lambda: all(step.error for step in self._sent), _FRAME_TIMEOUT, "answer a frame")
         while self._sent:
             self._done.append(self._sent.popleft())
@@ -130,8 +172,7 @@ class _Link:
             if len(messages) == 1:
                 step = Step(frame, error=status.detail)
             else:
-                why_no_bound = self.listener.diagnostics.get("why_no_bound", "")
-                step = Step(frame, published_result(messages, frame.decode(), self.alarm_on, why_no_bound))
+                step = Step(frame, self.rebuild(messages, frame, self.listener.diagnostics.get("why_no_bound", "")))
             self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
 
     def _pass_dropped(self, stamp: int) -> Frame:

@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from rclpy.duration import Duration
 from rclpy.node import Node
 
 from bnn_perception.messages import standard
 from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import message_class, to_message
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import is_compressed
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, camera_info_topic
 
 _CLOCK = "rosgraph_msgs/msg/Clock"
-_DEPTH = 5
+_DEPTH, _REPEATER_DEPTH = 5, 100
 _MOST_CATCHING_UP = 0.05
 """Seconds. Odometry that is due while an image is being decoded must not slow the whole recording down."""
 
@@ -60,6 +61,19 @@ class Player:
 
     def _send(self, kind: str, fields: standard.Fields) -> None:
         self._publishers[kind].publish(to_message(kind, fields))
+
+
+class Repeater:
+    """This publishes the recorded messages of one topic, of any type that is installed."""
+
+    def __init__(self, node: Node, topic: str, kind: str) -> None:
+        require_ros(kind.split("/")[0])
+        self.publisher, self._kind = node.create_publisher(message_class(kind), topic, _REPEATER_DEPTH), kind
+        self.count = 0
+
+    def publish(self, message: Any) -> None:
+        self.publisher.publish(to_message(self._kind, standard.recorded(message)))
+        self.count += 1
 
 
 class _Timed(Protocol):
