@@ -50,12 +50,12 @@ class Track:
         self._stamps: deque[int] = deque()
         self._poses: deque[tuple[float, float, float, float]] = deque()
 
-    def add(self, stamp_ns: int, pose: Pose, pitch: float = 0.0) -> bool:
-        """Returns whether time has started again, as in a looping bag. The history is then forgotten.
+    def add(self, stamp_ns: int, pose: Pose, pitch: float = 0.0) -> None:
+        """If time starts again, as in a looping bag, the history is forgotten.
 
         A message that is only a little late takes its place in the history.
         """
-        if restarted := bool(self._stamps) and stamp_ns < self._stamps[-1] - _LONGEST_GAP_NS:
+        if self._stamps and stamp_ns < self._stamps[-1] - _LONGEST_GAP_NS:
             self._stamps.clear()
             self._poses.clear()
         if len(self._stamps) == _HISTORY:
@@ -64,7 +64,6 @@ class Track:
         place = bisect.bisect_right(self._stamps, stamp_ns)
         self._stamps.insert(place, stamp_ns)
         self._poses.insert(place, (*pose, pitch))
-        return restarted
 
     @property
     def newest_ns(self) -> int | None:
@@ -126,12 +125,6 @@ class Mounting:
         pitch = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
         yaw = np.array([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]])
         return cls(np.array(values[:3], float), yaw @ pitch @ roll @ _OPTICAL_AXES)
-
-    @classmethod
-    def of_transform(cls, message: Any) -> "Mounting":
-        """Read the `geometry_msgs/Transform` of the optical frame."""
-        shift = message.translation
-        return cls(np.array([shift.x, shift.y, shift.z]), _rotation(message.rotation))
 
 
 class Transforms:

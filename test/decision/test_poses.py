@@ -16,17 +16,20 @@ def fields(values):
 def test_odometry_is_interpolated_the_short_way_round_and_never_extrapolated():
     track = Track()
     for stamp, pose in ((100, Pose(0, 0, 3.1)), (200, Pose(4, 2, -3.1)), (10**9, Pose(9, 9, 0))):
-        assert not track.add(stamp, pose)
+        track.add(stamp, pose)
     assert track.at(150) == pytest.approx((2, 1, math.pi))
     assert track.at(10**9) == (9, 9, 0)
     assert [track.at(stamp) for stamp in (99, 300, 10**9 + 1)] == [None] * 3
-    assert (track.add(50, Pose(0, 0, 0)), track.at(100)) == (True, None)
+    track.add(50, Pose(0, 0, 0))
+    assert track.at(100) is None
 
 
 def test_angles_and_a_transform_give_the_same_mounting():
     optical = Rotation.from_euler("xyz", [0.1, 0.2, 2.5]) * Rotation.from_euler("xyz", [-math.pi / 2, 0, -math.pi / 2])
-    by_tf = Mounting.of_transform(SimpleNamespace(translation=fields([1, 0, 2]), rotation=fields(optical.as_quat())))
-    for mounting in (by_tf, Mounting.of_angles([1, 0, 2, 0.1, 0.2, 2.5])):
+    tree, link = Transforms(), transform("base_link", "optical", (1, 0, 2))
+    link.transform.rotation = fields(optical.as_quat())
+    tree.add([link])
+    for mounting in (tree.mounting("optical", "base_link"), Mounting.of_angles([1, 0, 2, 0.1, 0.2, 2.5])):
         np.testing.assert_allclose(mounting.axes, optical.as_matrix(), atol=1e-12)
         assert mounting.position.tolist() == [1, 0, 2]
 
@@ -66,5 +69,6 @@ def test_a_frame_is_found_through_a_common_ancestor():
 
 def test_odometry_that_is_slightly_late_takes_its_place():
     track = Track()
-    assert [track.add(ms * 10**6, Pose(ms, 0, 0)) for ms in (100, 200, 199, 300)] == [False] * 4
+    for ms in (100, 200, 199, 300):
+        track.add(ms * 10**6, Pose(ms, 0, 0))
     assert (track.at(150 * 10**6).x, track.at(250 * 10**6).x) == pytest.approx((150, 250))
