@@ -13,9 +13,8 @@ from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.messages import standard
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.replay.cdr import serialize
-from bnn_perception.replay.engine import OfflineEngine, Serialized
-from bnn_perception.replay.recording import open_recording
+from bnn_perception.replay.engine import OfflineEngine
+from bnn_perception.replay.recording import Serialized, open_recording, serialize
 from bnn_perception.replay.run import replay
 from bnn_perception.reports.replay import render_report
 from bnn_perception.sources import open_source

@@ -11,8 +11,7 @@ from rclpy.node import Node
 from bnn_perception.messages import standard
 from bnn_perception.ros.common.context import ros_context
 from bnn_perception.ros.common.convert import message_class, to_message
-from bnn_perception.ros.harness.isolation import private_domain, stay_on_loopback
-from bnn_perception.ros.harness.process import node_process
+from bnn_perception.ros.harness.isolation import node_process, private_domain, stay_on_loopback
 from bnn_perception.sources.source import IMAGE
 
 STATUS = "bnn_msgs/msg/Status"

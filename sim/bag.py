@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from bnn_perception.messages import standard
 from bnn_perception.messages.standard import Fields
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.replay.cdr import serialize
-from bnn_perception.replay.engine import Serialized
-from bnn_perception.replay.recording import open_recording
+from bnn_perception.replay.recording import Serialized, open_recording, serialize
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE
 from bnn_perception.staging import new_folder
 from sim import protocol

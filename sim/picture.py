@@ -13,7 +13,7 @@ from bnn_perception.cli.demo import DEMO_DRIVE
 from bnn_perception.datasets.truth import StampMatcher
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.replay.cdr import typestore
+from bnn_perception.replay.recording import typestore
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.source import stamp_ns
 from sim import protocol

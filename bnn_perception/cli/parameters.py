@@ -12,7 +12,7 @@ from bnn_perception.inference.parameters import LoopParameters, Parameters
 from bnn_perception.parameter_files import ParameterFiles, validated
 
 if TYPE_CHECKING:
-    from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
+    from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 
 
 def node_parameters(context: typer.Context, paths: Sequence[Path] | None, node: str) -> Parameters:
@@ -27,7 +27,7 @@ def stack_parameters(
     context: typer.Context, paths: Sequence[Path] | None, node: str
 ) -> tuple[Parameters, "FusionParameters", "PlannerParameters"]:
     """Give the parameters of all three nodes. Of fusion's cameras, only the one that `node` serves is kept."""
-    from bnn_perception.stack.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
+    from bnn_perception.decision.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
 
     files, typed = ParameterFiles(list(paths or []), warn), _typed(context)
     node, fusion_node, planner_node = nodes = [files.full_name(name) for name in (node, FUSION_NODE, PLANNER_NODE)]

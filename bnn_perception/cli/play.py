@@ -56,7 +56,7 @@ def play(
             odometry = []
         transforms = [] if camera_only else vehicle.static_transforms(source)
         require_ros()
-        from bnn_perception.ros.harness.playback import open_playback
+        from bnn_perception.ros.harness.player import open_playback
 
         with open_playback(
             to, odom_to if odometry else None, theirs, transforms, clock=clock, wait=wait, warn=warn

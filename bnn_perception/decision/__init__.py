@@ -1,1 +1,1 @@
-"""From predictions to a decision: the maths of fusion and planning. It needs neither ROS nor torch."""
+"""From predictions to a decision: fusion, planning and what their nodes do. It needs neither ROS nor torch."""

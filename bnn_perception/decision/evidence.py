@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bnn_perception.errors import FrameError
+from bnn_perception.geometry import small_grey
 
 Map = NDArray[np.float32]
 _FAMILIAR_UP_TO = 0.75
 """As a share of the novelty limit."""
 _FAINTEST_EDGE = 0.1
 """As a share of the brightness round it."""
-_PICTURE_WIDTH, _LEAST_ODDS = 128, 1e-12
+_LEAST_ODDS = 1e-12
 _GREY_LEVELS = 16
 """So many count as much as a log odds of 1."""
 
@@ -104,11 +105,3 @@ def _stains(drivable: Map, strangeness: Map, contrast: Map) -> NDArray[np.bool_]
         return np.zeros_like(is_road)
     edges = cv2.resize(cv2.dilate(contrast, np.ones((5, 5), np.uint8)), drivable.shape[::-1])
     return np.asarray(is_road & (edges < _FAINTEST_EDGE), bool)
-
-
-def small_grey(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Give as much of a frame as fusion needs. Averaging its pixels takes out most of the sensor's noise."""
-    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) if picture.ndim == 3 else picture
-    width = min(grey.shape[1], _PICTURE_WIDTH)
-    size = width, max(1, round(width * grey.shape[0] / grey.shape[1]))
-    return np.asarray(cv2.resize(grey, size, interpolation=cv2.INTER_AREA), np.uint8)

@@ -5,12 +5,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from bnn_perception.errors import InputError
+from bnn_perception.geometry import DISTORTION_MODELS, Floats, rectification, window
 
-Floats = NDArray[np.float64]
-_COEFFICIENTS = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 _RAY_TOLERANCE = 2e-3
 """As a share of the image."""
 _SHORTEST_FOCAL, _CORNER = 0.1, 0.45
@@ -41,14 +39,14 @@ class Lens:
         if not (info.width and info.height and (has_k or (has_p and not k.any() and (rectified or not d.any())))):
             raise InputError("The camera is not calibrated: its CameraInfo has no focal length in K, or no size.")
         if rectified or not has_k:
-            matrix = p @ _rectification(info)
+            matrix = p @ rectification(info)
             if not np.isfinite(matrix).all() or not np.linalg.det(matrix) > 0:
                 raise InputError("The image is said to be rectified, but its CameraInfo has no P.")
             _check_pixels(p, info)
             return cls(tuple(matrix.ravel()), "", (), window(info, rectified=True))
         _check_pixels(k, info)
         distorts = info.distortion_model == "equidistant" or d.any()
-        if distorts and (len(d) not in _COEFFICIENTS.get(info.distortion_model, ()) or not np.isfinite(d).all()):
+        if distorts and (len(d) not in DISTORTION_MODELS.get(info.distortion_model, ()) or not np.isfinite(d).all()):
             raise InputError(
                 f"The distortion model {info.distortion_model!r} with {len(d)} coefficients cannot be used. "
                 "Give plumb_bob with 5, rational_polynomial with 8 or equidistant with 4, or rectify the image."
@@ -103,27 +101,12 @@ class Lens:
         return float(angles[np.argmax(np.append(np.diff(radii) <= 0, True))])
 
 
-def window(info: Any, *, rectified: bool) -> tuple[float, float, float, float]:
-    """Return the region of interest. With `do_rectify`, a rectified image shows the box round its rectified corners."""
-    roi = info.roi
-    left, top, width, height = roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height
-    distorts = len(info.d) in _COEFFICIENTS.get(info.distortion_model, ()) and np.any(info.d)
-    if not (rectified and roi.do_rectify and roi.width and distorts and np.any(info.k) and np.any(info.p)):
-        return left, top, width, height
-    corners = np.array([[[left + width * across, top + height * down]] for across in (0, 1) for down in (0, 1)], float)
-    undistort = cv2.fisheye.undistortPoints if info.distortion_model == "equidistant" else cv2.undistortPoints
-    k, p = np.reshape(info.k, (3, 3)), np.reshape(info.p, (3, 4))[:, :3].copy()
-    moved = undistort(corners, k, np.array(info.d, float), R=_rectification(info), P=p).reshape(2, 2, 2)
-    left, top = np.ceil(moved[0, :, 0].min()), np.ceil(moved[:, 0, 1].min())
-    return left, top, np.floor(moved[1, :, 0].max()) - left, np.floor(moved[:, 1, 1].max()) - top
-
-
 def stereo_offset(info: Any) -> Floats:
     """Give the metres from the first eye of a stereo pair to this one, in the optical frame. P holds that baseline."""
     p = np.array(info.p, float).reshape(3, 4)
     if not np.isfinite(p).all() or not np.linalg.det(p[:, :3]) > 0:
         return np.zeros(3)
-    offset = -np.linalg.solve(p[:, :3] @ _rectification(info), p[:, 3])
+    offset = -np.linalg.solve(p[:, :3] @ rectification(info), p[:, 3])
     if (baseline := np.linalg.norm(offset)) > _WIDEST_BASELINE:
         raise InputError(f"The P of the CameraInfo gives a stereo baseline of {baseline:.0f} m. Is that millimetres?")
     return np.asarray(offset, np.float64)
@@ -138,11 +121,6 @@ def _check_pixels(matrix: Floats, info: Any) -> None:
             f"The calibration cannot be right for {info.width}x{info.height} pixels: its focal length is "
             f"{matrix[0, 0]:.4g}, and its centre is at {matrix[0, 2]:.4g}, {matrix[1, 2]:.4g}. Calibrate at this size."
         )
-
-
-def _rectification(info: Any) -> Floats:
-    """Drivers of single cameras often leave it zero."""
-    return np.array(info.r, float).reshape(3, 3) if np.any(info.r) else np.eye(3)
 
 
 def _off_axis(points: Floats) -> Floats:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, Grid
+from bnn_perception.decision.hazards import Body
 from bnn_perception.decision.poses import Pose
-from bnn_perception.decision.sweep import Body
 
 _OBSTACLE_HEIGHTS = 0.3, 2.0
 """Metres above the ground nearby. Anything higher, such as a branch, can be driven under."""

@@ -15,12 +15,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
-from bnn_perception.decision.corridor import chance_of_blockage
 from bnn_perception.decision.grid import Grid
-from bnn_perception.decision.hazards import Course, Hazards, blind_range_of, hidden_ground, looks_that_way, name_of
-from bnn_perception.decision.movers import Braking, in_vehicle_frame, speed_before
+from bnn_perception.decision.hazards import (
+    Body,
+    Braking,
+    Course,
+    Hazards,
+    blind_range_of,
+    chance_of_blockage,
+    hidden_ground,
+    in_vehicle_frame,
+    looks_that_way,
+    name_of,
+    speed_before,
+)
 from bnn_perception.decision.poses import Pose
-from bnn_perception.decision.sweep import Body, Floats
+from bnn_perception.geometry import Floats
 from bnn_perception.schema import Schema
 
 GAMMA = 0.05

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.decision.bicycle import arc
+from bnn_perception.geometry import arc
 from bnn_perception.inference.prediction import Steering
 from bnn_perception.messages.standard import Fields, time
 

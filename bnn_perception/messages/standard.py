@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.decision.lens import window
+from bnn_perception.geometry import window
 
 Fields = dict[str, Any]
 Message = tuple[str, Callable[[], Fields]]

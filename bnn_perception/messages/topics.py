@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
-from bnn_perception.decision.evidence import small_grey
+from bnn_perception.geometry import small_grey
 from bnn_perception.inference.loop import Result
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import Map, ReportedObject, Segmentation, Steering

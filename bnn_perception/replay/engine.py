@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from bnn_perception.errors import BnnError
 from bnn_perception.inference.loop import FrameLoop, Result, State
@@ -12,14 +12,8 @@ from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.overlays import overlay_names
-from bnn_perception.replay.cdr import serialize
+from bnn_perception.replay.recording import Serialized, serialize
 from bnn_perception.sources import Frame
-
-
-class Serialized(NamedTuple):
-    topic: str
-    type: str
-    data: bytes
 
 
 @dataclass(frozen=True)

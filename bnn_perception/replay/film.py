@@ -63,7 +63,8 @@ class Film:
         self._stream = self._container.add_stream("libvpx-vp9", _RATE, options=_OPTIONS)
         self._waiting: deque[tuple[int, Moment, Step, StackStep | None]] = deque()
         self._due: set[int] = set()
-        self._alarm, self._state, self._most_novel = False, (), -np.inf
+        self._alarm, self._most_novel = False, -np.inf
+        self._state: tuple[object, ...] = ()
 
     def add(self, time: float, step: Step, row: Row | None, planned: StackStep | None) -> None:
         result, decision, index = step.result, planned.decision if planned else None, self.frames

@@ -7,27 +7,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bnn_perception.decision import commands, fusion_stage, planner_stage
 from bnn_perception.decision.grid import Grid
 from bnn_perception.decision.lidar import LidarScore
+from bnn_perception.decision.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
+from bnn_perception.decision.picture import draw_ground
 from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.decision.poses import Pose
 from bnn_perception.errors import InputError
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.messages import commands, standard
+from bnn_perception.messages import standard
 from bnn_perception.messages.standard import Message
 from bnn_perception.messages.status import Counts, failure_status, result_status
 from bnn_perception.messages.topics import Topics
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.legend import Picture
-from bnn_perception.replay.cdr import build_message, serialize
-from bnn_perception.replay.engine import Serialized, Step
-from bnn_perception.replay.grid_picture import draw_ground
+from bnn_perception.replay.engine import Step
+from bnn_perception.replay.recording import Serialized, build_message, serialize
 from bnn_perception.sources import Source, Topic, vehicle
 from bnn_perception.sources.source import CAMERA_INFO, camera_info_topic, stamp_ns
 from bnn_perception.sources.vehicle import POINT_CLOUD, decode_cloud
-from bnn_perception.stack import fusion, planner
-from bnn_perception.stack.parameters import FUSION_NODE, PLANNER_NODE, TF, FusionParameters, PlannerParameters
 
 _LONGEST_WAIT_NS = 5 * 10**8
 _NEAREST_SCAN_NS = 10**8
@@ -83,8 +83,8 @@ class StackReplay:
         self._source, self._options = source, options
         self._now_ns = 0
         self._recorded: list[Serialized] | None = None
-        self._fusion = fusion.FusionStage(options.fusion, self._take_from_fusion)
-        self._planner = planner.PlannerStage(options.planner, lambda: self._now_ns / 1e9)
+        self._fusion = fusion_stage.FusionStage(options.fusion, self._take_from_fusion)
+        self._planner = planner_stage.PlannerStage(options.planner, lambda: self._now_ns / 1e9)
         if not any(
             topic.name == camera_info_topic(camera.name) for topic in vehicle.topics_of_type(source, CAMERA_INFO)
         ):
@@ -95,7 +95,7 @@ class StackReplay:
         self._commands = self._scans = _Messages(iter(()))
         if options.planner.path_from == "command":
             self._commands = self._read(
-                planner.COMMAND_TYPES[options.planner.command_type], options.command_topic, "--command"
+                planner_stage.COMMAND_TYPES[options.planner.command_type], options.command_topic, "--command"
             )
         if options.lidar_topic:
             self._scans = self._read(POINT_CLOUD, options.lidar_topic, "--lidar")
@@ -140,7 +140,9 @@ class StackReplay:
         self._actions[decision.action] += 1
         built = dict(self._planner.messages(order, frame.stamp_ns))
         for topic in ("decision", "command", "corridor_risk"):
-            self._record(f"/{PLANNER_NODE}/{topic}", planner.output_types(self._options.planner)[topic], built[topic])
+            self._record(
+                f"/{PLANNER_NODE}/{topic}", planner_stage.output_types(self._options.planner)[topic], built[topic]
+            )
         on_vehicle = standard.header(frame.stamp_ns, self._options.planner.base_frame)
         self._record(f"/{PLANNER_NODE}/fan", _MARKERS, lambda: commands.fan_markers(on_vehicle, decision))
         grid, fused_ns = self._fusion.fusion.occupancy(), self._fusion.fusion.stamp_ns
@@ -190,15 +192,15 @@ class StackReplay:
             stamped = standard.header(frame.stamp_ns, frame.frame_id)
             messages = [("status", failure_status(stamped, State.REJECTED, step.error, Counts(), 0).copy)]
         for topic, build in messages:
-            if topic in fusion.CAMERA_TOPICS or topic in self._planner.inputs:
+            if topic in fusion_stage.CAMERA_TOPICS or topic in self._planner.inputs:
                 message = build_message(types[topic], build())
                 if topic in self._planner.inputs:
                     self._planner.inputs[topic].receive(message)
-                if topic in fusion.CAMERA_TOPICS:
+                if topic in fusion_stage.CAMERA_TOPICS:
                     self._fusion.receive(self._fusion.cameras[0], topic, message)
 
     def _take_from_fusion(self, messages: Iterable[Message]) -> None:
-        types = fusion.output_types(self._options.fusion)
+        types = fusion_stage.output_types(self._options.fusion)
         for topic, build in messages:
             self._record(f"/{FUSION_NODE}/{topic}", types[topic], build)
             if topic in self._planner.inputs:

@@ -58,7 +58,7 @@ def fusion() -> int:
 
     def start(context: Any, stack: ExitStack) -> Any:
         require_ros("nav_msgs", "std_srvs")
-        from bnn_perception.ros.fusion.node import FusionNode
+        from bnn_perception.ros.planning import FusionNode
 
         stack.callback((node := FusionNode(context=context)).destroy_node)
         return [node]
@@ -71,7 +71,7 @@ def planner() -> int:
 
     def start(context: Any, stack: ExitStack) -> Any:
         require_ros("nav_msgs")
-        from bnn_perception.ros.planner.node import PlannerNode
+        from bnn_perception.ros.planning import PlannerNode
 
         stack.callback((node := PlannerNode(context=context)).destroy_node)
         stack.callback(node.halt)

@@ -12,7 +12,7 @@ import yaml
 from bnn_perception.errors import OutputError
 from bnn_perception.model.bundle import load_bundle, write_bundle
 from bnn_perception.ood.risk import NOT_FITTED
-from bnn_perception.replay.cdr import typestore
+from bnn_perception.replay.recording import typestore
 from support.bags import PERIOD, START, camera_info, drive, raw, read_recording, write_bag
 from support.commands import ROOT, here, read_rows, refusal, succeed
 from support.damage import contents

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from bnn_perception.errors import BnnError
 from bnn_perception.inference.loop import State
 from bnn_perception.messages import standard
-from bnn_perception.replay.cdr import serialize
+from bnn_perception.replay.recording import serialize
 from support import bags
 from support.browser import opened
 from support.commands import BIN, ROOT, here, read_rows, succeed

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from bnn_perception.cli.demo import DEMO_DRIVE
 from bnn_perception.errors import BnnError
 from bnn_perception.messages import standard
-from bnn_perception.replay.cdr import serialize
+from bnn_perception.replay.recording import serialize
 from support.bags import PERIOD, ROS2, START, camera_info, drive, read_recording, write_bag
 from support.browser import opened
 from support.commands import ROOT, here

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bnn_perception.decision.grid import Grid
+from bnn_perception.decision.hazards import Body
 from bnn_perception.decision.lidar import LidarScore
 from bnn_perception.decision.poses import Pose
-from bnn_perception.decision.sweep import Body
 from bnn_perception.errors import InputError
 from bnn_perception.sources.vehicle import decode_cloud
 

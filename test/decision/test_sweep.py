@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bnn_perception.decision.bicycle import arc_poses
-from bnn_perception.decision.sweep import Body, distances_to_contact
+from bnn_perception.decision.hazards import Body, distances_to_contact
+from bnn_perception.geometry import arc_poses
 
 
 @pytest.mark.parametrize("body", [Body(3.6, 0.9, 0.9), Body(0.9, 3.6, 0.9), Body(0.4, 0.4, 0.3)], ids=str)

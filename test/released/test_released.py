@@ -12,6 +12,7 @@ from rclpy.serialization import deserialize_message
 from rosbags.highlevel import AnyReader
 
 from bnn_perception import Perception
+from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 from bnn_perception.evaluation.suite import Suite
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import RISK_FIELDS
@@ -19,7 +20,6 @@ from bnn_perception.ood.risk import NOT_FAMILIAR
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
-from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from bnn_perception.training.adoption.config import read_adoption
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from bnn_perception.decision.grid import Grid
+from bnn_perception.decision.grid import Grid, obstacle_cloud
 from bnn_perception.decision.poses import Pose
-from bnn_perception.messages.ground import obstacle_cloud
 from bnn_perception.ros.common.convert import to_message
 from bnn_perception.ros.common.publishers import LATCHED
 from support.commands import BIN, ROOT

@@ -12,13 +12,12 @@ import pytest
 import yaml
 from std_srvs.srv import Trigger
 
-from bnn_perception.decision.grid import NOVEL, UNKNOWN, Grid
+from bnn_perception.decision.grid import NOVEL, UNKNOWN, Grid, occupancy_grid
+from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 from bnn_perception.decision.poses import Pose
-from bnn_perception.messages.ground import occupancy_grid
 from bnn_perception.messages.standard import header
 from bnn_perception.ros.common.convert import message_class, to_message
 from bnn_perception.ros.common.publishers import LATCHED
-from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from support.commands import BIN, ROOT
 from support.ground import HEIGHT, MOUNTING, WIDTH, ground_of_pixels, info_fields
 from support.probe import STAND_INS, stamp_of

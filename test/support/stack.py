@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from bnn_perception.decision import fusion_stage
+from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
+from bnn_perception.decision.planner_stage import PlannerStage
 from bnn_perception.messages.standard import header, image
-from bnn_perception.replay.cdr import build_message
-from bnn_perception.stack import fusion
-from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
-from bnn_perception.stack.planner import PlannerStage
+from bnn_perception.replay.recording import build_message
 from support.ground import HEIGHT, WIDTH, info_fields
 
 OPTICAL = (-np.pi / 2, 0, -np.pi / 2)
@@ -31,7 +31,7 @@ class Stack:
     def __init__(self, links=(), fusion_settings=(), **planner_settings):
         self.seconds = 0.0
         self._settings = FusionParameters(**{"mountings": ["tf"], **dict(fusion_settings)})
-        self.fusion = fusion.FusionStage(self._settings, self._pass_on)
+        self.fusion = fusion_stage.FusionStage(self._settings, self._pass_on)
         self.planner = PlannerStage(PlannerParameters(**planner_settings), lambda: self.seconds)
         for stage in (self.fusion, self.planner):
             stage.transforms.add(links)
@@ -39,7 +39,9 @@ class Stack:
     def _pass_on(self, messages):
         for topic, build in messages:
             if topic in self.planner.inputs:
-                self.planner.inputs[topic].receive(build_message(fusion.output_types(self._settings)[topic], build()))
+                self.planner.inputs[topic].receive(
+                    build_message(fusion_stage.output_types(self._settings)[topic], build())
+                )
 
     def _stamped(self, kind, frame, fields):
         return build_message(kind, fields | {"header": header(round((100 + self.seconds) * 1e9), frame)})
@@ -62,7 +64,7 @@ class Stack:
         contents |= {"segmentation/distribution": distribution}
         for topic, fields in contents.items():
             if topic not in lost:
-                message = self._stamped(fusion.CAMERA_TOPICS[topic], "optical", fields)
+                message = self._stamped(fusion_stage.CAMERA_TOPICS[topic], "optical", fields)
                 self.fusion.receive(self.fusion.cameras[camera], topic, message)
                 if topic == "status" and not camera:
                     self.planner.inputs["status"].receive(message)

@@ -13,6 +13,7 @@ import typer
 
 import bnn_perception
 from bnn_perception.cli.main import app
+from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 from bnn_perception.inference import prediction
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import Topics
@@ -20,7 +21,6 @@ from bnn_perception.model.bundle import SHIPPED, load_bundle
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.ood.risk import Risk
 from bnn_perception.replay.table import Row
-from bnn_perception.stack.parameters import FusionParameters, PlannerParameters
 from support.commands import ROOT
 
 DOCUMENTED = {

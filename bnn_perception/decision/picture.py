@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, Grid
-from bnn_perception.decision.movers import tracks
+from bnn_perception.decision.hazards import tracks
 from bnn_perception.decision.planner import Action, Decision, PlannerSettings
 from bnn_perception.decision.poses import Pose
 from bnn_perception.render import legend

@@ -1,6 +1,6 @@
 import numpy as np
 
-from bnn_perception.decision.bicycle import arc
+from bnn_perception.geometry import arc
 
 
 def test_no_angle_goes_straight():

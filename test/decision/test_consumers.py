@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from bnn_perception.decision.grid import Grid
+from bnn_perception.decision.parameters import PlannerParameters
 from bnn_perception.decision.planner import PlannerSettings
+from bnn_perception.decision.planner_stage import Order, PlannerStage
 from bnn_perception.decision.poses import Pose
 from bnn_perception.messages.standard import header
-from bnn_perception.stack.parameters import PlannerParameters
-from bnn_perception.stack.planner import Order, PlannerStage
 
 STEP, LAG, OWN = 0.05, 3, PlannerSettings()
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from bnn_msgs.msg import Decision as DecisionMessage
 
-from bnn_perception.decision.grid import Grid
+from bnn_perception.decision import commands
+from bnn_perception.decision.grid import Grid, obstacle_cloud, occupancy_grid
 from bnn_perception.decision.planner import Action, Decision, Planner
 from bnn_perception.decision.poses import Pose
-from bnn_perception.messages import commands
-from bnn_perception.messages.ground import obstacle_cloud, occupancy_grid
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.topics import Topics
 from bnn_perception.ros.common.convert import to_message

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bnn_perception.decision.movers import tracks
+from bnn_perception.decision.hazards import tracks
 from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.messages.standard import Fields, time
 

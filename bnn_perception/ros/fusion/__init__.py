@@ -1,1 +1,0 @@
-"""The fusion node."""
