@@ -47,6 +47,8 @@ _REACH = np.array([0, 1.5, 1.5, 2.0])
 """Standard deviations to allow for on each axis. The widest is mostly the speed towards us."""
 _WIDEST_WALKER, _NEAREST_MISJUDGED = 0.5, 12.0
 """Metres of radius, and of range."""
+_NEAR = 8.5
+"""Metres from the camera. Within them, a rise of 6% hides little more than half of a thing's speed."""
 _DRIFT = 1.0
 """Metres a second, for each metre of radius beyond a walker's."""
 _STANDING = 3.0
@@ -135,6 +137,10 @@ class Thing:
         velocity, spread = self.mean[2:], self.covariance[2:, 2:]
         return bool(np.trace(spread) < _STANDING**2 and velocity @ np.linalg.solve(spread, velocity) < _DEVIATIONS**2)
 
+    @property
+    def is_distant_vehicle(self) -> bool:
+        return self.radius > _WIDEST_WALKER and math.hypot(*self.offset) > _NEAR
+
     def courses(self, left: Floats) -> Floats:
         """Give `N x 5`: its likeliest x, y, their rates and radius, then both ends of its three widest uncertainties.
 
@@ -168,13 +174,13 @@ class Tracker:
     def movers(self, *, before_rise: bool) -> list[Thing]:
         """Give those that may move, and that have been seen often enough to say how.
 
-        A rise draws things nearer and slower than they are, so before one, no vehicle is known to stand.
+        A rise draws things nearer and slower than they are, so before one, only a near vehicle is known to stand.
         """
         return [
             thing
             for thing in self._things
             if thing.sightings >= (_WELL_KNOWN if thing.unseen_for > _MISSED else _CONFIRMED)
-            and (not thing.stands or (before_rise and thing.radius > _WIDEST_WALKER))
+            and (not thing.stands or (before_rise and thing.is_distant_vehicle))
         ]
 
     @property
