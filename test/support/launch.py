@@ -37,6 +37,7 @@ def launch_commands(path, share=ROOT, **arguments):
                 elif child.get("from"):
                     command += ["--params-file", expand(child.get("from"))]
                 else:
-                    command += ["-p", f"{child.get('name')}:={expand(child.get('value'))}"]
+                    value = expand(child.get("value")) or "''"
+                    command += ["-p", f"{child.get('name')}:={value}"]
             commands.append(command)
     return commands
