@@ -63,6 +63,7 @@ def calibrate(
     limit: options.Limit = None,
     rate: options.Rate = None,
     pixel_range: options.PixelRange = "",
+    msg_path: options.MsgPath = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     backend: options.Backend = "auto",
@@ -76,7 +77,7 @@ def calibrate(
     parameters = node_parameters(context, params_file, node)
     choice = _label_choice(labels, void, confidence)
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
+        sources = [stack.enter_context(open_source(path, parameters.pixel_range, msg_path or [])) for path in paths]
         cameras = [source.camera(topic, answer_topic_of(parameters.model)) for source in sources]
         from bnn_perception.training.calibrate import calibrate_model
         from bnn_perception.training.footage import Footage
