@@ -18,7 +18,7 @@ from bnn_perception.inference.cuda import Graphed
 from bnn_perception.inference.tracing import simplified, trace
 from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import new_session
-from bnn_perception.model.trained import TrainedModel
+from bnn_perception.model.stored import TrainedModel
 from bnn_perception.tasks.images import resize
 from bnn_perception.tasks.reduction import labels_of
 from bnn_perception.tasks.segmentation import to_map

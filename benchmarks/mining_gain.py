@@ -19,8 +19,7 @@ from bnn_perception.model.bundle import load_bundle
 from bnn_perception.schema import load_yaml
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
 from bnn_perception.training.features import FeatureCache, default_cache, measured_trunk
-from bnn_perception.training.side_by_side import labelled_scores
-from bnn_perception.training.train import train_bundle
+from bnn_perception.training.train import labelled_scores, train_bundle
 
 CLASSES = load_yaml(Path(__file__).parents[1] / "config/suites/idd.yaml", 1 << 16)["inputs"][0]["labels"]["classes"]
 NEW = {"images": "idd/test", "labels": "idd/testannot", "classes": CLASSES}

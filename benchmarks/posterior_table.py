@@ -25,9 +25,9 @@ from bnn_perception.model.bundle import load_bundle
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, read_image
 from bnn_perception.tasks.reduction import reduce_with_torch
 from bnn_perception.training import examples
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import PosteriorConfig, read_config
 from bnn_perception.training.features import FeatureCache, default_cache, load_features
+from bnn_perception.training.optimise import Stage
 from bnn_perception.training.plan import make_plan
 from bnn_perception.training.segmentation import fit_segmentation
 from bnn_perception.training.start import Origin

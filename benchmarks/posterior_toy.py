@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from bnn_perception.posterior.dropout import dropout_masks, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.hmc import CONVERGED, Chain, Nuts, convergence
-from bnn_perception.posterior.layout import Layout
-from bnn_perception.posterior.problem import Descent, Problem
+from bnn_perception.posterior.problem import Descent, Layout, Problem
 from bnn_perception.posterior.variational import fit_variational
-from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.optimise import Stage
 
 LAYOUT = Layout([1, 10, 10, 1], towers=2)
 GRID = torch.linspace(-7, 7, 281)

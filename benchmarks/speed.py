@@ -17,7 +17,7 @@ from bnn_perception import Perception
 from bnn_perception.evaluation.bench import hardware, picture, with_random_trunk
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle
-from bnn_perception.model.trained import TrainedModel
+from bnn_perception.model.stored import TrainedModel
 from race import race
 
 HEADLINE = (32, 1920, 1080)

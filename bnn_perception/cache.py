@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,3 +51,13 @@ def _checksum(path: Path, contents: bytes) -> bytes:
     digest = hashlib.sha256(os.fsencode(path.name))
     digest.update(contents)
     return digest.hexdigest().encode()
+
+
+def checksum(files: Iterable[Path]) -> str:
+    """SHA-256 of their contents, one after another."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()

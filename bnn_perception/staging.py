@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum
 from bnn_perception.errors import OutputError, one_line
 
 _SAME_MOMENT = 0.1

@@ -80,7 +80,7 @@ def calibrate(
         sources = [stack.enter_context(open_source(path, parameters.pixel_range, msg_path or [])) for path in paths]
         cameras = [source.camera(topic, answer_topic_of(parameters.model)) for source in sources]
         from bnn_perception.training.calibrate import calibrate_model
-        from bnn_perception.training.footage import Footage
+        from bnn_perception.training.labelled import Footage
 
         footage = [Footage(source, camera, rate, limit) for source, camera in zip(sources, cameras, strict=True)]
         calibration = calibrate_model(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bnn_perception.doctor.finding import Finding
 from bnn_perception.doctor.libraries import INSTALL
 from bnn_perception.errors import BnnError, InstallError, one_line
-from bnn_perception.inference.gpu import DRIVER_REMEDY, gpu_fault
+from bnn_perception.inference.cuda import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.model.trunk import find_trunk

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
-from bnn_perception.doctor.child import run_python
-from bnn_perception.doctor.finding import Finding, Level
+from bnn_perception.doctor.finding import Finding, Level, run_python
 
 INSTALL = "Activate the virtual environment that the workspace was built in, and run scripts/install-deps."
 

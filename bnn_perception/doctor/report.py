@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from bnn_perception.console import say
 from bnn_perception.doctor import libraries, workspace
-from bnn_perception.doctor.child import run_python
 from bnn_perception.doctor.dds import check_dds
-from bnn_perception.doctor.finding import Finding
+from bnn_perception.doctor.finding import Finding, run_python
 
 _RUN_MODEL = "import sys; from bnn_perception.doctor.inference import print_findings; print_findings(*sys.argv[1:])"
 

@@ -4,8 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from bnn_perception.doctor.child import run_python
-from bnn_perception.doctor.finding import Finding
+from bnn_perception.doctor.finding import Finding, run_python
 
 _BUILD = (
     "With the virtual environment active, run `python -m colcon build --base-paths src src/bnn_perception/interfaces` "

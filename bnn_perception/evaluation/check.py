@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.evaluation.gate import Baseline, Check
 from bnn_perception.evaluation.metrics.table import Need, metric

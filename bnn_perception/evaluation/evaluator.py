@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum
 from bnn_perception.errors import BnnError, InputError
 from bnn_perception.evaluation.metrics.ood import Stretch
 from bnn_perception.evaluation.shard import (

@@ -12,8 +12,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from bnn_perception import __version__
-from bnn_perception.cache import is_intact, remove_other_entries, write_entry
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum, is_intact, remove_other_entries, write_entry
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.evaluator import Evaluator
 from bnn_perception.evaluation.findings import findings

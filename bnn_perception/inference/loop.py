@@ -18,12 +18,10 @@ from bnn_perception.answers import Answer
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
 from bnn_perception.inference.parameters import AlarmOn, LoopParameters
 from bnn_perception.inference.perception import Perception
-from bnn_perception.inference.picture.blank import FLAT_COLOUR, blank_part, is_flat
-from bnn_perception.inference.picture.cells import GRID, Cells
-from bnn_perception.inference.picture.frozen import FreezeDetector
-from bnn_perception.inference.picture.stuck import StuckDetector
+from bnn_perception.inference.picture import FLAT_COLOUR, GRID, Cells, FreezeDetector, blank_part, is_flat
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.inference.shared import SharedBackbones
+from bnn_perception.inference.stuck import StuckDetector
 from bnn_perception.model.interface import Model
 from bnn_perception.model.kinds import make_model, read_model
 from bnn_perception.model.listening import ListeningModel

@@ -6,8 +6,7 @@ from bnn_perception.errors import BnnError, DeviceError, one_line
 from bnn_perception.inference.checked import check_agreement
 from bnn_perception.inference.predictor import Predictor
 from bnn_perception.inference.tracing import simplified, trace
-from bnn_perception.model.conversions import conversion_key, converted
-from bnn_perception.model.runtime import CPU, Providers, Session, new_session
+from bnn_perception.model.runtime import CPU, Providers, Session, conversion_key, converted, new_session
 from bnn_perception.posterior.networks import Networks
 from bnn_perception.uncertainty.tensors import Tensors
 

@@ -17,11 +17,10 @@ from bnn_perception.inference.onnx import OnnxPredict
 from bnn_perception.inference.predictor import Predictor
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.model.adopted import AdoptedModel
-from bnn_perception.model.conversions import cache_folder
 from bnn_perception.model.interface import Encode
 from bnn_perception.model.live import LiveModel
 from bnn_perception.model.onnx_trunk import onnx_trunk
-from bnn_perception.model.runtime import CUDA, Providers, has_provider, providers_for, require_provider
+from bnn_perception.model.runtime import CUDA, Providers, cache_folder, has_provider, providers_for, require_provider
 from bnn_perception.model.stored import StoredModel
 
 GPU_BATCH = 8

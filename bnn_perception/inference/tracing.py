@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from bnn_perception.model.onnx_export import write_onnx
-from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime
+from bnn_perception.model.runtime import CPU, OPSET, onnx_runtime, write_onnx
 
 
 def trace(function: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Tensor]) -> bytes:

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.model.angles import AngleOutput, Number
-from bnn_perception.model.enlarging import Enlarge, enlarged, top_classes
 from bnn_perception.model.framing import InputSpec, Layout
 from bnn_perception.model.manifest import MAX_CLASSES, BundleManifest, DistanceTermSpec, DropoutRate, Width
+from bnn_perception.model.resizing import Enlarge, enlarged, top_classes
 from bnn_perception.schema import Schema
 from bnn_perception.tasks.reduction import labels_of
 

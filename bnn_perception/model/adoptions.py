@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from bnn_perception.cache import read_entry, write_entry
-from bnn_perception.model.conversions import cache_folder
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.onnx_network import SHARED
+from bnn_perception.model.runtime import cache_folder
 
 
 def remember_adoption(manifest: Description, config: dict[str, Any]) -> None:

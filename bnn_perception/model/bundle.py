@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,23 +18,26 @@ from bnn_perception.model.adopted_manifest import AdoptedManifest
 from bnn_perception.model.manifest import (
     FORMAT_VERSION,
     BundleManifest,
+    HeadSpec,
     Manifest,
     SegmentationSpec,
     SteeringSpec,
     TrunkSpec,
     migrated,
 )
-from bnn_perception.model.methods import new_sampled_layers
 from bnn_perception.model.onnx_network import SAMPLED, SHARED
 from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
 from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
+from bnn_perception.posterior.dropout import DropoutPerceptron
+from bnn_perception.posterior.ensemble import StoredNetworks
+from bnn_perception.posterior.networks import SampledLayers
+from bnn_perception.posterior.variational import GaussianPerceptron
 from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
-from bnn_perception.tasks.second_opinion import SegmentationOpinion, SteeringOpinion
+from bnn_perception.tasks.second_opinion import Correction, SegmentationOpinion, SteeringOpinion, Surround
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
-from bnn_perception.tasks.surround import Correction, Surround
 
 SHIPPED = Path(__file__).parent.parent / "bundles"
 _SKYLINE = 0.4
@@ -260,3 +263,11 @@ def _read_manifest(path: Path) -> Manifest | AdoptedManifest:
         return (AdoptedManifest if is_adopted else Manifest).model_validate(migrated(fields))
     except pydantic.ValidationError as error:
         raise BundleError(f"{path}: {explain(error)}.") from error
+
+
+def new_sampled_layers(spec: HeadSpec, widths: Sequence[int], *, stream: int) -> SampledLayers:
+    if spec.method == "mc_dropout":
+        return DropoutPerceptron(widths, rate=spec.dropout, stream=stream)
+    if spec.method == "variational":
+        return GaussianPerceptron(widths, stream=stream)
+    return StoredNetworks(widths, count=spec.networks, last_layer=spec.last_layer, stream=stream)

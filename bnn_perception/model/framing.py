@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import FrameError
-from bnn_perception.model import opencv
+from bnn_perception.model import resizing
 from bnn_perception.model.manifest import Byte
 from bnn_perception.schema import NonZero, Schema
 from bnn_perception.tasks.images import resize
@@ -136,8 +136,8 @@ class InputSpec(InputChoice):
         """Crop, resize and letterbox uint8 `batch x 3 x H x W`."""
         camera = int(images.shape[2]), int(images.shape[3])
         part, box = self.seen(camera).of(images), self.filled(camera)
-        if self.interpolation in opencv.INTERPOLATIONS:
-            part = opencv.resize(part, (box.height, box.width), opencv.INTERPOLATIONS[self.interpolation])
+        if self.interpolation in resizing.INTERPOLATIONS:
+            part = resizing.resize(part, (box.height, box.width), resizing.INTERPOLATIONS[self.interpolation])
         elif self.interpolation == "antialias":
             part = resize(part, (box.height, box.width))
         elif self.interpolation == "linear" and part.dtype == torch.uint8 and part.is_cpu:  # This kernel is faster.
@@ -155,7 +155,7 @@ class InputSpec(InputChoice):
         elif self.order == "bgr":
             pixels = pixels[:, [2, 1, 0]]
         elif self.order == "yuv":
-            pixels = opencv.to_yuv(pixels)
+            pixels = resizing.to_yuv(pixels)
         mean, std = (pixels.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         pixels = ((pixels * self.scale - mean) / std).to(getattr(torch, self.type))
         return (pixels.permute(0, 2, 3, 1) if self.layout == "nhwc" else pixels).contiguous()

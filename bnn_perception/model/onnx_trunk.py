@@ -13,11 +13,9 @@ from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
 from bnn_perception.model.bundle import AnyBundle
-from bnn_perception.model.conversions import conversion_key, converted
 from bnn_perception.model.manifest import TrunkSpec
 from bnn_perception.model.mobile import FeatureMaps, is_mobile
-from bnn_perception.model.onnx_export import write_onnx
-from bnn_perception.model.runtime import Providers, new_session
+from bnn_perception.model.runtime import Providers, conversion_key, converted, new_session, write_onnx
 from bnn_perception.model.trunk import Trunk
 from bnn_perception.tasks.images import blotches
 
@@ -26,7 +24,7 @@ _EXACT_PRODUCTS = 6
 _MOST_ERROR = 0.3
 _ROUNDING = 1e-3
 _SIZES_KEPT, _LIGHT_SIZES_KEPT = 3, 16
-_CODE = "model/*trunk.py"
+_CODE = ("model/*trunk.py", "model/mobile.py")
 
 
 def onnx_trunk(bundle: AnyBundle, providers: Providers | None = None, *, int8: bool = False) -> Trunk:

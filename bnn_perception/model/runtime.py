@@ -1,16 +1,21 @@
-"""Sessions of ONNX Runtime."""
+"""ONNX Runtime: writing a torch module for it, keeping slow conversions on disk, and running sessions."""
 
 import hashlib
+import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from bnn_perception.cache import checksum, read_entry, write_entry
 from bnn_perception.errors import DeviceError
 from bnn_perception.uncertainty.tensors import Tensors
 
@@ -127,3 +132,46 @@ def _missing(provider: str) -> DeviceError:
         f"ONNX Runtime {onnx_runtime().__version__} cannot use its {provider}. Install onnxruntime-gpu in place of "
         "onnxruntime, with the CUDA, cuDNN and TensorRT that it was built for, or choose the device cpu."
     )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception"
+
+
+def conversion_key(*inputs: object, code: Sequence[str] = ("*/*.py",)) -> str:
+    """The key covers the files of this package that the graph is a trace of, too."""
+    files = sorted(file for pattern in code for file in Path(__file__).parents[1].glob(pattern))
+    versions = checksum(files), torch.__version__, onnx_runtime().__version__
+    return hashlib.sha256(json.dumps([versions, inputs], default=str).encode()).hexdigest()
+
+
+def converted(key: str, convert: Callable[[], bytes]) -> bytes:
+    """A file that is damaged is made again. On a read-only disk, the conversion is made at each start."""
+    path = cache_folder() / "conversions" / key
+    if (result := read_entry(path)) is None:
+        result = convert()
+        with suppress(OSError):
+            write_entry(path, result)
+    return result
+
+
+def write_onnx(module: nn.Module, inputs: tuple[Tensor, ...], file: Any, **options: Any) -> None:
+    """Export by tracing, without the tracer's warnings. `options` go to `torch.onnx.export`."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if torch.__version__ >= "2.5":
+            torch.onnx.export(module, inputs, file, dynamo=False, **options)
+        else:
+            with _DefaultAttentionScale():  # An older torch always traces.
+                torch.onnx.export(module, inputs, file, **options)
+
+
+class _DefaultAttentionScale(TorchFunctionMode):
+    """An older torch cannot export attention that is given a scale, so this moves the scale into the query."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is functional.scaled_dot_product_attention and args and kwargs.get("scale") is not None:
+            query, *others = args
+            args = query * (kwargs.pop("scale") * int(query.shape[-1]) ** 0.5), *others
+        return func(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""What the models of all bundles share: a frozen trunk, novelty on its features, and a calibration."""
+"""A bundle as a model: a frozen trunk that runs once, novelty on its features, a calibration, and any trained heads."""
 
 import dataclasses
 import functools
@@ -10,14 +10,16 @@ from torch import Tensor
 
 from bnn_perception.errors import BundleError
 from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, write_bundle
-from bnn_perception.model.interface import Encode, Model
+from bnn_perception.model.interface import Draw, Encode, Model, Samples
 from bnn_perception.model.manifest import BundleManifest
 from bnn_perception.model.mobile import is_mobile
 from bnn_perception.model.runtime import Providers
 from bnn_perception.model.trunk import input_size
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.posterior.networks import Networks, drawn_networks
 from bnn_perception.tasks.images import resize
+from bnn_perception.tasks.steering import SampledAngles
 from bnn_perception.uncertainty.tensors import Tensors
 
 B = TypeVar("B", Bundle, AdoptedBundle)
@@ -83,3 +85,30 @@ def _with_calibration(bundle: B, folder: Path) -> B:
     checksums = bundle.manifest.sha256 | {name: other.manifest.sha256[name]}
     manifest = bundle.manifest.model_copy(update={"novelty": other.manifest.novelty, "risk": risk, "sha256": checksums})
     return dataclasses.replace(bundle, manifest=manifest, novelty=other.novelty)
+
+
+class TrainedModel(StoredModel[Bundle]):
+    def __init__(self, bundle: Bundle, *, steering: bool = True, calibration: Path | None = None) -> None:
+        super().__init__(bundle, calibration)
+        if not steering:
+            manifest = self.bundle.manifest.model_copy(update={"steering": None})
+            self.bundle = dataclasses.replace(self.bundle, manifest=manifest, steering=None)
+        heads = self.bundle.manifest.segmentation, self.bundle.manifest.steering
+        self.most_samples = max((head.networks for head in heads if head), default=self.most_samples)
+
+    def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw:
+        """A head with fewer than `samples` networks gives all that it has."""
+        networks = []
+        for head in filter(None, (self.bundle.segmentation, self.bundle.steering)):
+            networks += drawn_networks(head.posteriors(), seed, min(samples, head.most), deterministic=deterministic)
+        return Draw(seed, samples, deterministic, networks)
+
+    def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
+        samples: Samples = {}
+        if segmentation := self.bundle.segmentation:
+            samples["segmentation"] = segmentation.sample(inputs["features"], inputs["images"], networks)
+            networks = networks[len(segmentation.posteriors()) :]
+        if steering := self.bundle.steering:
+            means, variances = steering.sample(steering.pool(inputs["features"]), networks)
+            samples["steering"] = SampledAngles(means.T, variances.T)
+        return samples

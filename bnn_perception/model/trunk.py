@@ -14,7 +14,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum
 from bnn_perception.errors import BundleError, InstallError, explaining_failed_imports, one_line
 from bnn_perception.model.mobile import PRETRAINED, is_mobile, read_mobile
 

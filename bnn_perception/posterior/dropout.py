@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
-from bnn_perception.posterior.problem import Descent, Problem, Rows
+from bnn_perception.posterior.problem import Descent, Layout, Problem, Rows
 
 
 class DropoutPerceptron(SampledLayers):

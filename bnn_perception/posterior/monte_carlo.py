@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.posterior.outputs import chosen_output
 from bnn_perception.posterior.split import Sampler, copies, random_state, split
-from bnn_perception.posterior.switching import sampling, unsampled_layers
+from bnn_perception.posterior.switching import chosen_output, sampling, unsampled_layers
 
 _TRIES = 32
 _ADOPT = "`bnn adopt` gives uncertainty to a network without dropout."

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
-from bnn_perception.posterior.problem import Descent, Problem, Rows
+from bnn_perception.posterior.problem import Descent, Layout, Problem, Rows
 
 _FIRST_DEVIATION = 0.003
 _PACE = 5.0

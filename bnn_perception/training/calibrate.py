@@ -25,10 +25,9 @@ from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
+from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
 from bnn_perception.training.features import load_features
-from bnn_perception.training.folds import calibration_folds, too_short
-from bnn_perception.training.footage import BLOCK_SECONDS, Footage
-from bnn_perception.training.labelled import LabelChoice, LabelledFrames, sampled_frame
+from bnn_perception.training.labelled import Footage, LabelChoice, LabelledFrames, sampled_frame
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _LARGEST_HALF = 65504

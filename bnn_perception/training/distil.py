@@ -15,18 +15,48 @@ from torch.nn import functional
 from bnn_perception.cache import is_intact, read_entry, write_entry
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.errors import OutputError
+from bnn_perception.inference.perception import Perception
+from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.mobile import STRIDE, WIDTH, MobileBackbone, read_pretrained
 from bnn_perception.model.trunk import IMAGENET, input_size
 from bnn_perception.posterior.distance import directions_of
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
+from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import MAP_SCALE, SegmentationHead
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import DistilConfig
 from bnn_perception.training.crops import CROP, crop_start, soft_iou
-from bnn_perception.training.optimise import optimise
-from bnn_perception.training.teacher import Teacher
+from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.training.views import altered
+from bnn_perception.uncertainty.regression import regression_measures
+
+_SAMPLES = 16
+
+
+class Answer(NamedTuple):
+    features: Tensor
+    """`channels x rows x columns`, of the layer that novelty is measured on."""
+    probabilities: Tensor | None
+    """`classes x h x w`."""
+    steering: tuple[float, float] | None
+    """The mean angle and its total variance."""
+
+
+class Teacher:
+    def __init__(self, bundle: AnyBundle, device: str) -> None:
+        self.manifest = bundle.manifest
+        self._perception = Perception(bundle, device=device, precision="float32", backend="torch", samples=_SAMPLES)
+
+    def __call__(self, rgb: Rgb) -> Answer:
+        inputs, samples = self._perception.sample(rgb)
+        probabilities = steering = None
+        if logits := samples.get("segmentation"):
+            probabilities = torch.from_numpy(mean_probabilities(logits, self.manifest.valid_risk.temperature))
+        if angles := samples.get("steering"):
+            mean, noise, epistemic = regression_measures(angles.means[0], angles.variances[0])
+            steering = float(mean), float(noise + epistemic)
+        return Answer(inputs["features"][0, -self.manifest.trunk.channels[-1] :].cpu(), probabilities, steering)
+
 
 _FEATURE_WEIGHT = 4.0
 _BODY_PACE = 0.25

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from bnn_perception.cache import is_intact, write_entry
 from bnn_perception.model.bundle import AnyBundle
-from bnn_perception.model.conversions import cache_folder
 from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
+from bnn_perception.model.runtime import cache_folder
 from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.tasks.images import resize
 

@@ -1,4 +1,4 @@
-"""`bnn calibrate --labels`: refit the temperature, the expected error and its bound to a few labelled frames."""
+"""The drives that `bnn calibrate` is given, and refitting the expected error and its bound to their labelled frames."""
 
 import functools
 import itertools
@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.answers import Answer
+from bnn_perception.answers import Answer, AnswerTopic
 from bnn_perception.datasets.description import Contents, Input, Labels
 from bnn_perception.datasets.labels import VOID, check_cover
 from bnn_perception.datasets.truth import PixelReader, TruthFinder
@@ -26,14 +26,29 @@ from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock
-from bnn_perception.sources import Frame
+from bnn_perception.sources import Frame, Source, Topic
 from bnn_perception.sources.images import Rgb
 from bnn_perception.tasks.reduction import judging_probabilities
 from bnn_perception.tasks.segmentation import SampledLogits
-from bnn_perception.training.blocks import Split, Still
-from bnn_perception.training.footage import BLOCK_SECONDS, Footage
+from bnn_perception.training.blocks import BLOCK_SECONDS, Split, Still
 from bnn_perception.training.risk import Observation, doubts_of, fit_risk
 from bnn_perception.training.temperature import LabelledPixels
+
+
+@dataclass(frozen=True)
+class Footage:
+    source: Source
+    camera: Topic
+    rate: float | None = None
+    limit: int | None = None
+    answers: AnswerTopic | None = None
+
+    def frames(self) -> Iterator[Frame]:
+        return self.source.frames(self.camera, rate=self.rate, limit=self.limit, answers=self.answers)
+
+    def times(self) -> list[float]:
+        return list(map(Clock().advance, self.frames()))
+
 
 LEAST_FRAMES = 4
 _LEAST_ACCURACY = 0.25

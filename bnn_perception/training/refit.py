@@ -6,18 +6,17 @@ import statistics
 import torch
 from torch import Tensor
 
+from bnn_perception.model.bundle import new_sampled_layers
 from bnn_perception.model.manifest import HeadSpec
-from bnn_perception.model.methods import new_sampled_layers
 from bnn_perception.posterior import hmc
 from bnn_perception.posterior.dropout import DropoutPerceptron, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
-from bnn_perception.posterior.layout import Layout
 from bnn_perception.posterior.networks import SampledLayers
-from bnn_perception.posterior.problem import Descent, Problem
+from bnn_perception.posterior.problem import Descent, Layout, Problem
 from bnn_perception.posterior.variational import fit_variational
 from bnn_perception.samples import MAX_SAMPLES
-from bnn_perception.training.checkpoints import Stage, State
 from bnn_perception.training.config import HeadConfig, PosteriorConfig
+from bnn_perception.training.optimise import Stage, State
 
 _MOST_WEIGHTS = 1000
 """HMC samples the whole of a perceptron up to this size, and the last layer of a larger one."""

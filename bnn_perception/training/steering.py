@@ -14,13 +14,11 @@ from torch.nn import functional
 from bnn_perception.errors import InputError
 from bnn_perception.model.bundle import new_steering_head
 from bnn_perception.model.manifest import SteeringSpec, TrunkSpec
-from bnn_perception.posterior.layout import Layout
-from bnn_perception.posterior.problem import Problem
+from bnn_perception.posterior.problem import Layout, Problem
 from bnn_perception.tasks.steering import LOG_NOISE_RANGE, SteeringHead
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import SteeringConfig
 from bnn_perception.training.features import load_features
-from bnn_perception.training.optimise import optimise
+from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.training.refit import Figures, refit, storage
 from bnn_perception.training.start import BEFORE, start_steering
 from bnn_perception.uncertainty.regression import Z_90, RegressionMeasures, regression_measures

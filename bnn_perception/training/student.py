@@ -17,11 +17,10 @@ from bnn_perception.model.mobile import PRETRAINED, STRIDE, MobileBackbone, writ
 from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.tasks.segmentation import SegmentationHead
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import DistilConfig, SegmentationConfig, SteeringConfig, TrainingConfig
-from bnn_perception.training.distil import distil
+from bnn_perception.training.distil import Teacher, distil
+from bnn_perception.training.optimise import Stage
 from bnn_perception.training.start import Origin
-from bnn_perception.training.teacher import Teacher
 
 _HEAD = {"width": 96, "dropout": 0.2, "steps": 1000, "learning_rate": 1e-3}
 """A student's segmentation head is smaller, and has already been trained with the trunk."""

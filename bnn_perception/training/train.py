@@ -5,9 +5,14 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from bnn_perception import __version__
+from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.evaluation.metrics.histogram import Accumulator, merged
+from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import Manifest, TrunkSpec
@@ -15,21 +20,22 @@ from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RISK_SHARE
 from bnn_perception.posterior.hmc import require_pyro
+from bnn_perception.progress import track
 from bnn_perception.staging import new_folder
+from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training import examples
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.config import TrainingConfig
-from bnn_perception.training.curves import draw_curves
+from bnn_perception.training.distil import Teacher
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
 from bnn_perception.training.held_out import Examples, held_out_risk, limited_risk
+from bnn_perception.training.optimise import Stage, draw_curves
 from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
-from bnn_perception.training.side_by_side import labelled_scores
 from bnn_perception.training.start import BEFORE, Origin, inherit, load_start
 from bnn_perception.training.steering import fit_steering, steering_spec
 from bnn_perception.training.student import as_student, distil_trunk, taught_clips
-from bnn_perception.training.teacher import Teacher
+from bnn_perception.training.temperature import SAMPLES
 
 
 def train_bundle(
@@ -155,3 +161,25 @@ def _side_by_side(bundle: Bundle, start: Bundle | None, plan: Plan, cache: Featu
         for prefix, scored in ((BEFORE, start), ("", bundle))
         for name, value in (labelled_scores(scored, clips, names, cache) if clips else {}).items()
     }
+
+
+def labelled_scores(
+    bundle: Bundle, clips: Sequence[Clip[PixelReader]], names: Sequence[str], cache: FeatureCache
+) -> dict[str, float]:
+    """The labels are indices into `names`. The bundle's classes are matched to those by name."""
+    head, spec, risk = bundle.segmentation, bundle.manifest.segmentation, bundle.manifest.risk
+    if not head or not spec:
+        return {}
+    known = [entry.name for entry in spec.classes]
+    detector, networks = NoveltyDetector(bundle.manifest.novelty, bundle.novelty), head.draw(0, SAMPLES)
+    shown, reads = examples.labelled(clips, cache, mirror=False), (read for clip in clips for read in clip.truths)
+    tally: Accumulator = {}
+    flagged = []
+    for example, read in zip(track(shown, f"scoring {bundle.manifest.name}"), reads, strict=True):
+        found = mean_probabilities(example.sampled(head, networks), risk.temperature if risk else 1)
+        matched = np.stack([found[known.index(name)] if name in known else 0 * found[0] for name in names])
+        tally = merged([tally, ScoredFrame.of(merged_probabilities(matched, example.merged), read(), {}).accumulator])
+        counted = torch.ones(1, *found.shape[1:])
+        flagged.append(bool(detector.measures(load_features(example.features)[None], counted)["ood_flagged"]))
+    scores = pixel_scores(tally, names)
+    return {name: scores[name] for name in ("miou", "ece") if name in scores} | {"flagged": float(np.mean(flagged))}

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from bnn_perception.model.enlarging import top_classes
+from bnn_perception.model.resizing import top_classes
 
 WAYS = {
     "linear": {"mode": "bilinear"},

@@ -6,8 +6,7 @@ import torch
 from bnn_perception.posterior.dropout import fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.hmc import Chain, Nuts, convergence
-from bnn_perception.posterior.layout import Layout
-from bnn_perception.posterior.problem import Descent, Problem
+from bnn_perception.posterior.problem import Descent, Layout, Problem
 from bnn_perception.posterior.variational import fit_variational
 
 NOISE, LENGTH_SCALE = 0.25, 2.0

@@ -8,7 +8,7 @@ import transformers
 
 from bnn_perception.model.adopted_manifest import AdoptedManifest
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround
-from bnn_perception.model.onnx_export import write_onnx
+from bnn_perception.model.runtime import write_onnx
 from bnn_perception.model.trunk import trunk_checksum
 
 

@@ -7,9 +7,9 @@ from bnn_perception.datasets.clips import unlabelled_clips
 from bnn_perception.datasets.entries import Described
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.training import distil
-from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.distil import Teacher
 from bnn_perception.training.features import FeatureCache, load_features, measured_trunk
-from bnn_perception.training.teacher import Teacher
+from bnn_perception.training.optimise import Stage
 from support.damage import damage
 from support.scenes import HEIGHT, WIDTH, road, save
 

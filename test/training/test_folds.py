@@ -1,7 +1,7 @@
 import pytest
 
 from bnn_perception.errors import InputError
-from bnn_perception.training.folds import time_folds
+from bnn_perception.training.blocks import time_folds
 
 
 def seconds(count):

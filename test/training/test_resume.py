@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from bnn_perception import Perception
-from bnn_perception.checksum import checksum
+from bnn_perception.cache import checksum
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.training import crops as cropping

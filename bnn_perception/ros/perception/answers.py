@@ -10,7 +10,7 @@ from rclpy.qos import QoSProfile
 from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import BnnError
 from bnn_perception.ros.common.convert import message_class
-from bnn_perception.ros.perception.received import ReceivedImage
+from bnn_perception.ros.perception.threads import ReceivedImage
 from bnn_perception.sources.answers import CAPACITY, Matcher, Pair, answer_stamp, decode_answer
 
 _HELD_BYTES = 100_000_000

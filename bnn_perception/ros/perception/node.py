@@ -5,11 +5,12 @@ import gc
 import math
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import SubscriptionEventCallbacks  # Its own module was renamed after Humble.
@@ -17,7 +18,7 @@ from sensor_msgs.msg import CameraInfo
 
 from bnn_perception.errors import BnnError, ConfigError, RestartError, explaining_failed_imports, one_line
 from bnn_perception.inference.loop import State
-from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters
+from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters, Transport
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import header
 from bnn_perception.messages.status import Counts, failure_status
@@ -27,9 +28,9 @@ from bnn_perception.ros.common.dds import selected_profile
 from bnn_perception.ros.common.diagnostics import Diagnostics, every
 from bnn_perception.ros.common.parameters import declare_parameters, updated
 from bnn_perception.ros.common.publishers import Publishers
-from bnn_perception.ros.perception.camera import camera_topics
 from bnn_perception.ros.perception.health import Finding
 from bnn_perception.ros.perception.processor import FrameProcessor
+from bnn_perception.sources.source import COMPRESSED_IMAGE, COMPRESSED_VIDEO, FFMPEG_PACKET, IMAGE, camera_info_topic
 
 _CHECK_PERIOD = 0.2
 _DIAGNOSTIC_PERIOD = 1.0
@@ -251,3 +252,29 @@ def _release_memory() -> None:
     """A model's parts refer to each other, and glibc keeps what they held, so each configuration would add to it."""
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+_TYPES = {"raw": IMAGE, "ffmpeg": FFMPEG_PACKET, "foxglove": COMPRESSED_VIDEO}
+
+
+class CameraTopics(NamedTuple):
+    image: str
+    type: str
+    is_video: bool
+    camera_info: str
+
+
+def camera_topics(node: Node, transport: Transport) -> CameraTopics:
+    """Resolve `image`, and derive the other names from it unless they have remappings of their own."""
+
+    def own_remapping(name: str) -> str | None:
+        resolved = str(node.resolve_topic_name(name))
+        return resolved if resolved != node.resolve_topic_name(name, only_expand=True) else None
+
+    image = str(node.resolve_topic_name("image"))
+    if transport == "raw" and image.endswith("/compressed"):
+        transport = "compressed"
+    if transport in ("compressed", "ffmpeg"):  # These follow image_transport's names.
+        image = own_remapping(f"image/{transport}") or f"{image.removesuffix(f'/{transport}')}/{transport}"
+    kind, is_video = _TYPES.get(transport, COMPRESSED_IMAGE), transport not in ("raw", "compressed")
+    return CameraTopics(image, kind, is_video, own_remapping("camera_info") or camera_info_topic(image))

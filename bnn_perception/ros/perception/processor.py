@@ -13,8 +13,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
-from bnn_perception.inference.cuda import is_lost
-from bnn_perception.inference.gpu import DRIVER_REMEDY, gpu_fault
+from bnn_perception.inference.cuda import DRIVER_REMEDY, gpu_fault, is_lost
 from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_sources
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.shared import SharedBackbones
@@ -27,9 +26,7 @@ from bnn_perception.ros.common.dds import loss_remedy
 from bnn_perception.ros.common.publishers import Publishers
 from bnn_perception.ros.perception.answers import AnswerListener
 from bnn_perception.ros.perception.health import Health
-from bnn_perception.ros.perception.mailbox import Mailbox
-from bnn_perception.ros.perception.received import ReceivedImage
-from bnn_perception.ros.perception.timer import InferenceTimer
+from bnn_perception.ros.perception.threads import InferenceTimer, Mailbox, ReceivedImage
 from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
 from bnn_perception.sources.source import Frame, calibration_mismatch

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround, write_bundle
+from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model
 from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
 from bnn_perception.ood.conformal import time_blocks
@@ -41,26 +43,26 @@ from bnn_perception.ood.fitting import (
     with_labelled_footage,
 )
 from bnn_perception.ood.risk import RISK_SHARE
+from bnn_perception.render import legend
+from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.render.overlays import draw_overlay, draw_steering, fit_width, overlay_names
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
 from bnn_perception.tasks.segmentation import MAP_SCALE
 from bnn_perception.training import examples
-from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
+from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice, recorded
 from bnn_perception.training.adoption.detection import DetectionFit, fit_detection_opinion
 from bnn_perception.training.adoption.from_topic import probe_topic
 from bnn_perception.training.adoption.from_torch import from_factory, from_transformers
-from bnn_perception.training.adoption.given_config import recorded
 from bnn_perception.training.adoption.imported import Imported, from_onnx
-from bnn_perception.training.adoption.preview import write_preview
 from bnn_perception.training.adoption.probing import probe
 from bnn_perception.training.adoption.segmentation import LabelledPlan, SegmentationFit, fit_segmentation_opinion
 from bnn_perception.training.adoption.steering import SteeringFit, fit_steering_opinion
 from bnn_perception.training.adoption.watched import usable_features, watch
-from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
-from bnn_perception.training.folds import calibration_folds, too_short
-from bnn_perception.training.footage import BLOCK_SECONDS
+from bnn_perception.training.optimise import Stage
 
 PREVIEW = "overlays.jpg"
 _PROBED, _SHOWN = 12, 4
@@ -255,3 +257,23 @@ def _distance_centres(
 def _median_stages(perception: Perception, frames: Sequence[Frame]) -> dict[str, float]:
     timed = [perception.time_stages(frame.decode(), answer_of(frame)) for frame in frames]
     return {stage: statistics.median(each[stage] for each in timed) for stage in timed[0]}
+
+
+_WIDTH = 400
+
+
+def write_preview(loop: FrameLoop, spec: InputSpec, frames: Sequence[Frame], target: Path) -> None:
+    manifest, rows = loop.perception.manifest, []
+    for frame in frames:
+        loop.restart()
+        result = loop.process(frame)
+        pictures = [draw_steering(result, width=_WIDTH)] if manifest.steering else []
+        if not manifest.answers:
+            framed = spec.framed(torch.from_numpy(result.rgb.copy()).permute(2, 0, 1)[None])[0].permute(1, 2, 0).numpy()
+            legend.caption(given := fit_width(np.ascontiguousarray(framed), _WIDTH), "the network's input", alarm=False)
+            pictures.insert(0, given)
+        pictures += [draw_overlay(name, result, manifest, width=_WIDTH) for name in overlay_names(manifest)]
+        height = max(map(len, pictures)) + 4
+        padded = (cv2.copyMakeBorder(p, 0, height - len(p), 0, _WIDTH + 4 - p.shape[1], 0) for p in pictures)
+        rows.append(np.hstack(list(padded)))
+    target.write_bytes(to_jpeg(np.vstack(rows), quality=88))

@@ -3,16 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from bnn_perception.answers import AnswerTopic
-from bnn_perception.datasets.entries import Labelled, Unlabelled
+from bnn_perception.datasets.entries import Described, Labelled, Unlabelled
 from bnn_perception.model.adopted_manifest import ArgmaxAt, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
-from bnn_perception.model.enlarging import Enlarge
 from bnn_perception.model.framing import InputChoice, Layout
 from bnn_perception.model.manifest import Colour, DropoutRate, TrunkChoice, TypedClasses, Width
+from bnn_perception.model.resizing import Enlarge
 from bnn_perception.ood.novelty import FalseAlarmRate
 from bnn_perception.ood.risk import HARMFUL_ERROR, Confidence, HarmfulError
 from bnn_perception.schema import Positive, Schema, read_yaml
@@ -180,3 +189,39 @@ class AdoptionConfig(Schema):
 
 def read_adoption(path: Path, data: Path | None = None) -> AdoptionConfig:
     return read_yaml(path, AdoptionConfig, {"data": data or path.parent, "beside": path.parent})
+
+
+def recorded(config: AdoptionConfig) -> dict[str, Any]:
+    """Give the keys that were typed, with paths that hold in any folder. The bundle itself names the backbone."""
+    fields: dict[str, Any] = _typed(config)
+    fields.pop("trunk", None)
+    for source, text in fields["network"].items():
+        if text and source in ("onnx", "transformers") and Path(text).exists():
+            fields["network"][source] = str(Path(text).absolute())
+    for key in {"familiar", "labels"} & set(fields):
+        fields[key] = [each for entry in getattr(config, key) for each in _entries(entry)]
+    return fields
+
+
+def _entries(entry: BaseModel) -> list[dict[str, Any]]:
+    """Give an entry for each path that its pattern matched, so that footage which is added later is not trusted."""
+    fields = _typed(entry)
+    if isinstance(entry, Described):
+        root = entry.inputs()[0].root.absolute()
+        for truth, key in (("labels", "folder"), ("anomalies", "folder"), ("steering", "log")):
+            if (text := (fields.get(truth) or {}).get(key)) and not text.startswith("{input}"):
+                fields[truth][key] = str(root / Path(text).expanduser())
+    pattern = next((key for key in ("path", "bags") if key in fields), None)
+    return [fields | {pattern: path} for path in fields[pattern]] if pattern else [fields]
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        # `correct: true` sets no field, and an empty mapping would switch it off.
+        names = value.model_fields_set or type(value).model_fields
+        return {name: _typed(field) for name, field in value if name in names}
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(each) for each in value]
+    return str(value.absolute()) if isinstance(value, Path) else value

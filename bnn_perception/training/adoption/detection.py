@@ -19,8 +19,8 @@ from bnn_perception.model.manifest import DetectionTask
 from bnn_perception.ood.risk import RISK_SHARE
 from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.training.adoption.segmentation import Example, head_of, target_size, train_head
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.features import load_features
+from bnn_perception.training.optimise import Stage
 
 _FOLDS = 3
 _SAMPLES = 8

@@ -12,7 +12,7 @@ from bnn_perception.answers import AnswerTopic
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.errors import ConfigError, FrameError
 from bnn_perception.inference.loop import answer_of
-from bnn_perception.inference.picture.stuck import StuckDetector
+from bnn_perception.inference.stuck import StuckDetector
 from bnn_perception.model.adopted_manifest import ListeningSpec, NetworkSpec, OutputSpec
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.listening import MaskReader, is_grey

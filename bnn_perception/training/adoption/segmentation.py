@@ -26,13 +26,11 @@ from bnn_perception.tasks.second_opinion import SegmentationOpinion
 from bnn_perception.tasks.segmentation import MAP_SCALE, to_map
 from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
 from bnn_perception.training.adoption.watched import Watched, watch
-from bnn_perception.training.blocks import Split
-from bnn_perception.training.checkpoints import Stage
+from bnn_perception.training.blocks import BLOCK_SECONDS, Split
 from bnn_perception.training.crops import merged_log_shares
 from bnn_perception.training.features import FeatureCache, load_features
-from bnn_perception.training.footage import BLOCK_SECONDS
 from bnn_perception.training.labelled import LEAST_FRAMES, LabelFit, SampledFrame, fit_to_labels
-from bnn_perception.training.optimise import optimise
+from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _BATCH = 4

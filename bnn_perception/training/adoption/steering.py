@@ -14,9 +14,8 @@ from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.tasks.second_opinion import SteeringOpinion
 from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.training.adoption.watched import Watched
-from bnn_perception.training.checkpoints import Stage
 from bnn_perception.training.features import load_features
-from bnn_perception.training.optimise import optimise
+from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.uncertainty.regression import Z_90, regression_measures
 
 _FOLDS = 5

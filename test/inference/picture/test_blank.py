@@ -2,8 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from bnn_perception.inference.picture.blank import blank_part
-from bnn_perception.inference.picture.cells import GRID, Cells
+from bnn_perception.inference.picture import GRID, Cells, blank_part
 from support.street import ACROSS, DOWN, as_jpeg, painted, street
 
 COVERED = street(light=0.07)[:, :, :1] // 3 + 6

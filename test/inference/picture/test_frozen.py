@@ -3,9 +3,7 @@ import cv2
 import numpy as np
 import pytest
 
-from bnn_perception.inference.picture.blank import blank_part
-from bnn_perception.inference.picture.cells import GRID, Cells
-from bnn_perception.inference.picture.frozen import FreezeDetector
+from bnn_perception.inference.picture import GRID, Cells, FreezeDetector, blank_part
 from bnn_perception.sources import open_source
 from support.commands import ROOT
 from support.street import ACROSS, DOWN, HEIGHT, WIDTH, as_jpeg, painted, street

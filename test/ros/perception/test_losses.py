@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from bnn_perception.ros.perception.losses import Losses
+from bnn_perception.ros.perception.health import Losses
 
 
 @pytest.mark.parametrize(("lost", "received", "share"), [(30, 10, 0.75), (10, 0, 1), (2, 5, 0), (4, 150, 0)])

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from bnn_perception.ros.perception.mailbox import Mailbox
+from bnn_perception.ros.perception.threads import Mailbox
 
 
 def test_only_the_newest_waiting_item_is_handled():

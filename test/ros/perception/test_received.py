@@ -1,7 +1,7 @@
 import pytest
 
 from bnn_perception.errors import FrameError
-from bnn_perception.ros.perception.received import ReceivedImage
+from bnn_perception.ros.perception.threads import ReceivedImage
 from bnn_perception.sources.images import decode_message
 from support.probe import image
 from support.scenes import road

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from bnn_perception.ros.perception.timer import InferenceTimer
+from bnn_perception.ros.perception.threads import InferenceTimer
 
 
 def test_a_slow_model_is_no_hang_and_one_hang_or_error_does_not_move_the_limit(monkeypatch):

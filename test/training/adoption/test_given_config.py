@@ -3,8 +3,7 @@ from pathlib import Path
 
 import yaml
 
-from bnn_perception.training.adoption.config import read_adoption
-from bnn_perception.training.adoption.given_config import recorded
+from bnn_perception.training.adoption.config import read_adoption, recorded
 
 
 def test_a_recorded_config_means_the_same_in_another_folder(tmp_path, monkeypatch):

@@ -1,1 +1,0 @@
-"""Faults of the camera that show in its pictures, whatever the model says about them."""
