@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bnn_perception.posterior.dropout import dropout_masks, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.hmc import CONVERGED, Chain, Nuts, convergence
-from bnn_perception.posterior.problem import Descent, Layout, Problem
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem
 from bnn_perception.posterior.variational import fit_variational
 from bnn_perception.training.optimise import Stage
 
@@ -47,7 +47,7 @@ def divergence(reference, outputs):
 
 
 def descent(learning_rate=0.01):
-    return Descent(steps=4000, batch=64, learning_rate=learning_rate)
+    return OptimiserSettings(steps=4000, batch=64, learning_rate=learning_rate)
 
 
 def run_chain(stage, draws):

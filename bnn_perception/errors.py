@@ -6,39 +6,39 @@ from contextlib import contextmanager
 
 
 class BnnError(Exception):
-    """This is a failure that the user can mend. The command line prints it and exits with status 2."""
+    """A failure that the user can mend. The command line prints it and exits with status 2."""
 
 
 class InputError(BnnError):
-    """This is a bag, video, folder, label file or argument that cannot be used."""
+    """A bag, video, folder, label file or argument that cannot be used."""
 
 
 class FrameError(InputError):
-    """This is one image that cannot be used. The stream that it came from may still be good."""
+    """One image that cannot be used. The stream that it came from may still be good."""
 
 
 class ConfigError(BnnError):
-    """This is a configuration file or parameter that is mistyped or out of range."""
+    """A configuration file or parameter that is mistyped or out of range."""
 
 
 class BundleError(BnnError):
-    """This is a bundle or trunk that is missing, damaged or does not match."""
+    """A bundle or trunk that is missing, damaged or does not match."""
 
 
 class DeviceError(BnnError):
-    """This is a compute device that is not there or cannot run the network."""
+    """A compute device that is not there or cannot run the network."""
 
 
 class InferenceError(BnnError):
-    """This is the network gave no usable result for a frame."""
+    """The network gave no usable result for a frame."""
 
 
 class RestartError(BnnError):
-    """This is a fault that only a new process can clear."""
+    """A fault that only a new process can clear."""
 
 
 class OutputError(BnnError):
-    """This is an output that cannot be written, or that would replace something."""
+    """An output that cannot be written, or that would replace something."""
 
 
 class RosError(BnnError):
@@ -46,7 +46,7 @@ class RosError(BnnError):
 
 
 class InstallError(BnnError):
-    """This is a library that is missing, or that cannot be imported beside the others."""
+    """A library that is missing, or that cannot be imported beside the others."""
 
 
 def one_line(cause: BaseException) -> str:

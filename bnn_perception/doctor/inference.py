@@ -15,7 +15,7 @@ from bnn_perception.inference.cuda import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.model.trunk import find_trunk
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 
 _REMEDIES = {
     "onnxruntime-gpu": "Run `scripts/install-deps onnxruntime-gpu`.",
@@ -31,7 +31,7 @@ def print_findings(model: str, device: str) -> None:
 
 
 def _findings(model: str, device: str) -> Iterator[Finding]:
-    frame = blotches(480, 640)[0].permute(1, 2, 0).numpy()
+    frame = dummy_image(480, 640)[0].permute(1, 2, 0).numpy()
     try:
         if not is_factory(model):  # A factory brings its own weights.
             yield _check_trunk(model)

@@ -17,7 +17,7 @@ from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.trunk import trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 
 _SHAPES = {"facebook/dinov2-small": {"hidden_size": 384, "num_attention_heads": 6, "patch_size": 14, "image_size": 518}}
 _WARM_UP_FRAMES = 3
@@ -72,7 +72,7 @@ def measure(perception: Perception, *, width: int, height: int, frames: int) -> 
 
 
 def picture(height: int, width: int, seed: int = 0) -> Rgb:
-    return blotches(height, width, seed)[0].permute(1, 2, 0).contiguous().numpy()
+    return dummy_image(height, width, seed)[0].permute(1, 2, 0).contiguous().numpy()
 
 
 def hardware(device: torch.device) -> str:

@@ -19,7 +19,7 @@ from bnn_perception.model.onnx_network import SHARED
 from bnn_perception.model.runtime import OPSET, new_session
 from bnn_perception.model.stored import StoredModel
 from bnn_perception.staging import flush_to_disk, new_folder
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 from bnn_perception.tasks.reduction import reduce_whole
 from bnn_perception.uncertainty.tensors import Tensors
 
@@ -69,7 +69,7 @@ def unsupported_operators(model: onnx.ModelProto) -> list[str]:
 
 
 def _inputs(perception: Perception, height: int, width: int, seed: int) -> Tensors:
-    frame = blotches(height, width, seed).permute(0, 2, 3, 1).contiguous()
+    frame = dummy_image(height, width, seed).permute(0, 2, 3, 1).contiguous()
     said = perception.model.ask(frame, perception.model.any_answer((height, width)), perception.draw)
     return {"image": frame} | dict(zip(["answer"], said, strict=False))
 

@@ -22,7 +22,7 @@ from bnn_perception.model.interface import Samples
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
 from bnn_perception.ood.detector import IgnoreMask
 from bnn_perception.samples import checked_samples
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 from bnn_perception.uncertainty.tensors import Tensors
 
 
@@ -132,7 +132,7 @@ class Perception:
     def warm_up(self, height: int = 480, width: int = 640, frames: int = 1) -> None:
         """Do the first frame's one-off work now: on CUDA, compiling, capturing and the check against the plain path."""
         self._outputs(
-            blotches(height, width).permute(0, 2, 3, 1).repeat(frames, 1, 1, 1), [self.model.any_answer()] * frames
+            dummy_image(height, width).permute(0, 2, 3, 1).repeat(frames, 1, 1, 1), [self.model.any_answer()] * frames
         )
 
     def __call__(self, rgb: NDArray[np.uint8], answer: Answer | None = None) -> Prediction:

@@ -41,7 +41,9 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
 
     def with_own_head(self) -> "AdoptedModel":
         """Give a copy whose second opinion can be trained apart from this one's."""
-        return type(self)(dataclasses.replace(self.bundle, surround=copy.deepcopy(self.bundle.surround)))
+        return type(self)(
+            dataclasses.replace(self.bundle, uncertainty_head=copy.deepcopy(self.bundle.uncertainty_head))
+        )
 
     @functools.cached_property
     def network(self) -> OnnxNetwork:
@@ -52,7 +54,7 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         self._providers = providers
 
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw:
-        networks = drawn_networks(self.bundle.surround.posteriors(), seed, samples, deterministic=deterministic)
+        networks = drawn_networks(self.bundle.uncertainty_head.posteriors(), seed, samples, deterministic=deterministic)
         return Draw(
             seed, samples, deterministic, networks, self.network.draw(seed, samples) if self._spec.dropout else ()
         )
@@ -78,19 +80,21 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         return {"passes": torch.stack(passes), "seen": inside, "mask": resized_labels(whole, size), "labels": whole}
 
     def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
-        surround, features, passes = self.bundle.surround, inputs["features"], inputs["passes"]
+        uncertainty_head, features, passes = self.bundle.uncertainty_head, inputs["features"], inputs["passes"]
         own = passes[:, :1]
         if passes.shape[1] > 1:  # They are put in the order of the networks. Otherwise the one pass stands for all.
             passes = torch.cat([passes[:, 1:], own], dim=1) if deterministic else passes[:, 1:]
-        if not self._spec.angles and not surround.opinion:
-            return {"segmentation": surround.sample(features, inputs["images"], passes, networks)}
-        term = surround.distance_term(features, networks[0])
-        if not isinstance(surround.opinion, SegmentationOpinion):
+        if not self._spec.angles and not uncertainty_head.opinion:
+            return {"segmentation": uncertainty_head.sample(features, inputs["images"], passes, networks)}
+        term = uncertainty_head.distance_term(features, networks[0])
+        if not isinstance(uncertainty_head.opinion, SegmentationOpinion):
             angles = self._steering(features, own, passes, term, networks, deterministic=deterministic)
             has_bins = self._spec.angles and self._spec.angles.bins and inputs["passes"].shape[1] > 1
             return {"steering": angles._replace(bin_logits=passes if has_bins else None)}
         count, seen = term.shape[1] - deterministic, inputs["seen"]
-        logits = surround.opinion.sample(features, networks[1], term, own=own, passes=passes, seen=seen, samples=count)
+        logits = uncertainty_head.opinion.sample(
+            features, networks[1], term, own=own, passes=passes, seen=seen, samples=count
+        )
         return {"segmentation": logits}
 
     def _mask_and_logits(self, outputs: Iterable[Tensor], camera: tuple[int, int]) -> tuple[Tensor, Iterable[Tensor]]:
@@ -127,7 +131,7 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         assert angles
         own, (means, noise) = angles.in_radians(ordinary)[:, 0], angles.in_radians(passes).unbind(1)
         means = means + term.mean(dim=(2, 3, 4))
-        if isinstance(opinion := self.bundle.surround.opinion, SteeringOpinion):
+        if isinstance(opinion := self.bundle.uncertainty_head.opinion, SteeringOpinion):
             means, noise = opinion.sample(features, networks[1], own=own, spread=means - own, noise=noise)
         sampled = means[:, :-1] if deterministic else means
         means = sampled - sampled.mean(dim=1, keepdim=True) + own

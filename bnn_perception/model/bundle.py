@@ -35,7 +35,7 @@ from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.variational import GaussianPerceptron
 from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
-from bnn_perception.tasks.second_opinion import Correction, SegmentationOpinion, SteeringOpinion, Surround
+from bnn_perception.tasks.second_opinion import Correction, SegmentationOpinion, SteeringOpinion, UncertaintyHead
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
 
@@ -96,12 +96,12 @@ class AdoptedBundle(_WithTrunk):
     manifest: AdoptedManifest
     graphs: Mapping[str, bytes]
     """The network's ONNX files, by name."""
-    surround: Surround
+    uncertainty_head: UncertaintyHead
     novelty: NoveltyReference
     folder: Path | None = None
 
     def heads(self) -> dict[str, nn.Module]:
-        return {"surround.safetensors": self.surround, "novelty.safetensors": self.novelty}
+        return {"surround.safetensors": self.uncertainty_head, "novelty.safetensors": self.novelty}
 
     def segmentation_identity(self) -> object:
         return self.manifest.network, self.manifest.sha256 | {"novelty.safetensors": ""}
@@ -110,20 +110,20 @@ class AdoptedBundle(_WithTrunk):
 AnyBundle = Bundle | AdoptedBundle
 
 
-def new_surround(manifest: AdoptedManifest) -> Surround:
+def new_uncertainty_head(manifest: AdoptedManifest) -> UncertaintyHead:
     classes, channels, spec = len(manifest.classes), manifest.trunk.channels, manifest.second_opinion
     term = DistanceTerm(channels=channels[-1], outputs=classes or 1, stream=3, **manifest.distance_term.model_dump())
     if manifest.correction:
         head = SegmentationHead(channels=sum(channels), classes=classes, **manifest.correction.model_dump())
-        return Surround(term, correction=Correction(head))
+        return UncertaintyHead(term, correction=Correction(head))
     if spec is None:
-        return Surround(term)
+        return UncertaintyHead(term)
     if classes:
         shape = spec.model_dump(exclude={"map_scale"})
-        return Surround(term, opinion=SegmentationOpinion(channels=sum(channels), classes=classes, **shape))
+        return UncertaintyHead(term, opinion=SegmentationOpinion(channels=sum(channels), classes=classes, **shape))
     shape = spec.model_dump(include={"width", "dropout"})
     steers = SteeringHead(channels=channels[-1], skip_top=_SKYLINE, linear_spread=False, **shape)
-    return Surround(term, opinion=SteeringOpinion(steers))
+    return UncertaintyHead(term, opinion=SteeringOpinion(steers))
 
 
 def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
@@ -185,7 +185,7 @@ def _empty_bundle(manifest: Manifest | AdoptedManifest, folder: Path) -> AnyBund
     if isinstance(manifest, AdoptedManifest):
         names = [] if manifest.answers else [SHARED, SAMPLED] if manifest.network.dropout else [SHARED]
         graphs = {name: _read_checked(folder / name, manifest.sha256.get(name)) for name in names}
-        return AdoptedBundle(manifest, graphs, new_surround(manifest), novelty, folder)
+        return AdoptedBundle(manifest, graphs, new_uncertainty_head(manifest), novelty, folder)
     segmentation = new_segmentation_head(manifest.segmentation, manifest.trunk) if manifest.segmentation else None
     steering = new_steering_head(manifest.steering) if manifest.steering else None
     return Bundle(manifest, segmentation, steering, novelty, folder)

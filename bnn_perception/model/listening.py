@@ -152,7 +152,7 @@ class ListeningModel(AdoptedModel):
         """For a detector, the distance term is left out: it would put objects wherever the scene is strange."""
         if not self.description.detection:
             return super().sample(inputs, networks, deterministic=deterministic)
-        opinion = self.bundle.surround.opinion
+        opinion = self.bundle.uncertainty_head.opinion
         assert isinstance(opinion, SegmentationOpinion)
         return {"detection": opinion.sample_alone(inputs["features"], networks[1])}
 

@@ -17,7 +17,7 @@ from bnn_perception.model.manifest import TrunkSpec
 from bnn_perception.model.mobile import FeatureMaps, is_mobile
 from bnn_perception.model.runtime import Providers, conversion_key, converted, new_session, write_onnx
 from bnn_perception.model.trunk import Trunk
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 
 _EXACT_PRODUCTS = 6
 """The first block of a transformer stays in float32: it alone would cause as much error as all the others."""
@@ -39,7 +39,7 @@ def onnx_trunk(bundle: AnyBundle, providers: Providers | None = None, *, int8: b
 
 def _checked_export(trunk: Trunk, folder: Path, spec: TrunkSpec, *, int8: bool) -> bytes:
     """It is checked at another size than it was traced at."""
-    image = blotches(9 * trunk.stride, 13 * trunk.stride)
+    image = dummy_image(9 * trunk.stride, 13 * trunk.stride)
     expected = trunk(image)
     try:
         graph = _export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride), int8=int8)

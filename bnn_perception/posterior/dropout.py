@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
-from bnn_perception.posterior.problem import Descent, Layout, Problem, Rows
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem, Rows
 
 
 class DropoutPerceptron(SampledLayers):
@@ -65,7 +65,7 @@ def dropout_masks(layout: Layout, rates: Sequence[float], count: int) -> Tensor:
     return layout.vectors(networks)
 
 
-def fit_dropout(problem: Problem, descent: Descent, *, rates: Sequence[float], draws: int = 4) -> Tensor:
+def fit_dropout(problem: Problem, optimiser: OptimiserSettings, *, rates: Sequence[float], draws: int = 4) -> Tensor:
     """Return the weights with dropout off. Each step averages over `draws` masks.
 
     The prior costs what it does on average over the masks: p l^2 |M|^2 / 2, where M = W / p is a weight that is kept,
@@ -77,5 +77,5 @@ def fit_dropout(problem: Problem, descent: Descent, *, rates: Sequence[float], d
         sampled = vector * dropout_masks(problem.layout, rates, draws)
         return problem.costs(sampled, rows).mean() + problem.prior_cost(sampled).mean() / len(problem)
 
-    descent.minimise(objective, [vector], rows=len(problem), label="dropout")
+    optimiser.minimise(objective, [vector], rows=len(problem), label="dropout")
     return vector

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
-from bnn_perception.posterior.problem import Descent, Layout, Problem, Rows
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem, Rows
 
 
-def fit_ensemble(problem: Problem, descent: Descent, *, members: int) -> Tensor:
+def fit_ensemble(problem: Problem, optimiser: OptimiserSettings, *, members: int) -> Tensor:
     """`members x size`."""
-    return descend_to_modes(problem, descent, problem.layout.initial(members), label="ensemble")
+    return descend_to_modes(problem, optimiser, problem.layout.initial(members), label="ensemble")
 
 
-def descend_to_modes(problem: Problem, descent: Descent, vectors: Tensor, *, label: str) -> Tensor:
+def descend_to_modes(problem: Problem, optimiser: OptimiserSettings, vectors: Tensor, *, label: str) -> Tensor:
     def objective(rows: Rows) -> Tensor:
         return problem.costs(vectors, rows).mean() + problem.prior_cost(vectors).mean() / len(problem)
 
-    descent.minimise(objective, [vectors], rows=len(problem), label=label)
+    optimiser.minimise(objective, [vectors], rows=len(problem), label=label)
     return vectors
 
 

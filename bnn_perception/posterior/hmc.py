@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.posterior.ensemble import descend_to_modes
-from bnn_perception.posterior.problem import Descent, Problem
+from bnn_perception.posterior.problem import OptimiserSettings, Problem
 from bnn_perception.progress import track
 
 CONVERGED = 1.05
@@ -42,12 +42,12 @@ class Nuts:
     compile: bool = False
     """Compile the gradient, which needs a C++ compiler. It pays where chains are long and the network is tiny."""
 
-    def chain(self, problem: Problem, descent: Descent, *, label: str = "HMC") -> Chain:
+    def chain(self, problem: Problem, optimiser: OptimiserSettings, *, label: str = "HMC") -> Chain:
         """It starts at a mode: the one near `problem.start`, or else one of its own."""
         require_pyro()
         import pyro
 
-        mode = descend_to_modes(problem, descent, problem.first_guess()[None], label=f"{label}: start")[0]
+        mode = descend_to_modes(problem, optimiser, problem.first_guess()[None], label=f"{label}: start")[0]
 
         def energy(vector: Tensor) -> Tensor:
             return problem.costs(vector[None]).sum() + problem.prior_cost(vector)

@@ -109,7 +109,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Descent:
+class OptimiserSettings:
     """This is Adam on one cycle of the learning rate. It has no weight decay: the prior is part of each objective."""
 
     steps: int = 1500

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bnn_perception.posterior.networks import Networks, SampledLayers, sample_generator
-from bnn_perception.posterior.problem import Descent, Layout, Problem, Rows
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem, Rows
 
 _FIRST_DEVIATION = 0.003
 _PACE = 5.0
@@ -39,7 +39,7 @@ class GaussianPerceptron(SampledLayers):
             vector[-self._layout.last_layer :] /= divisor
 
 
-def fit_variational(problem: Problem, descent: Descent, *, draws: int = 4) -> tuple[Tensor, Tensor]:
+def fit_variational(problem: Problem, optimiser: OptimiserSettings, *, draws: int = 4) -> tuple[Tensor, Tensor]:
     """Every weight's mean and deviation. Each step averages over `draws` networks, in opposite pairs."""
     mean, growth = problem.first_guess(), torch.zeros(problem.layout.size)
 
@@ -52,5 +52,5 @@ def fit_variational(problem: Problem, descent: Descent, *, draws: int = 4) -> tu
         divergence = problem.prior_cost(mean) + (0.5 * ratio**2 - ratio.log() - 0.5).sum()
         return problem.costs(mean + torch.cat([offsets, -offsets]), rows).mean() + divergence / len(problem)
 
-    descent.minimise(objective, [mean, growth], rows=len(problem), label="variational")
+    optimiser.minimise(objective, [mean, growth], rows=len(problem), label="variational")
     return mean, deviation()

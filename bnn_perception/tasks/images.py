@@ -16,7 +16,7 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     return functional.interpolate(images.float(), size, mode="bilinear", antialias=True).round().to(torch.uint8)
 
 
-def blotches(height: int, width: int, seed: int = 0) -> Tensor:
+def dummy_image(height: int, width: int, seed: int = 0) -> Tensor:
     """Return a picture to warm up, check or time on: uint8 `1 x 3 x height x width`."""
     return resize(
         torch.from_numpy(np.random.default_rng(seed).integers(0, 256, (1, 3, 6, 8), np.uint8)), (height, width)

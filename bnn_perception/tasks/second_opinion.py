@@ -119,7 +119,7 @@ class Correction(nn.Module):
         self.gain = nn.Parameter(torch.tensor(0.25))
 
 
-class Surround(nn.Module):
+class UncertaintyHead(nn.Module):
     def __init__(
         self,
         distance_term: DistanceTerm,

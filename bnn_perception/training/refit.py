@@ -12,7 +12,7 @@ from bnn_perception.posterior import hmc
 from bnn_perception.posterior.dropout import DropoutPerceptron, fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.networks import SampledLayers
-from bnn_perception.posterior.problem import Descent, Layout, Problem
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem
 from bnn_perception.posterior.variational import fit_variational
 from bnn_perception.samples import MAX_SAMPLES
 from bnn_perception.training.config import HeadConfig, PosteriorConfig
@@ -43,19 +43,19 @@ def refit(
     stage = stage.within(spec.method, spec, settings, problem.start, problem.inputs, *problem.targets)
     layers = new_sampled_layers(spec, old.widths, stream=old.stream).eval().requires_grad_(False)
     losses: list[float] = []
-    descent = Descent(settings.steps, settings.batch, settings.learning_rate, losses.append)
+    optimiser = OptimiserSettings(settings.steps, settings.batch, settings.learning_rate, losses.append)
 
     def fit() -> State:
         figures: Figures = {}
         if isinstance(layers, DropoutPerceptron):
-            layers.set_point(fit_dropout(problem, descent, rates=[spec.dropout] * len(layers.layers)))
+            layers.set_point(fit_dropout(problem, optimiser, rates=[spec.dropout] * len(layers.layers)))
             tensors = layers.state_dict()
         elif spec.method == "variational":
-            tensors = dict(zip(("mean", "deviation"), fit_variational(problem, descent, draws=4), strict=True))
+            tensors = dict(zip(("mean", "deviation"), fit_variational(problem, optimiser, draws=4), strict=True))
         elif spec.method == "ensemble":
-            tensors = {"common": torch.zeros(0), "own": fit_ensemble(problem, descent, members=settings.members)}
+            tensors = {"common": torch.zeros(0), "own": fit_ensemble(problem, optimiser, members=settings.members)}
         else:
-            tensors, figures = _sample(problem, descent, spec, settings, stage)
+            tensors, figures = _sample(problem, optimiser, spec, settings, stage)
         stride = -(-settings.steps // _POINTS)
         ends = range(stride, min(len(losses), settings.steps) + 1, stride)
         curve = [(end, statistics.fmean(losses[end - stride : end])) for end in ends]
@@ -69,7 +69,7 @@ def refit(
 
 
 def _sample(
-    problem: Problem, descent: Descent, spec: HeadSpec, settings: PosteriorConfig, stage: Stage
+    problem: Problem, optimiser: OptimiserSettings, spec: HeadSpec, settings: PosteriorConfig, stage: Stage
 ) -> tuple[dict[str, Tensor], Figures]:
     common = torch.zeros(0)
     if spec.last_layer:
@@ -78,7 +78,7 @@ def _sample(
     nuts = hmc.Nuts(settings.warm_up, settings.draws, settings.tree_depth)
 
     def chain(substage: Stage) -> hmc.Chain:
-        return hmc.Chain(**substage.once(lambda: nuts.chain(problem, descent, label=substage.label)._asdict()))
+        return hmc.Chain(**substage.once(lambda: nuts.chain(problem, optimiser, label=substage.label)._asdict()))
 
     chains = [chain(stage.within(f"chain {number}")) for number in range(1, settings.chains + 1)]
     watched = _spaced(len(problem), _WATCHED_ROWS)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.export import unsupported_operators
-from bnn_perception.tasks.images import blotches
+from bnn_perception.tasks.images import dummy_image
 from support.commands import here
 from support.foreign import ByColour, adopted, driver, save_onnx
 from support.scenes import road, save, strange
@@ -55,7 +55,7 @@ def test_every_measure_and_the_variance_equal_torchs(tiny, tmp_path):
 
 def test_the_graph_rounds_a_resized_frame_as_torch_does(tmp_path):
     # Resizing a smooth frame of this size lands on many halves, and road-fast notices which way they go.
-    frame = blotches(480, 640, seed=2)[0].permute(1, 2, 0).contiguous().numpy()
+    frame = dummy_image(480, 640, seed=2)[0].permute(1, 2, 0).contiguous().numpy()
     found = exported("road-fast", tmp_path / "out", frame=frame)
     assert_segments_as(found, Perception.load("road-fast", device="cpu")(frame))
     assert unsupported_operators(onnx.load(tmp_path / "out/model.onnx")) == []

@@ -6,11 +6,11 @@ import torch
 from bnn_perception.posterior.dropout import fit_dropout
 from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.hmc import Chain, Nuts, convergence
-from bnn_perception.posterior.problem import Descent, Layout, Problem
+from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem
 from bnn_perception.posterior.variational import fit_variational
 
 NOISE, LENGTH_SCALE = 0.25, 2.0
-DESCENT = Descent(steps=1000, learning_rate=0.02)
+DESCENT = OptimiserSettings(steps=1000, learning_rate=0.02)
 
 
 class Regression:
@@ -42,7 +42,7 @@ def known():
 
 def test_hmc_has_the_mean_and_covariance(known):
     samplers = Nuts(warm_up=100, draws=600), Nuts(warm_up=200, draws=600, compile=True)
-    chains = [nuts.chain(known.problem, Descent(200, learning_rate=0.05)) for nuts in samplers]
+    chains = [nuts.chain(known.problem, OptimiserSettings(200, learning_rate=0.05)) for nuts in samplers]
     draws = torch.cat([chain.draws for chain in chains])
     known.assert_near(draws.mean(dim=0), known.mean, 0.12)
     root = torch.linalg.cholesky(known.precision)

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from bnn_perception.model.adopted_manifest import AdoptedManifest
-from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround
+from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head
 from bnn_perception.model.runtime import write_onnx
 from bnn_perception.model.trunk import trunk_checksum
 
@@ -62,6 +62,6 @@ def random_adoption(donor, task, **changes):
     fields |= donor.manifest.model_dump(include={"name", "licence", "trained_on", "trunk", "novelty"})
     fields |= {"network": network, "distance_term": {"centres": 8, "floor": 0.1}}
     manifest = AdoptedManifest(**fields | {"second_opinion": {"width": 16, "dropout": 0.3, "map_scale": 4}} | changes)
-    surround = new_surround(manifest).eval().requires_grad_(False)
+    uncertainty_head = new_uncertainty_head(manifest).eval().requires_grad_(False)
     graphs = {} if manifest.answers else {"network.onnx": graph.getvalue()}
-    return AdoptedBundle(manifest, graphs, surround, donor.novelty, donor.folder)
+    return AdoptedBundle(manifest, graphs, uncertainty_head, donor.novelty, donor.folder)

@@ -30,7 +30,7 @@ from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption
-from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_surround, write_bundle
+from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head, write_bundle
 from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model
 from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
@@ -153,8 +153,10 @@ def adopt(
             second_opinion=_opinion_spec(config, len(classes), trunk_spec.pixels // trunk.stride**2),
         )
         stage.within("second opinion").seed()
-        (surround := new_surround(manifest)).distance_term.centres.copy_(centres)
-        bundle = AdoptedBundle(manifest, imported.graphs, surround, detector.reference, getattr(donor, "folder", None))
+        (uncertainty_head := new_uncertainty_head(manifest)).distance_term.centres.copy_(centres)
+        bundle = AdoptedBundle(
+            manifest, imported.graphs, uncertainty_head, detector.reference, getattr(donor, "folder", None)
+        )
         fit = _fit_opinion(adopted_model(bundle), familiar, files, folds, plan, config, features, stage, warn)
         if isinstance(fit, SegmentationFit):
             bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"risk": fit.risk}))

@@ -135,7 +135,7 @@ def fit_segmentation_opinion(
 
 
 def head_of(model: AdoptedModel) -> SegmentationOpinion:
-    head = model.bundle.surround.opinion
+    head = model.bundle.uncertainty_head.opinion
     assert isinstance(head, SegmentationOpinion)
     return head
 

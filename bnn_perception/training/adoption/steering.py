@@ -79,7 +79,7 @@ def fit_steering_opinion(
 
 
 def _opinion(model: AdoptedModel) -> SteeringOpinion:
-    opinion = model.bundle.surround.opinion
+    opinion = model.bundle.uncertainty_head.opinion
     assert isinstance(opinion, SteeringOpinion)
     return opinion
 
