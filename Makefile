@@ -96,7 +96,7 @@ demo-monitor: sim
 
 picture: setup
 	$(BIN)/bnn demo
-	$(BIN)/python -m sim.picture out/demo out/demo.jpg
+	$(BIN)/python -m sim.picture out/demo out
 
 $(ENV)/package.done: setup.py requirements/runtime.txt $(ROS_WHEELS) requirements/constraints.txt
 	$(PYTHON) -m venv $(ENV)

@@ -1,6 +1,7 @@
 """What a team's own node answers for a frame, and the topic on which it does so."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.schema import Schema
 
+SHIPPED = Path(__file__).with_name("bundles")
 ANSWER_TIMEOUT = 1.5
 """Seconds of images with no answer, after which their node counts as silent."""
 
@@ -41,7 +43,7 @@ class AnswerTopic(Schema):
 
 def answer_topic_of(model: str) -> AnswerTopic | None:
     """Give the topic that a bundle listens to, without loading it. Loading it will name any fault."""
-    path = Path(model).expanduser()
+    path = SHIPPED / model if model in os.listdir(SHIPPED) else Path(model).expanduser()
     with suppress(OSError, RecursionError, ValueError, LookupError, TypeError):
         manifest = json.loads((path if path.name == "bundle.json" else path / "bundle.json").read_bytes())
         return AnswerTopic.model_validate(manifest["answers"])

@@ -1,4 +1,4 @@
-"""The README's picture, from what `bnn demo` recorded: `python -m sim.picture DEMO_FOLDER PICTURE.jpg`."""
+"""The README's pictures, from what `bnn demo` recorded: `python -m sim.picture DEMO_FOLDER OUT`."""
 
 import argparse
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.cli.demo import DEMO_DRIVE
+from bnn_perception.cli.demo import DEMO_DRIVE, MONITORED_DRIVE
 from bnn_perception.datasets.truth import StampMatcher
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
@@ -19,6 +19,7 @@ from bnn_perception.sources.source import stamp_ns
 from sim import protocol
 
 _MOMENTS = {"highway, as in training": 4.0, "an obstacle it has never seen": 9.0, "dirt track": 13.0}
+_MONITORED_MOMENTS = 1.5, 5.3, 8.0
 _NEAREST = 3.0
 _GAP = 4
 
@@ -58,6 +59,21 @@ def draw(demo: Path) -> NDArray[np.uint8]:
         for name in ("segmentation", "uncertainty", "novelty"):
             overlays = StampMatcher(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
             rows.append([overlay.decode() for frame in chosen if (overlay := overlays.at(frame))])
+    return _sheet(rows)
+
+
+def draw_monitor(demo: Path) -> NDArray[np.uint8]:
+    """A column for each moment: the camera with any unknown object, their mask, and its chance of error."""
+    with Bag(MONITORED_DRIVE) as drive, Bag(demo / "monitor/recording") as recording:
+        frames = list(drive.frames(drive.camera("/camera/image")))
+        chosen, rows = [frames[round(time / protocol.PERIOD)] for time in _MONITORED_MOMENTS], []
+        for name in ("objects", "segmentation", "error_probability"):
+            overlays = StampMatcher(recording, f"/bnn_perception/overlay/{name}/compressed", tolerance=0)
+            rows.append([overlay.decode() for frame in chosen if (overlay := overlays.at(frame))])
+    return _sheet(rows)
+
+
+def _sheet(rows: list[list[NDArray[np.uint8]]]) -> NDArray[np.uint8]:
     margin = ((0, _GAP), (0, _GAP), (0, 0))
     sheet = np.vstack([np.hstack([np.pad(picture, margin, constant_values=255) for picture in row]) for row in rows])
     return sheet[:-_GAP, :-_GAP]
@@ -66,6 +82,7 @@ def draw(demo: Path) -> NDArray[np.uint8]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("demo", type=Path)
-    parser.add_argument("picture", type=Path)
+    parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
-    arguments.picture.write_bytes(to_jpeg(draw(arguments.demo), quality=90))
+    for name, drawn in (("demo", draw), ("monitor", draw_monitor)):
+        (arguments.out / f"{name}.jpg").write_bytes(to_jpeg(drawn(arguments.demo), quality=88))

@@ -8,6 +8,7 @@ from bnn_perception.cli.replay import run_replay
 from bnn_perception.console import say
 
 DEMO_DRIVE = Path(__file__).parent.parent / "drives" / "highway_then_dirt"
+MONITORED_DRIVE = DEMO_DRIVE.with_name("their_network")
 
 
 def demo(
@@ -26,22 +27,17 @@ def demo(
     domain: options.Domain = None,
 ) -> None:
     """Play a drive into the real node over DDS, record what it publishes, and write a report."""
-    if path is None:
-        say("Playing a simulated drive: highway, an unknown obstacle from 7 s, then a dirt track from 10 s.")
     from bnn_perception.inference.parameters import Parameters
     from bnn_perception.parameter_files import validated
 
-    parameters = validated(Parameters, {"model": model or ("road" if path else "sim"), "device": device})
-    run_replay(
-        [path or DEMO_DRIVE],
-        out,
-        parameters,
-        topic,
-        live=True,
-        speed=speed,
-        domain=domain,
-        rate=rate,
-        limit=limit,
-        record=True,
-        overwrite=True,
-    )
+    def play(drive: Path, name: str, folder: Path) -> None:
+        parameters = validated(Parameters, {"model": name, "device": device})
+        settings = {"rate": rate, "limit": limit, "record": True, "overwrite": True}
+        run_replay([drive], folder, parameters, topic, live=True, speed=speed, domain=domain, **settings)
+
+    if path is None:
+        say("Playing a simulated drive: highway, an unknown obstacle from 7 s, then a dirt track from 10 s.")
+    play(path or DEMO_DRIVE, model or ("road" if path else "sim"), out)
+    if path is None and model is None:
+        say("Monitoring another node's masks: highway, an unknown obstacle from 3 s, then dusk from 6 s.")
+        play(MONITORED_DRIVE, "sim-monitor", out / "monitor")

@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError, one_line
 from bnn_perception.model.adopted_manifest import AdoptedManifest
 from bnn_perception.model.manifest import (
@@ -39,7 +40,6 @@ from bnn_perception.tasks.second_opinion import Correction, SegmentationOpinion,
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.tasks.steering import SteeringHead
 
-SHIPPED = Path(__file__).parent.parent / "bundles"
 _SKYLINE = 0.4
 """The share of the frame's height that a second opinion on steering leaves out."""
 

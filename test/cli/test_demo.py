@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bnn_perception.cli.demo import DEMO_DRIVE
+from bnn_perception.cli.demo import DEMO_DRIVE, MONITORED_DRIVE
 from bnn_perception.sources.images import decode_message
-from sim.picture import draw
+from sim.picture import draw, draw_monitor
 from sim.protocol import CLASSES
 from support.bags import read_recording
 from support.commands import ROOT, read_rows, succeed
@@ -74,7 +74,20 @@ def test_the_obstacle_stands_out_in_the_novelty_map(demo, truth):
     assert ratio >= 3
 
 
-def test_the_readme_picture_can_be_drawn_from_it(demo):
+def test_the_monitor_follows_the_true_error_of_their_masks(demo):
+    drive, rows = read_recording(MONITORED_DRIVE), read_rows(demo[0] / "monitor")
+    masks = [decode_message(m)[:, :, 0].repeat(2, 0).repeat(2, 1) for m in drive["/segmentation/mask/compressed"]]
+    labels = [decode_message(m)[:, :, 0] for m in drive["/camera/labels/compressed"]]
+    true, expected = np.not_equal(masks, labels).mean(axis=(1, 2)), [float(row["expected_error"]) for row in rows]
+    print(f"true error {true[:30].mean():.1%} by day and {true[60:].mean():.1%} at dusk")
+    assert np.corrcoef(true, expected)[0, 1] > 0.95
+    assert {row["alarm"] for row in rows[:30]} == {"0"}
+    assert {row["alarm"] for row in rows[65:]} == {"1"}
+    assert ",unknown," in (demo[0] / "monitor/objects.csv").read_text()
+
+
+def test_the_readme_pictures_can_be_drawn_from_it(demo):
+    assert draw_monitor(demo[0]).shape == cv2.imread(str(ROOT / "docs/monitor.jpg")).shape
     assert draw(demo[0]).shape == cv2.imread(str(ROOT / "docs/demo.jpg")).shape
 
 

@@ -12,12 +12,13 @@ from xml.etree import ElementTree
 import typer
 
 import bnn_perception
+from bnn_perception.answers import SHIPPED
 from bnn_perception.cli.main import app
 from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 from bnn_perception.inference import prediction
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import Topics
-from bnn_perception.model.bundle import SHIPPED, load_bundle
+from bnn_perception.model.bundle import load_bundle
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.ood.risk import Risk
 from bnn_perception.replay.table import Row
