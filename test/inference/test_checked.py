@@ -119,7 +119,7 @@ def recorded(monkeypatch):
 
     def record(run, examples):
         inputs = [tensor.clone() for tensor in examples]
-        outputs = run(inputs)
+        outputs = pytree.tree_map(torch.clone, run(inputs))
         captures.append(
             cuda.Capture(inputs, lambda: pytree.tree_map(torch.Tensor.copy_, outputs, run(inputs)), outputs)
         )
@@ -195,10 +195,11 @@ def test_a_model_that_needs_the_host_is_caught(tiny, slip):
         run_on_meta(load_bundle(tiny), change)
 
 
-def test_tf32_is_off_during_a_turn_whichever_flag_the_caller_has_set(monkeypatch):
+def test_tf32_is_off_during_a_turn_whichever_flag_the_caller_has_set(request):
     newer = getattr(torch.backends.cudnn, "conv", None)
     owner, name, on = (newer, "fp32_precision", "tf32") if newer else (torch.backends.cudnn, "allow_tf32", True)
-    monkeypatch.setattr(owner, name, on)
+    request.addfinalizer(functools.partial(setattr, owner, name, getattr(owner, name)))
+    setattr(owner, name, on)
     seen = runtimes._in_turn(lambda: getattr(owner, name), torch.device("cuda"))()
     assert seen in ("ieee", False)
     assert getattr(owner, name) == on

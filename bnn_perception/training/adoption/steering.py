@@ -1,5 +1,6 @@
 """Fitting the second opinion on steering: to the driver's angles where there is a log, and else to the network's."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,16 +67,20 @@ def fit_steering_opinion(
         judge = model.with_own_head()
         head, unseen = _opinion(judge).head, torch.from_numpy(folds == fold)
         _train(head, pooled[~unseen], targets[~unseen], steps, stage.within(f"second opinion, fold {fold + 1}"))
-        second[unseen], networks = head(pooled[unseen].float())[0], judge.draw(0, _SAMPLES)
-        for index in np.flatnonzero(folds == fold).tolist():
-            sampled = familiar[index].judged(judge, networks)["steering"]
-            _, noise, epistemic = regression_measures(sampled.means[0], sampled.variances[0])
-            variances[index] = noise + epistemic
+        second[unseen] = head(pooled[unseen].float())[0]
+        variances[unseen] = _variances(judge, list(itertools.compress(familiar, folds == fold)))
     _train(opinion.head, pooled, targets, steps, stage.within("second opinion"))
     if not known:
         return SteeringFit(_rms(second - own), None, None)
-    opinion.scale.copy_(_interval_scale(targets - own, variances))
+    opinion.scale.copy_(_interval_scale(targets - own, variances, _variances(model, familiar)))
     return SteeringFit(_rms(second - own), _rms(own - targets), _rms(second - targets))
+
+
+def _variances(model: AdoptedModel, frames: Sequence[Watched]) -> Tensor:
+    draw = model.draw(0, _SAMPLES)
+    angles = (frame.judged(model, draw)["steering"] for frame in frames)
+    measures = (regression_measures(each.means[0], each.variances[0]) for each in angles)
+    return torch.stack([each.aleatoric_variance + each.epistemic_variance for each in measures])
 
 
 def _opinion(model: AdoptedModel) -> SteeringOpinion:
@@ -102,15 +107,17 @@ def _train(head: SteeringHead, pooled: Tensor, angles: Tensor, steps: int, stage
     last.biases[-1][0, 0] = slope * (last.biases[-1][0, 0] - found.mean()) + angles.mean() / head.angle_scale
 
 
-def _interval_scale(errors: Tensor, variances: Tensor) -> Tensor:
+def _interval_scale(errors: Tensor, held_out: Tensor, published: Tensor) -> Tensor:
     """Give the floor and gain under which the 90% interval holds 90% of the errors.
 
     The interval just reaches the second opinion, and the floor makes up the rest. It is narrower only for a network
-    that is better than that.
+    that is better than that. Each head has a bias of its own, so the floor must do for the variances of the `published`
+    head too, and not only for those of the heads that the frames were `held_out` of.
     """
-    squares, variances = errors.square(), variances.clamp_min(1e-12)
-    gain = (squares / variances).quantile(0.9).clamp_max(1)
-    return torch.stack([(squares - gain * variances).quantile(0.9).clamp_min(1e-12), gain]) / Z_90**2
+    squares = errors.square()
+    gain = (squares / held_out.clamp_min(1e-12)).quantile(0.9).clamp_max(1)
+    floor = (squares - gain * torch.stack([held_out, published])).quantile(0.9, dim=1).max()
+    return torch.stack([floor.clamp_min(1e-12), gain]) / Z_90**2
 
 
 def _rms(values: Tensor) -> float:
