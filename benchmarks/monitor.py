@@ -27,10 +27,10 @@ BOXES = {"network": {"detections_topic": TOPIC, "values": {"vehicle": VEHICLES}}
 OBJECTS = {"camvid": {"person": [9, 10], "vehicle": [8]}, "idd": {"person": [2], "vehicle": [3]}}
 
 
-def record(path, data, network, make):
+def record(path, data, network, make, every):
     """CamVid's frames are a second apart."""
     messages, times = [], []
-    for number, file in enumerate(sorted((data / "camvid/train").iterdir())):
+    for number, file in list(enumerate(sorted((data / "camvid/train").iterdir())))[::every]:
         rgb, stamp = read_image(file), bags.START + number * 10**9
         messages += [("/image", bags.raw(rgb, stamp)), (TOPIC, make(network(rgb), stamp))]
         times += [stamp, stamp + 50_000_000]
@@ -68,7 +68,7 @@ def main():
     network, has_masks = NETWORKS[arguments.network](arguments.data), arguments.network == "espnet"
     (out := arguments.out / arguments.network).mkdir(parents=True, exist_ok=True)
     if not (out / "bag").exists():
-        record(out / "bag", arguments.data, network, bags.mask if has_masks else bags.detections)
+        record(out / "bag", arguments.data, network, bags.mask if has_masks else bags.detections, arguments.every)
     if not (out / "bundle").exists():
         config = {"name": arguments.network, "familiar": ["bag"]} | (MASKS if has_masks else BOXES)
         (out / "adopt.yaml").write_text(yaml.safe_dump(config))

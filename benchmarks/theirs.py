@@ -2,7 +2,10 @@
 
 import cv2
 import numpy as np
+import safetensors.torch
 import torch
+import transformers
+from huggingface_hub import hf_hub_download
 
 from bnn_perception import Detection
 from bnn_perception.model.runtime import new_session
@@ -48,12 +51,27 @@ def fastestdet(data):
     return answer
 
 
-def detr(data):
-    """It runs on frames of 480x360, and not at its usual 800 pixels, which take too long on a CPU."""
-    import transformers
+def _timm_name(key):
+    *path, layer, tensor = key.split(".")
+    kind = "conv" if layer == "convolution" else "bn"
+    if path[0] == "embedder":
+        place = f"{kind}1"
+    else:
+        part = f"downsample.{int(kind == 'bn')}" if path[5] == "shortcut" else f"{kind}{int(path[6]) + 1}"
+        place = f"layer{int(path[2]) + 1}.{path[4]}.{part}"
+    return f"model.backbone.conv_encoder.model.{place}.{tensor}"
 
-    name = "facebook/detr-resnet-50"
-    model = transformers.DetrForObjectDetection.from_pretrained(name).eval()
+
+def detr(data):
+    """It runs at 480x360, since its usual 800 pixels take too long on a CPU. Its ResNet is rebuilt without timm."""
+    name, resnet = "facebook/detr-resnet-50", transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig.from_pretrained(name)
+    config.backbone_config = resnet
+    transformers.logging.set_verbosity_error()
+    model = transformers.DetrForObjectDetection.from_pretrained(name, config=config).eval()
+    (backbone,) = (each for each in model.modules() if isinstance(each, transformers.ResNetBackbone))
+    weights = safetensors.torch.load_file(hf_hub_download(name, "model.safetensors"))
+    backbone.load_state_dict({key: weights[_timm_name(key)] for key in backbone.state_dict()})
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
     @torch.no_grad()

@@ -19,7 +19,8 @@ from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import Networks, drawn_networks
 from bnn_perception.tasks.images import resize
-from bnn_perception.tasks.steering import SampledAngles
+from bnn_perception.tasks.segmentation import SegmentationHead
+from bnn_perception.tasks.steering import SampledAngles, SteeringHead
 from bnn_perception.uncertainty.tensors import Tensors
 
 B = TypeVar("B", Bundle, AdoptedBundle)
@@ -99,7 +100,8 @@ class TrainedModel(StoredModel[Bundle]):
     def draw(self, seed: int, samples: int, *, deterministic: bool = False) -> Draw:
         """A head with fewer than `samples` networks gives all that it has."""
         networks = []
-        for head in filter(None, (self.bundle.segmentation, self.bundle.steering)):
+        heads: list[SegmentationHead | SteeringHead | None] = [self.bundle.segmentation, self.bundle.steering]
+        for head in filter(None, heads):
             networks += drawn_networks(head.posteriors(), seed, min(samples, head.most), deterministic=deterministic)
         return Draw(seed, samples, deterministic, networks)
 

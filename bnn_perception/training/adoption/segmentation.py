@@ -146,9 +146,9 @@ def _answered(frame: Watched, fold: int) -> Example:
 
 def _lost_in_cells(frame: Watched) -> float:
     """Give the share of pixels whose label changes when the network's probabilities are averaged over each cell."""
-    probabilities, grid = frame.own[None].float().softmax(dim=1), load_features(frame.features, 1).shape[1:]
+    probabilities, (_, rows, columns) = frame.own[None].float().softmax(dim=1), load_features(frame.features, 1).shape
     blurred = functional.interpolate(
-        functional.adaptive_avg_pool2d(probabilities, grid), frame.own.shape[1:], mode="bilinear"
+        functional.adaptive_avg_pool2d(probabilities, (rows, columns)), frame.own.shape[1:], mode="bilinear"
     )
     return float((blurred.max(dim=1).indices != probabilities.max(dim=1).indices)[frame.seen].float().mean())
 
