@@ -146,6 +146,10 @@ class LiveEngine:
             self.backend = link.listener.diagnostics["backend"]
 
     def _result(self, messages: Mapping[str, Any], frame: Frame, why_no_bound: str) -> Result:
+        if self.manifest.valid_risk.frame.bound is None:  # A diagnostic gives the reason only once a second.
+            why_no_bound = NOT_FITTED
+        elif messages["status"].ood_flagged:
+            why_no_bound = NOT_FAMILIAR
         result = published_result(messages, rgb := frame.decode(), self._parameters.alarm_on, why_no_bound)
         found = messages["objects"].detections if self.has_objects else []
         boxes = decode_answer(messages["objects"], _OBJECTS) if found else []
