@@ -51,7 +51,7 @@ def _draw(
     if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
         holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
         times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
-    classifies, detects = (not np.isnan(drive.series(name)).all() for name in ("entropy", "missed_area"))
+    classifies, detects = not np.isnan(drive.series("entropy")).all(), bool(manifest.detection)
     steers = bool(manifest.steering) and shows_steering
     panels = 2 * (bool(manifest.novelty) + classifies + steers) + bool(drive.speeds) + bool(drive.risk) + detects
     (left, right), for_titles = AXES[width], 0.4 if width == "narrow" else 0
@@ -71,9 +71,11 @@ def _draw(
         panel("Speed ordered by the planner", "m/s", speeds).set_ylim(
             min(0, 1.1 * speeds.min()), 1.1 * max(0.1, speeds.max())
         )
-    if detects:
-        title = "Share of the frame that objects cover which the detector missed"
-        panel(title, "%", 100 * drive.series("missed_area")).set_ylim(bottom=0)
+    if detection := manifest.detection:
+        title = f"Area of missed objects: {_limit(drive, 'missed_objects', f'above {detection.limit:.1%}')}"
+        axis = panel(title, "% of the frame", 100 * drive.series("missed_area"))
+        axis.axhline(100 * detection.limit, color=_RED, linestyle="--", linewidth=0.9)
+        axis.set_ylim(bottom=0)
     if manifest.novelty:
         rate = manifest.novelty.least_p_value
         title = f"Frame p-value: {_limit(drive, 'novelty', f'below {rate:g}')}; red marks the alarm"
@@ -99,7 +101,7 @@ def _draw(
         axis.axhline(100 * risk.limit, color=_RED, linestyle="--", linewidth=0.9)
         axis.set_ylim(bottom=0)
     if classifies:
-        what = "Segmentation" if manifest.segmentation else "The second opinion's" if detects else "Steering bins'"
+        what = "Segmentation" if manifest.segmentation else "Steering bins'"
         panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
         axis = panel(f"{what} mutual information: the epistemic part", "nat", drive.series("mutual_information"))
         axis.set_ylim(bottom=0)
