@@ -13,7 +13,7 @@ unexport LD_LIBRARY_PATH
 endif
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
 
-.PHONY: setup demo test test-jazzy test-installs test-gpu gpu-check gpu-wheels speed soak lint sim closed-loop calibration-check sim-bundle demo-drive demo-monitor picture
+.PHONY: setup demo test quick test-jazzy test-installs test-gpu gpu-check gpu-wheels speed soak lint sim closed-loop calibration-check sim-bundle demo-drive demo-monitor picture
 .DELETE_ON_ERROR:
 
 setup: $(ENV)/messages.done
@@ -24,6 +24,9 @@ demo: export BNN_DEMO_INPUT := $(patsubst ~/%,$(HOME)/%,$(value INPUT))
 
 test: setup $(ENV)/dev.done $(ENV)/stand-ins.done
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+quick:
+	$(MAKE) test ARGS="-m 'not slow' $(ARGS)"
 
 test-jazzy:
 	$(MAKE) test ENV=.venv-jazzy ROS_WHEELS=requirements/jazzy.txt

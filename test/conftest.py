@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,17 @@ from bnn_perception.ros.harness.isolation import stay_on_loopback
 stay_on_loopback()
 # Humble always checks the types of message fields. Later distributions do so only with this.
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
+_SLOW_FIXTURES = {"tiny_trunk", "probe", "data", "simulator"}
+_SLOW_FILES = re.compile(
+    r"test/(cli|doctor|installs|reports|sim)/|test_(live|package|kernel|limits|scenes|released)\.py"
+)
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out the tests that train, start a process or a browser, or read real data."""
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames) or _SLOW_FILES.search(item.nodeid):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
