@@ -21,15 +21,15 @@ def _onnx(path):
     return lambda pixels: next(iter(session({session.inputs[0]: pixels.permute(2, 0, 1)[None]}).values()))[0]
 
 
-def espnet(data):
+def espnet_logits(data):
     run = _onnx(data / "networks/espnet_camvid.onnx")
     mean, deviation = torch.tensor([[110.2066, 108.3532, 104.9578], [18369.76, 18505.84, 17812.48]])
+    return lambda rgb: run((torch.from_numpy(cv2.resize(rgb, (480, 360))).flip(2) - mean) / deviation)
 
-    def answer(rgb):
-        bgr = torch.from_numpy(cv2.resize(rgb, (480, 360))).flip(2)
-        return run((bgr - mean) / deviation).numpy().argmax(axis=0).astype(np.uint8)
 
-    return answer
+def espnet(data):
+    logits = espnet_logits(data)
+    return lambda rgb: logits(rgb).numpy().argmax(axis=0).astype(np.uint8)
 
 
 def fastestdet(data):

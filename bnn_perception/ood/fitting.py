@@ -136,7 +136,10 @@ def _centres(cells: Tensor, count: int) -> Tensor:
     """Spherical k-means of `N x channels` unit vectors."""
     centres = cells[torch.randperm(len(cells))[:count]]
     for _ in range(_ITERATIONS):
-        nearest = torch.cat([(chunk @ centres.T).argmax(dim=1) for chunk in cells.split(_CHUNK)])
+        # NumPy's argmax is several times as fast as torch's.
+        nearest = torch.cat(
+            [torch.from_numpy((chunk @ centres.T).numpy().argmax(axis=1)) for chunk in cells.split(_CHUNK)]
+        )
         # The small share of the old centre keeps one that no cell chose.
         centres = functional.normalize((1e-3 * centres).index_add_(0, nearest, cells), dim=1)
     return centres

@@ -69,7 +69,7 @@ DETECTORS = {
 
 @pytest.mark.parametrize(("module", "keys"), DETECTORS.values(), ids=DETECTORS)
 def test_a_detector_is_refused_with_the_way_to_monitor_it(read, module, keys):
-    with pytest.raises(ConfigError, match=r"A detector cannot be adopted.*bnn calibrate"):
+    with pytest.raises(ConfigError, match=r"A detector is monitored.*detections_topic"):
         read(module, **keys)
 
 
