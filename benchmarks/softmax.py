@@ -29,9 +29,8 @@ def main():
         )
         errors.append(((mask != labels)[labels != VOID].mean(), doubt["softmax"].mean()))
     auroc = pixel_scores(merged(accumulators), names)["errors.softmax.auroc"]
-    print(
-        f"{len(errors)} frames: AUROC of wrong pixels {auroc:.3f}; Pearson {np.corrcoef(np.transpose(errors))[0, 1]:.3f}"
-    )
+    pearson = np.corrcoef(np.transpose(errors))[0, 1]
+    print(f"{len(errors)} frames: AUROC of wrong pixels {auroc:.3f}; Pearson {pearson:.3f}")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def test_the_tutorial_leads_to_a_calibrated_node_and_a_gate(workspace, probe):
     # Nor must a network that has lost most of the road.
     write_drive(workspace / "drives/highway/tuesday", 20, seed=9, spoil=lambda road: road & (np.arange(128) < 40))
     assert here("evaluate", "suite.yaml", "--model", "calibrated", "--out", "out/worse") == 1
-    assert "risk.expected_error" in ElementTree.parse("out/worse/junit.xml").find(".//testcase[failure]").get("name")
+    assert "mean.expected_error" in ElementTree.parse("out/worse/junit.xml").find(".//testcase[failure]").get("name")
 
 
 def test_the_readme_adopts_as_the_tutorial_does():
