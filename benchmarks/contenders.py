@@ -16,7 +16,6 @@ from torch_uncertainty.methods.mc_dropout import mc_dropout
 
 from bnn_perception.inference.cuda import Graphed
 from bnn_perception.inference.tracing import simplified, trace
-from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import new_session
 from bnn_perception.model.stored import TrainedModel
 from bnn_perception.tasks.images import resize
@@ -30,6 +29,10 @@ def without_distance_term(bundle):
     head = copy.deepcopy(bundle.segmentation)
     head.distance_term = None
     return dataclasses.replace(bundle, segmentation=head)
+
+
+def fastest_on_cpu(bundle):
+    return bundle.onnx_trunk(int8=bundle.manifest.trunk.precision == "int8")
 
 
 def one_pass(trunk, bundle, device):
@@ -53,8 +56,8 @@ def one_pass(trunk, bundle, device):
     encode, predict = trunk, heads
     if device.type == "cuda":
         encode, predict = Graphed(copy.deepcopy(trunk).half()), Graphed(heads)
-    elif model.is_light and not isinstance(trunk, Recalled):
-        encode, predict = onnx_trunk(bundle), heads_on_onnx
+    elif not isinstance(trunk, Recalled):
+        encode, predict = fastest_on_cpu(bundle), heads_on_onnx if model.is_light else heads
 
     @torch.no_grad()
     def run(rgb):

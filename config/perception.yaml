@@ -12,7 +12,7 @@
     # require_alarm: true     # false lets the node start with a model that can raise no alarm
 
     autostart: true           # false leaves the node to a lifecycle manager
-    precision: auto           # float16 on CUDA and float32 on a CPU; or say float32, float16, or int8 for a CPU
+    precision: auto           # float16 on CUDA, the bundle's own on a CPU; or say float32, float16, or int8 for a CPU
     calibration: ""           # a folder that `bnn calibrate` wrote for this model
     seed: 0                   # chooses the sampled networks
     resample: false           # true draws new networks for each frame, from the seed and its stamp

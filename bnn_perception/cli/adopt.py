@@ -43,7 +43,7 @@ def adopt(
         say("The mask is the network's own." if manifest.has_own_mask else "The mask is the second opinion's.")
         if not manifest.has_own_mask:
             say(f"The network's own accuracy on the labelled pixels is {fit.network_accuracy:.1%}.")
-        say_risk(fit.risk, fit.accuracy)
+        say_risk(manifest.valid_risk, fit.accuracy)
     elif isinstance(fit, DetectionFit):
         say(
             f"On held-out familiar frames, the second opinion gives their boxes a probability of {fit.task.recall:.0%},"

@@ -22,7 +22,7 @@ class LoopParameters(Schema):
     model: str = Field("road", min_length=1, description="A bundle's name or folder, or package.module:factory.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$", description="auto, cpu, cuda or cuda:N.")
     precision: Literal["auto", "float32", "float16", "int8"] = Field(
-        "auto", description="auto is float16 on CUDA and float32 on a CPU. int8 is for a CPU."
+        "auto", description="auto is float16 on CUDA, and the bundle's own on a CPU. int8 is for a CPU."
     )
     backend: Literal["auto", "torch", "onnx", "tensorrt"] = Field(
         "auto", description="auto is ONNX Runtime for a mobile trunk on a CPU, and otherwise torch."

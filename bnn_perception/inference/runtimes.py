@@ -19,7 +19,6 @@ from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.interface import Encode
 from bnn_perception.model.live import LiveModel
-from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import CUDA, Providers, cache_folder, has_provider, providers_for, require_provider
 from bnn_perception.model.stored import StoredModel
 
@@ -68,7 +67,9 @@ def choose_runtime(
         return _live(predictor, model, chosen, precision, backend)
     assert isinstance(model, StoredModel)
     ways = _Ways(predictor, model, chosen, shared)
-    if backend == "auto" and model.is_light and chosen.type == "cpu" and precision != "int8":
+    if (precision, chosen.type, model.description.trunk.precision) == ("auto", "cpu", "int8") and backend != "torch":
+        precision = "int8"
+    if backend == "auto" and model.is_light and chosen.type == "cpu":
         backend = "onnx"
     if backend in ("onnx", "tensorrt"):
         return CheckedRuntime(ways.onnx(backend, precision))
@@ -97,12 +98,12 @@ class _Ways:
         self._has_network = isinstance(model, AdoptedModel) and bool(model.bundle.graphs)
 
     def on_cpu(self, precision: str, *, is_automatic: bool) -> CheckedRuntime:
-        """An adopted network's backbone is faster on ONNX Runtime, and its heads in torch."""
+        """The backbone is faster on ONNX Runtime. The heads stay in torch, where a new shape needs no conversion."""
         self._model.to(self._device)
         if precision == "int8":
             return CheckedRuntime(Runtime("CPU, 8-bit trunk", self._onnx_backbone(int8=True), self._predictor.predict))
         fallbacks = []
-        if is_automatic and isinstance(self._model, AdoptedModel):
+        if is_automatic:
             try:
                 name = "CPU, float32, trunk on ONNX Runtime"
                 return CheckedRuntime(Runtime(name, self._onnx_backbone(), self._predictor.predict))
@@ -125,7 +126,7 @@ class _Ways:
         )
 
     def onnx(self, backend: str, precision: str) -> Runtime:
-        if precision == "int8" or (precision, backend) == ("float16", "onnx"):
+        if (precision, backend) == ("float16", "onnx"):
             raise DeviceError(f"The backend {backend} cannot run the precision {precision}. Choose the precision auto.")
         engines = cache_folder() / "engines" if backend == "tensorrt" else None
         providers = providers_for(self._device, engines=engines)
@@ -133,9 +134,10 @@ class _Ways:
         if engines and self._device.type != "cuda":
             raise DeviceError("The backend tensorrt needs a GPU. Choose the device cuda.")
         self._model.to(self._device, providers)
-        is_half = precision == "float16"
-        name = f"ONNX Runtime, {provider.removesuffix('ExecutionProvider')}, {'float16' if is_half else 'float32'}"
-        encode = self._onnx_backbone(providers_for(self._device, engines=engines, half=is_half))
+        words = {"auto": "float32", "int8": "8-bit trunk"}.get(precision, precision)
+        name = f"ONNX Runtime, {provider.removesuffix('ExecutionProvider')}, {words}"
+        of_backbone = providers_for(self._device, engines=engines, half=precision == "float16")
+        encode = self._onnx_backbone(of_backbone, int8=precision == "int8")
         return Runtime(name, encode, _in_turn(OnnxPredict(self._predictor, providers), self._device))
 
     def _graph_candidates(self) -> list[Candidate]:
@@ -165,7 +167,7 @@ class _Ways:
     def _onnx_backbone(self, providers: Providers | None = None, *, int8: bool = False) -> Encode:
         providers = providers or providers_for(self._device)
         return self._backbone(
-            f"{providers} {int8}", lambda: onnx_trunk(self._model.bundle, providers, int8=int8).to(self._device), 1
+            f"{providers} {int8}", lambda: self._model.bundle.onnx_trunk(providers, int8=int8).to(self._device), 1
         )
 
     def _backbone(self, way: str, load: Callable[[], Encode], batch_size: int) -> Encode:

@@ -27,6 +27,8 @@ from bnn_perception.model.manifest import (
     migrated,
 )
 from bnn_perception.model.onnx_network import SAMPLED, SHARED
+from bnn_perception.model.onnx_trunk import onnx_trunk
+from bnn_perception.model.runtime import Providers
 from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
 from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
@@ -70,6 +72,9 @@ class _WithTrunk:
 
     def load_trunk(self) -> Trunk:
         return Trunk(self.trunk_folder(), self.manifest.trunk.layers, self.stride())
+
+    def onnx_trunk(self, providers: Providers | None = None, *, int8: bool = False) -> Trunk:
+        return onnx_trunk(self.trunk_folder(), self.manifest.trunk, self.stride(), providers, int8=int8)
 
 
 @dataclass(frozen=True)

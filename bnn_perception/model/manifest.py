@@ -34,6 +34,8 @@ class TrunkChoice(Schema):
     pixels: Annotated[StrictInt, Field(ge=32 * 32, le=2048 * 1024)] = 476 * 364
     stride: Annotated[StrictInt, Field(ge=1, le=128)] | None = None
     """Pixels across one cell of the features. Training measures it, and a bundle of format 1 does not state it."""
+    precision: Literal["float32", "int8"] = "float32"
+    """The heads are fitted on such features, and it is what the precision `auto` means on a CPU."""
 
     @field_validator("layers")
     @classmethod
@@ -46,6 +48,11 @@ class TrunkChoice(Schema):
 class TrunkSpec(TrunkChoice):
     sha256: str
     channels: list[Annotated[int, Field(ge=1, le=16384)]]
+
+    @property
+    def weights(self) -> str:
+        """This identifies the weights as they are run, for the keys of caches."""
+        return self.sha256 if self.precision == "float32" else f"{self.sha256} {self.precision}"
 
 
 class SemanticClass(Schema):

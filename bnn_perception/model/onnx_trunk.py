@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
-from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.manifest import TrunkSpec
 from bnn_perception.model.mobile import FeatureMaps, is_mobile
 from bnn_perception.model.runtime import Providers, conversion_key, converted, new_session, write_onnx
@@ -27,23 +26,24 @@ _SIZES_KEPT, _LIGHT_SIZES_KEPT = 3, 16
 _CODE = ("model/*trunk.py", "model/mobile.py")
 
 
-def onnx_trunk(bundle: AnyBundle, providers: Providers | None = None, *, int8: bool = False) -> Trunk:
-    """Give the bundle's trunk. Once it has been converted and checked, its weights are not loaded into torch again."""
-    spec, folder, stride = bundle.manifest.trunk, bundle.trunk_folder(), bundle.stride()
+def onnx_trunk(
+    folder: Path, spec: TrunkSpec, stride: int, providers: Providers | None = None, *, int8: bool = False
+) -> Trunk:
+    """Once the trunk has been converted and checked, its weights are not loaded into torch again."""
     key = conversion_key(int8, spec.sha256, spec.layers, stride, metadata.version("transformers"), code=_CODE)
-    graph = functools.partial(converted, key, lambda: _checked_export(bundle.load_trunk(), folder, spec, int8=int8))
+    graph = functools.partial(converted, key, lambda: _checked_export(folder, spec, stride, int8=int8))
     graph()
     kept = _LIGHT_SIZES_KEPT if is_mobile(folder) else _SIZES_KEPT
     return Trunk(folder, spec.layers, stride, _Backbone(graph, spec.channels, providers, kept))
 
 
-def _checked_export(trunk: Trunk, folder: Path, spec: TrunkSpec, *, int8: bool) -> bytes:
+def _checked_export(folder: Path, spec: TrunkSpec, stride: int, *, int8: bool) -> bytes:
     """It is checked at another size than it was traced at."""
-    image = dummy_image(9 * trunk.stride, 13 * trunk.stride)
+    trunk, image = Trunk(folder, spec.layers, stride), dummy_image(9 * stride, 13 * stride)
     expected = trunk(image)
     try:
-        graph = _export(trunk.backbone, torch.zeros(1, 3, 4 * trunk.stride, 6 * trunk.stride), int8=int8)
-        found = Trunk(folder, spec.layers, trunk.stride, _Backbone(lambda: graph, spec.channels))(image)
+        graph = _export(trunk.backbone, torch.zeros(1, 3, 4 * stride, 6 * stride), int8=int8)
+        found = Trunk(folder, spec.layers, stride, _Backbone(lambda: graph, spec.channels))(image)
         error = float((found - expected).norm() / expected.norm())
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
         way, remedy = ("as int8", "precision float32") if int8 else ("on ONNX Runtime", "backend torch")

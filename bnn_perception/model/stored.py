@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError
 from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, write_bundle
 from bnn_perception.model.interface import Draw, Encode, Model, Samples
@@ -30,8 +31,9 @@ class StoredModel(Model, Generic[B]):
     def __init__(self, bundle: B, calibration: Path | None) -> None:
         self.bundle: B = _with_calibration(bundle, calibration) if calibration else bundle
         self._whole_bundle: B = self.bundle
-        self.is_light = bundle.folder is not None and is_mobile(bundle.folder / "trunk")
-        """Whether its layers are so small that torch would spend most of a CPU's time between them."""
+        folder, precision = self.bundle.folder, self.bundle.manifest.trunk.precision
+        self.is_light = precision == "int8" or (folder is not None and is_mobile(folder / "trunk"))
+        """Whether its trunk is so quick that torch's time between the heads' small layers would count."""
 
     @property
     def description(self) -> BundleManifest:
@@ -77,6 +79,9 @@ def _with_calibration(bundle: B, folder: Path) -> B:
     same_stride = None in (ours.stride, theirs.stride) or ours.stride == theirs.stride
     same_layer = (ours.sha256, ours.layers[-1], ours.pixels) == (theirs.sha256, theirs.layers[-1], theirs.pixels)
     if not (same_layer and same_stride):
+        is_shipped = bundle.folder == SHIPPED / bundle.manifest.name
+        if is_shipped and isinstance(other, type(bundle)) and other.manifest.name == bundle.manifest.name:
+            return other  # It was made of an earlier release's model of that name, and holds all of it.
         raise BundleError(f"{folder} was calibrated on other features than {bundle.manifest.name}'s. Calibrate again.")
     risk = bundle.manifest.risk and bundle.manifest.risk.without_bounds()
     if other.segmentation_identity() == bundle.segmentation_identity():

@@ -20,15 +20,15 @@ from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.perception import Perception
 from bnn_perception.ood.conformal import time_blocks
-from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty, with_labelled_footage
-from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames
+from bnn_perception.ood.novelty import NoveltyDetector
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
 from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
-from bnn_perception.training.features import load_features
+from bnn_perception.training.calibration import AlarmSettings, ExpectedErrors, FrameFeatures, calibrate_alarm
 from bnn_perception.training.labelled import Footage, LabelChoice, LabelledFrames, sampled_frame
-from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _LARGEST_HALF = 65504
 _DENSEST = 4.0
@@ -79,7 +79,7 @@ def calibrate_model(
     total, seconds = sum(map(len, times)), sum(drive[-1] for drive in times if drive)
     check_enough_frames(total, false_alarm_rate)
     wanted = min(total, max(math.ceil(4 / false_alarm_rate), min(frames, math.ceil(_DENSEST * seconds))))
-    warnings = []
+    warnings: list[str] = []
     with new_folder(out) as folder, tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
         # An alarm that needs this calibration must not keep it from being made.
         parameters = parameters.model_copy(update={"calibration": "", "alarm_on": "novelty"})
@@ -94,32 +94,25 @@ def calibrate_model(
         measured = _measure(perception, risk, _chosen_pictures(footage, times, chosen), Path(scratch))
         features, drives = measured.features, list(measured.drives.values())
         check_enough_frames(len(features), false_alarm_rate)
-        detector = fit_novelty(
-            lambda index: load_features(features[index]),
-            calibration_folds(drives),
-            centres=manifest.novelty.centres if manifest.novelty else CENTRES,
-            false_alarm_rate=false_alarm_rate,
+        of_bound: FrameFeatures | NoveltyDetector | None = None if labelled else perception.model.detector
+        if labelled and labelled.split.has_bound:
+            pictures = (rgb for rgb, *_ in labelled.examples("labelled footage"))
+            files = [_saved(perception.features(rgb), Path(scratch)) for rgb in pictures]
+            of_bound = FrameFeatures(files, labelled.split.blocks)
+        centres = manifest.novelty.centres if manifest.novelty else CENTRES
+        detector, risk = calibrate_alarm(
+            FrameFeatures(features, calibration_folds(drives)),
+            AlarmSettings(centres, false_alarm_rate, has_limit=bool(manifest.classes)),
+            risk and risk.model_copy(update={"harmful_error": harmful_error or manifest.valid_risk.harmful_error}),
+            ExpectedErrors(measured.expected_errors, time_blocks(drives, BLOCK_SECONDS)),
+            labelled=of_bound,
+            warn=warnings.append,
             ignore=perception.ignore,
-            share=1 - RISK_SHARE if manifest.classes else 1,
         )
         description = (
             f"{len(features)} frames from {seconds:.0f} s of {len(drives)} drive{'s' if len(drives) > 1 else ''}"
         )
         detector = dataclasses.replace(detector, spec=detector.spec.model_copy(update={"calibrated_on": description}))
-        if not labelled:
-            detector = detector.with_labelled_of(perception.model.detector)
-        elif labelled.split.has_bound:
-            pictures = (rgb for rgb, *_ in labelled.examples("labelled footage"))
-            files = [_saved(perception.features(rgb), Path(scratch)) for rgb in pictures]
-            blocks = labelled.split.blocks
-            detector = with_labelled_footage(detector, lambda n: load_features(files[n]), blocks, perception.ignore)
-
-        if risk:
-            risk = risk if detector.spec.labelled else risk.without_bounds()
-            risk = risk.model_copy(update={"harmful_error": harmful_error or manifest.valid_risk.harmful_error})
-            rate = RISK_SHARE * false_alarm_rate
-            risk = fit_limit(risk, measured.expected_errors, time_blocks(drives, BLOCK_SECONDS), rate)
-            warnings += harmful_on_familiar(risk, measured.expected_errors, rate)
         kind = perception.model.write_calibration(detector, risk, folder)
 
     warnings += [warning for each in footage for warning in each.source.warnings]

@@ -84,6 +84,8 @@ class SegmentationConfig(HeadConfig):
     classes: TypedClasses
     void: list[StrictInt | Colour] | None = None
     """For entries that list none of their own. By default it is 255."""
+    zooms: Annotated[StrictInt, Field(ge=0, le=64)] = 0
+    """How many enlarged parts of each frame it learns from too. A trunk on few pixels sees too few cells without."""
     width: Width = 192
     dropout: DropoutRate = 0.3
     batch: Batch = 8

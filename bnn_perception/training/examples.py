@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.labels import VOID, check_cover
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.truth import PixelReader, Pixels
 from bnn_perception.model.manifest import SteeringSpec
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
@@ -17,15 +18,21 @@ from bnn_perception.training.features import FeatureCache
 from bnn_perception.training.steering import SteeringData
 
 T = TypeVar("T")
+_ZOOM_SHARES = 0.6, 0.98
+"""Of the frame's width and height."""
 
 
-def labelled(clips: Sequence[Clip[PixelReader]], cache: FeatureCache, *, mirror: bool) -> list[SegmentationExample]:
-    examples = []
+def labelled(
+    clips: Sequence[Clip[PixelReader]], cache: FeatureCache, *, mirror: bool, zooms: int = 0, seed: int = 0
+) -> list[SegmentationExample]:
+    examples, random = [], np.random.default_rng(seed)
     merging = (clip.merged for clip in clips for _ in clip.truths)
     for (rgb, read), merged in zip(_decoded(clips), merging, strict=True):
         labels = read()
         check_cover(labels.shape, rgb.shape)
-        for view, truth in zip(_views(rgb, mirror), _views(labels, mirror), strict=True):
+        views = list(zip(_views(rgb, mirror), _views(labels, mirror), strict=True))
+        views += [_zoomed(*views[number % len(views)], random) for number in range(zooms)]
+        for view, truth in views:
             image = cache.network_input(view)
             examples.append(SegmentationExample.of(cache.add(view), image, truth, cell=cache.stride, merged=merged))
     return examples
@@ -48,6 +55,20 @@ def unlabelled(clips: Sequence[Clip[Any]], cache: FeatureCache) -> list[Path]:
 
 def _views(pixels: Rgb, mirror: bool) -> list[Rgb]:
     return [pixels, pixels[:, ::-1]] if mirror else [pixels]
+
+
+def _zoomed(rgb: Rgb, labels: Pixels, random: np.random.Generator) -> tuple[Rgb, Pixels]:
+    """Enlarge a random part of the frame to the frame's size, and the same part of its labels to theirs."""
+    shares = np.minimum(1, random.uniform(*_ZOOM_SHARES) * random.uniform(0.95, 1.05, 2))
+    corner = random.uniform(0, 1 - shares)
+
+    def part(pixels: Pixels, interpolation: int) -> Pixels:
+        size = pixels.shape[1::-1]
+        to_old = np.column_stack([np.diag(shares), corner * size + (shares - 1) / 2])
+        flags = interpolation | cv2.WARP_INVERSE_MAP
+        return np.asarray(cv2.warpAffine(pixels, to_old, size, flags=flags, borderMode=cv2.BORDER_REPLICATE), np.uint8)
+
+    return part(rgb, cv2.INTER_CUBIC), part(labels, cv2.INTER_NEAREST)
 
 
 def _decoded(clips: Sequence[Clip[T]]) -> Iterator[tuple[Rgb, T]]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from bnn_perception.cache import is_intact, write_entry
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
+from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import cache_folder
 from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.tasks.images import resize
@@ -23,11 +24,14 @@ def default_cache() -> Path:
 
 def measured_trunk(origin: TrunkChoice | AnyBundle) -> tuple[Trunk, TrunkSpec]:
     """Load a backbone, or a bundle's trunk, and describe it for a new bundle."""
-    if not isinstance(origin, TrunkChoice):
-        return (trunk := origin.load_trunk()), origin.manifest.trunk.model_copy(update={"stride": trunk.stride})
-    trunk = Trunk(folder := locate_trunk(origin.name), origin.layers, origin.stride)
+    if isinstance(origin, TrunkChoice):
+        choice, folder, stride = origin, locate_trunk(origin.name), origin.stride
+    else:
+        choice, folder, stride = origin.manifest.trunk, origin.trunk_folder(), origin.stride()
+    trunk = Trunk(folder, choice.layers, stride)
     measured = {"stride": trunk.stride, "sha256": trunk_checksum(folder), "channels": trunk.channels}
-    return trunk, TrunkSpec(**origin.model_dump() | measured)
+    spec = TrunkSpec(**choice.model_dump() | measured)
+    return onnx_trunk(folder, spec, trunk.stride, int8=True) if spec.precision == "int8" else trunk, spec
 
 
 class FeatureCache:
@@ -37,7 +41,7 @@ class FeatureCache:
         self._trunk = trunk
         self.stride = trunk.stride
         self._pixels = spec.pixels
-        identity = f"{spec.sha256} {spec.layers} {trunk.stride}"
+        identity = f"{spec.weights} {spec.layers} {trunk.stride}"
         self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 

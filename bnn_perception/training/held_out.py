@@ -10,16 +10,17 @@ from bnn_perception.datasets.clips import thinned
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.detector import IgnoreMask
-from bnn_perception.ood.risk import HARMFUL_ERROR, RISK_SHARE, RiskSpec
+from bnn_perception.ood.risk import HARMFUL_ERROR, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training import examples
+from bnn_perception.training.calibration import ExpectedErrors
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
 from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.features import FeatureCache
 from bnn_perception.training.plan import Plan, RiskPlan
-from bnn_perception.training.risk import Observation, doubts_of, fit_limit, fit_risk, harmful_on_familiar
+from bnn_perception.training.risk import Observation, doubts_of, fit_risk
 
 _SAMPLES = 32
 _UNLABELLED_FRAMES = 200
@@ -43,7 +44,7 @@ def held_out_risk(
     config: SegmentationConfig,
     fit: Callable[[Examples, str], SegmentationHead],
 ) -> HeldOut:
-    """`fit` trains another head on some examples, under a label. With `mirror`, each frame is two in `train`."""
+    """`fit` trains another head on some examples, under a label. In `train`, a frame's other views follow it."""
     observe = functools.partial(_observe, drivable=[entry.drivable for entry in config.classes])
     if plan.folds is None:
         frames, observations = val, observe(head, list(zip(val, plan.labels, strict=True)))
@@ -59,16 +60,15 @@ def held_out_risk(
     return HeldOut(fit_risk(observations, plan.split), frames, observations)
 
 
-def limited_risk(
+def familiar_errors(
     held_out: HeldOut,
     head: SegmentationHead,
     plan: Plan,
     config: TrainingConfig,
     cache: FeatureCache,
     old: RiskSpec | None,
-    warn: Callable[[str], None],
-) -> RiskSpec:
-    """Fit the limit on all the familiar footage: the held-out labelled frames, and the drives that only steer."""
+) -> tuple[RiskSpec, ExpectedErrors]:
+    """Give the risk, and its expected errors on the held-out labelled frames and on the drives that only steer."""
     assert config.segmentation
     assert plan.risk
     settings, drivable = config.segmentation.risk, [entry.drivable for entry in config.segmentation.classes]
@@ -86,10 +86,7 @@ def limited_risk(
         seconds = [[stamp / 1e9 for stamp in clip.times_ns] for clip in others]
         blocks = np.concatenate([blocks, blocks.max() + 1 + time_blocks(seconds, config.block_seconds)])
 
-    rate = settings.false_alarm_rate or RISK_SHARE * config.novelty.false_alarm_rate
-    for warning in harmful_on_familiar(risk, expected, rate):
-        warn(warning)
-    return fit_limit(risk, expected, blocks, rate, least=old.limit or 0 if old and config.keep else 0)
+    return risk, ExpectedErrors(expected, blocks, old.limit or 0 if old and config.keep else 0)
 
 
 def _observe(

@@ -32,8 +32,8 @@ _MOST_TAUGHT = 600
 def as_student(config: TrainingConfig, teacher: Teacher) -> TrainingConfig:
     """Give the config with the mobile trunk, and with each of the teacher's tasks that it leaves out."""
     old, segmentation, steering = teacher.manifest, config.segmentation, config.steering
-    if {"layers", "stride"} & config.trunk.model_fields_set:
-        raise ConfigError("With `distil`, the trunk is the mobile one. Leave out trunk.layers and trunk.stride.")
+    if {"layers", "stride", "precision"} & config.trunk.model_fields_set:
+        raise ConfigError("With `distil`, the trunk is the mobile one. Leave out trunk.layers, .stride and .precision.")
     if old.segmentation and not segmentation:
         segmentation = SegmentationConfig.model_construct(train=[], classes=old.segmentation.classes)
     if old.steering and not steering:

@@ -16,19 +16,18 @@ from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_p
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import Manifest, TrunkSpec
-from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage
 from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import RISK_SHARE
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.progress import track
 from bnn_perception.staging import new_folder
 from bnn_perception.tasks.reduction import mean_probabilities
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training import examples
+from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.distil import Teacher
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
-from bnn_perception.training.held_out import Examples, held_out_risk, limited_risk
+from bnn_perception.training.held_out import Examples, familiar_errors, held_out_risk
 from bnn_perception.training.optimise import Stage, draw_curves
 from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
@@ -70,7 +69,7 @@ def train_bundle(
             trunk, spec = measured_trunk(start or config.trunk)
             home, origin = (start.folder, Origin.of(start, config.keep)) if start else (None, None)
         features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
-        stage = root.within("", f"{spec.sha256} {spec.layers}", config.seed, __version__, torch.__version__)
+        stage = root.within("", f"{spec.weights} {spec.layers}", config.seed, __version__, torch.__version__)
         bundle = dataclasses.replace(_fit_bundle(config, plan, spec, features, stage, start, origin, warn), folder=home)
         figures = bundle.manifest.training | _side_by_side(bundle, start, plan, features)
         bundle = dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"training": figures}))
@@ -93,10 +92,10 @@ def _fit_bundle(
     # A task that the config leaves out stays as it is in the bundle that training starts from.
     segmentation, segmentation_head = (start.manifest.segmentation, start.segmentation) if start else (None, None)
     steering, steering_head = (start.manifest.steering, start.steering) if start else (None, None)
-    risk, held_out = start.manifest.risk if start else None, None
+    risk, held_out, errors = start.manifest.risk if start else None, None, None
     figures: dict[str, float] = {}
     if task := config.segmentation:
-        train = examples.labelled(plan.train, cache, mirror=task.mirror)
+        train = examples.labelled(plan.train, cache, mirror=task.mirror, zooms=task.zooms, seed=config.seed)
         val = examples.labelled(plan.val, cache, mirror=False)
         segmentation, segmentation_head, figures = fit_segmentation(train, val, task, trunk, stage, origin)
 
@@ -104,7 +103,10 @@ def _fit_bundle(
             return fit_segmentation(seen, val, task, trunk, stage.within(label), origin)[1]
 
         held_out = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another) if plan.risk else None
-        risk = limited_risk(held_out, segmentation_head, plan, config, cache, risk, warn) if held_out else None
+        if held_out:
+            risk, errors = familiar_errors(held_out, segmentation_head, plan, config, cache, risk)
+        else:
+            risk = None
     if config.steering:
         steering = steering_spec(config.steering, trunk)
         data = examples.steered(plan.steered, cache, steering, mirror=config.steering.mirror)
@@ -112,25 +114,17 @@ def _fit_bundle(
             data, plan.steering_splits, steering, config.steering, stage, steering_head, keep=config.keep
         )
         figures |= more
-    frames, channels = examples.unlabelled(plan.familiar, cache), trunk.channels[-1]
-    old = NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
-    stage.within("novelty").seed()
-    detector = fit_novelty(
-        lambda index: load_features(frames[index], channels),
-        plan.familiar_folds,
-        **config.novelty.model_dump(),
-        known=old if config.keep else None,
-        share=_novelty_share(config) if risk else 1,
-    )
+    channels, old = trunk.channels[-1], NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
+    familiar = FrameFeatures(examples.unlabelled(plan.familiar, cache), plan.familiar_folds, channels)
+    labelled: FrameFeatures | NoveltyDetector | None = old if risk and not held_out else None
     if held_out and plan.risk and plan.risk.split.has_bound:
-        labelled = [example.features for example in held_out.frames]
-        detector = with_labelled_footage(
-            detector, lambda index: load_features(labelled[index], channels), plan.risk.split.blocks
-        )
-    elif risk and not held_out:
-        detector = detector.with_labelled_of(old)
-        risk = risk if detector.spec.labelled else risk.without_bounds()
-
+        labelled = FrameFeatures([example.features for example in held_out.frames], plan.risk.split.blocks, channels)
+    limit_rate = config.segmentation.risk.false_alarm_rate if config.segmentation else None
+    settings = AlarmSettings(**config.novelty.model_dump(), has_limit=bool(risk), own_limit_rate=limit_rate)
+    stage.within("novelty").seed()
+    detector, risk = calibrate_alarm(
+        familiar, settings, risk, errors, labelled=labelled, warn=warn, known=old if config.keep else None
+    )
     manifest = Manifest(
         **config.model_dump(include={"name", "licence", "trained_on"}),
         trunk=trunk,
@@ -141,14 +135,6 @@ def _fit_bundle(
         training=figures,
     )
     return Bundle(manifest, segmentation_head, steering_head, detector.reference)
-
-
-def _novelty_share(config: TrainingConfig) -> float:
-    """Novelty has what the limit leaves of its false-alarm rate. A limit whose rate is as high comes on top of it."""
-    own, rate = config.segmentation and config.segmentation.risk.false_alarm_rate, config.novelty.false_alarm_rate
-    if not own:
-        return 1 - RISK_SHARE
-    return round(1 - own / rate, 6) if own < rate else 1
 
 
 def _side_by_side(bundle: Bundle, start: Bundle | None, plan: Plan, cache: FeatureCache) -> dict[str, float]:

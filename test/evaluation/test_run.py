@@ -118,7 +118,8 @@ def test_the_summary_says_what_was_run(run, perception):
         summary["inputs"]["plain"]["sha256"] == hashlib.sha256((folder / "plain/plain.mcap").read_bytes()).hexdigest()
     )
     assert summary["bundle"]["sha256"] == perception.manifest.checksum()
-    assert (summary["verdict"], summary["settings"]["seed"], summary["backends"]) == ("passed", 0, ["CPU, float32"])
+    assert (summary["verdict"], summary["settings"]["seed"]) == ("passed", 0)
+    assert summary["backends"] == ["CPU, float32, trunk on ONNX Runtime"]
 
 
 def galleries_called_for(rows):

@@ -20,7 +20,7 @@ from bnn_perception.tasks.reduction import reduce_with_torch
 from support.networks import random_adoption
 from support.scenes import road, strange
 
-PLAIN = "CPU, float32"
+PLAIN = "CPU, float32, trunk on ONNX Runtime"
 KINDS = {
     "trained": lambda bundle: bundle,
     "segmentation": lambda bundle: random_adoption(bundle, "segmentation"),

@@ -57,7 +57,7 @@ def test_the_graph_rounds_a_resized_frame_as_torch_does(tmp_path):
     # Resizing a smooth frame of this size lands on many halves, and road-fast notices which way they go.
     frame = dummy_image(480, 640, seed=2)[0].permute(1, 2, 0).contiguous().numpy()
     found = exported("road-fast", tmp_path / "out", frame=frame)
-    assert_segments_as(found, Perception.load("road-fast", device="cpu")(frame))
+    assert_segments_as(found, Perception.load("road-fast", device="cpu", precision="float32")(frame))
     assert unsupported_operators(onnx.load(tmp_path / "out/model.onnx")) == []
 
 

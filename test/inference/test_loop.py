@@ -84,7 +84,9 @@ def test_by_default_a_bundle_without_a_limit_alarms_on_novelty():
     assert loop.process(frame_of(strange())).flagged_by == ("novelty",)
 
 
-def test_batches_give_what_single_frames_do_and_a_bad_frame_spoils_no_other(perception, monkeypatch):
+def test_batches_give_what_single_frames_do_and_a_bad_frame_spoils_no_other(tiny, monkeypatch):
+    perception = Perception.load(tiny, device="cpu", backend="torch")
+
     def broken():
         raise FrameError("broken")
 

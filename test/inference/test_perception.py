@@ -142,7 +142,7 @@ def test_the_deterministic_pass_changes_no_sample_and_has_no_seed(tiny, percepti
 
 @pytest.mark.parametrize("model", [None, "support.factories:with_novelty", "bnn_perception.examples.pilotnet:binned"])
 def test_a_batch_equals_the_single_calls(tiny, model):
-    perception = Perception.load(model or tiny, device="cpu", samples=4, deterministic=True)
+    perception = Perception.load(model or tiny, device="cpu", backend="torch", samples=4, deterministic=True)
     frames = [road(0), strange(), road(1), road(2, height=60, width=200), road(3)]
     single = [dataclasses.asdict(perception(rgb)) for rgb in frames]
     np.testing.assert_equal([dataclasses.asdict(each) for each in perception.batch(frames)], single)

@@ -51,8 +51,8 @@ def test_cameras_with_their_own_calibrations_share_one_trunk_and_give_what_they_
     assert here("calibrate", tmp_path / "ordinary", "--model", tiny, "--out", tmp_path / "rear") == 0
     settings = [{}, {"calibration": tmp_path / "rear", "steering": False, "samples": 8}]
     alone = [Perception.load(tiny, device="cpu", **own)(strange(99)) for own in settings]
-    loads, load, shared = [], Bundle.load_trunk, SharedBackbones(2)
-    monkeypatch.setattr(Bundle, "load_trunk", lambda bundle: loads.append(None) or load(bundle))
+    loads, load, shared = [], Bundle.onnx_trunk, SharedBackbones(2)
+    monkeypatch.setattr(Bundle, "onnx_trunk", lambda *given, **named: loads.append(None) or load(*given, **named))
     cameras = [Perception.load(tiny, device="cpu", shared=shared, **own) for own in settings]
     together = [camera(strange(99)) for camera in cameras]
     assert [(p.ood, p.means, p.steering is None) for p in together] == [

@@ -1,12 +1,15 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
+import yaml
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError, DeviceError
 from bnn_perception.model import onnx_trunk
 from bnn_perception.sources.folder import read_image
+from support.commands import here
 from support.scenes import road, strange
 
 
@@ -26,6 +29,34 @@ def test_it_gives_nearly_the_plain_results_at_any_size_and_the_samples_still_dif
     assert len(set(actual.steering.samples)) == 32
     assert actual.steering.mean == pytest.approx(expected.steering.mean, abs=0.002)
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_the_default_on_a_cpu_gives_the_numbers_of_torch(tiny, perception):
+    in_torch = Perception.load(tiny, device="cpu", backend="torch")
+    assert (perception.backend, in_torch.backend) == ("CPU, float32, trunk on ONNX Runtime", "CPU, float32")
+    actual, expected = perception(road()), in_torch(road())
+    np.testing.assert_allclose(actual.segmentation.probabilities, expected.segmentation.probabilities, atol=1e-4)
+    np.testing.assert_allclose(actual.novelty, expected.novelty, atol=1e-5)
+
+
+def test_a_bundle_that_was_fitted_in_8_bits_runs_in_them_unless_told_otherwise(tiny_data, tiny, tmp_path):
+    folder, config = tiny_data
+    config = config | {"trunk": config["trunk"] | {"precision": "int8"}, "steering": None}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    shutil.copytree(folder / "cache", cache := tmp_path / "cache")
+    out = tmp_path / "out"
+    assert here("train", tmp_path / "config.yaml", "--data", folder, "--out", out, "--cache", cache) == 0
+    assert len(list(cache.glob("*/*.npy"))) > len(list(folder.glob("cache/*/*.npy")))  # It took no float32 features.
+
+    ways = [Perception.load(out, device="cpu", **way) for way in ({}, {"precision": "float32"}, {"backend": "torch"})]
+    assert [way.backend for way in ways] == [
+        "ONNX Runtime, CPU, 8-bit trunk",
+        "ONNX Runtime, CPU, float32",
+        "CPU, float32",
+    ]
+    small, plain, _ = (way(road()) for way in ways)
+    assert 1e-6 < np.abs(small.novelty - plain.novelty).max() < 0.02
+    assert (small.segmentation.labels == plain.segmentation.labels).mean() > 0.99
 
 
 def test_the_real_trunk_keeps_its_labels_and_its_score(data):

@@ -13,6 +13,7 @@ from rosbags.highlevel import AnyReader
 
 from bnn_perception import Perception
 from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
+from bnn_perception.errors import BundleError
 from bnn_perception.evaluation.suite import Suite
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages.topics import RISK_FIELDS
@@ -124,6 +125,17 @@ def adopted(tmp_path):
 def test_an_adopted_bundle_gives_what_it_gave(adopted):
     found = numbers(Perception.load(adopted, device="cpu", samples=8))
     assert found == pytest.approx(json.loads((V020 / "expected.json").read_text()), rel=2e-3)
+
+
+def test_a_calibration_of_a_shipped_bundle_that_has_since_been_replaced_gives_what_it_gave(tmp_path):
+    stored = shutil.copytree(V1 / "bundle", tmp_path / "calibrated")
+    with pytest.raises(BundleError, match="other features"):
+        Perception.load("road-fast", calibration=stored)
+    manifest = json.loads((stored / "bundle.json").read_text())
+    (stored / "bundle.json").write_text(json.dumps(manifest | {"name": "road-fast"}))
+    then, now = Perception.load(stored)(road()), Perception.load("road-fast", calibration=stored)(road())
+    assert now.ood == then.ood
+    assert now.means == then.means
 
 
 def test_a_summary_with_replicates_still_gives_a_paired_comparison(adopted, tmp_path):

@@ -38,11 +38,9 @@ from bnn_perception.ood.conformal import time_blocks
 from bnn_perception.ood.fitting import (
     check_enough_frames,
     fit_centres,
-    fit_novelty,
     usual_distance,
-    with_labelled_footage,
 )
-from bnn_perception.ood.risk import RISK_SHARE
+from bnn_perception.ood.novelty import NoveltyReference, NoveltySpec
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import draw_overlay, draw_steering, fit_width, overlay_names
@@ -61,6 +59,7 @@ from bnn_perception.training.adoption.segmentation import LabelledPlan, Segmenta
 from bnn_perception.training.adoption.steering import SteeringFit, fit_steering_opinion
 from bnn_perception.training.adoption.watched import usable_features, watch
 from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
+from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
 from bnn_perception.training.optimise import Stage
 
@@ -72,6 +71,15 @@ _HEAD_FRAMES = 600
 _MOST_LOGITS = 450_000
 """The maps are twice as fine as a trained head's, unless one sample of them would then be larger than this."""
 _SLOW_SAMPLING = 3
+_UNCALIBRATED = NoveltySpec(
+    centres=1,
+    calibration_frames=1,
+    false_alarm_rate=0.5,
+    frame_score="mean",
+    obstacle_threshold=1,
+    display_range=(0, 1),
+)
+"""It stands in while the second opinion is fitted, which reads no novelty."""
 
 
 @dataclass(frozen=True)
@@ -115,26 +123,15 @@ def adopt(
         donor = load_bundle(config.trunk) if isinstance(config.trunk, str) else config.trunk
         trunk, trunk_spec = measured_trunk(donor)
         features = FeatureCache(trunk.to(choose_device(device)), trunk_spec, cache)
-        stage = Stage(cache / "checkpoints").within("", trunk_spec.sha256, config.seed, __version__, torch.__version__)
+        stage = Stage(cache / "checkpoints").within("", trunk_spec.weights, config.seed, __version__, torch.__version__)
         familiar, files = usable_features(familiar, features, warn)
         check_enough_frames(len(files), rate)
         drives = [[(stamp - min(clip.times_ns)) / 1e9 for stamp in clip.times_ns] for clip in familiar]
         for warning in too_short(drives, rate):
             warn(warning)
         folds, channels = calibration_folds(drives), trunk_spec.channels[-1]
-        stage.within("novelty").seed()
-        detector = fit_novelty(
-            lambda index: load_features(files[index], channels),
-            folds,
-            centres=_NOVELTY_CENTRES,
-            false_alarm_rate=rate,
-            share=1 - RISK_SHARE if classes else 1,
-        )
         labelled = examples.unlabelled(plan.clips, features) if plan else []
-        if plan and plan.split.has_bound:
-            detector = with_labelled_footage(
-                detector, lambda n: load_features(labelled[n], channels), plan.split.blocks
-            )
+        stage.within("distance term").seed()
         centres, floor = _distance_centres(files, folds, labelled, channels)
 
         manifest = AdoptedManifest(
@@ -146,7 +143,7 @@ def adopt(
             answers=answers,
             listening=listening,
             steering=SteeringTask(wheelbase=network.angles.wheelbase) if network.angles else None,
-            novelty=detector.spec,
+            novelty=_UNCALIBRATED,
             trunk=trunk_spec,
             network=network,
             distance_term=DistanceTermSpec(centres=len(centres), deviation=deviation, floor=floor),
@@ -154,14 +151,22 @@ def adopt(
         )
         stage.within("second opinion").seed()
         (uncertainty_head := new_uncertainty_head(manifest)).distance_term.centres.copy_(centres)
-        bundle = AdoptedBundle(
-            manifest, imported.graphs, uncertainty_head, detector.reference, getattr(donor, "folder", None)
-        )
+        reference, home = NoveltyReference(_UNCALIBRATED, channels), getattr(donor, "folder", None)
+        bundle = AdoptedBundle(manifest, imported.graphs, uncertainty_head, reference, home)
         fit = _fit_opinion(adopted_model(bundle), familiar, files, folds, plan, config, features, stage, warn)
-        if isinstance(fit, SegmentationFit):
-            bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"risk": fit.risk}))
+
+        stage.within("novelty").seed()
+        detector, risk = calibrate_alarm(
+            FrameFeatures(files, folds, channels),
+            AlarmSettings(_NOVELTY_CENTRES, rate, has_limit=bool(classes)),
+            *((fit.risk, fit.errors) if isinstance(fit, SegmentationFit) else (None, None)),
+            labelled=FrameFeatures(labelled, plan.split.blocks, channels) if plan and plan.split.has_bound else None,
+            warn=warn,
+        )
+        fitted: dict[str, Any] = {"novelty": detector.spec, "risk": risk}
         if isinstance(fit, DetectionFit):
-            bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update={"detection": fit.task}))
+            fitted["detection"] = fit.task
+        bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update=fitted), novelty=detector.reference)
         write_bundle(bundle, folder, packed=bundle.packed)
 
         perception = Perception.load(folder, device=device)

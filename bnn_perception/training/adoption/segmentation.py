@@ -20,18 +20,18 @@ from bnn_perception.errors import InputError
 from bnn_perception.evaluation.metrics.segmentation import published_labels
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.ood.detector import IgnoreMask, nearest
-from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
+from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.tasks.second_opinion import SegmentationOpinion
 from bnn_perception.tasks.segmentation import MAP_SCALE, to_map
 from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
 from bnn_perception.training.adoption.watched import Watched, watch
 from bnn_perception.training.blocks import BLOCK_SECONDS, Split
+from bnn_perception.training.calibration import ExpectedErrors
 from bnn_perception.training.crops import merged_log_shares
 from bnn_perception.training.features import FeatureCache, load_features
 from bnn_perception.training.labelled import LEAST_FRAMES, LabelFit, SampledFrame, fit_to_labels
 from bnn_perception.training.optimise import Stage, optimise
-from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 _BATCH = 4
 _LEARNING_RATE = 3e-3
@@ -60,6 +60,8 @@ class LabelledPlan:
 @dataclass(frozen=True)
 class SegmentationFit:
     risk: RiskSpec
+    """It has no limit yet."""
+    errors: ExpectedErrors
     agreement: float
     """The share of the pixels of held-out familiar frames to which the head alone gives the network's label."""
     accuracy: float | None
@@ -125,13 +127,11 @@ def fit_segmentation_opinion(
     for frame, fold in zip(track(familiar, "expected error"), folds.tolist(), strict=True):
         expected.append(answer(frame, fold).expected_error(risk, model.description.drivable, ignore))
         agreements.append(_agreement(head_of(judges[fold]), frame))
-    rate, agreement = RISK_SHARE * config.false_alarm_rate, statistics.fmean(agreements)
+    agreement = statistics.fmean(agreements)
     if agreement < _LEAST_AGREEMENT and not plan:
         warn("The head could not learn the network's masks. Check `input`, or add familiar footage.")
-    for warning in harmful_on_familiar(risk, expected, rate):
-        warn(warning)
     accuracy = fit.accuracy if fit else None
-    return SegmentationFit(fit_limit(risk, expected, blocks, rate), agreement, accuracy, network_accuracy)
+    return SegmentationFit(risk, ExpectedErrors(expected, blocks), agreement, accuracy, network_accuracy)
 
 
 def head_of(model: AdoptedModel) -> SegmentationOpinion:
