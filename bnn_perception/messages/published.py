@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.parameters import AlarmOn
 from bnn_perception.inference.prediction import FrameMeans, Prediction, Segmentation, Steering
-from bnn_perception.messages.topics import RISK_FIELDS, SEGMENTATION_MAPS
+from bnn_perception.messages.outputs import RISK_FIELDS, SEGMENTATION_MAPS
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.ood.risk import Risk
 from bnn_perception.sources.source import stamp_ns

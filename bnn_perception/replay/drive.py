@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.inference.loop import Result, State
+from bnn_perception.messages.outputs import draw_overlay, overlay_names
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.risk import HARM_CASES, Risk
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.legend import Picture
-from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.render.overlays import fit_width
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import Row
 from bnn_perception.replay.wording import by
@@ -173,7 +174,7 @@ class Drive:
             else:
                 self.rejections["Other causes."] += 1
             return None
-        row = Row.of(step.result, step.frame, self.name, self.clock.time)
+        row = Row.of(step.result, self._manifest, step.frame, self.name, self.clock.time)
         self._keep_pictures(step.result, row)
         self.states[row.state] += 1
         if step.result.state != State.OK:

@@ -5,72 +5,60 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
 from bnn_perception.decision.planner import Decision
 from bnn_perception.inference.loop import Result
 from bnn_perception.inference.prediction import ReportedObject
+from bnn_perception.messages.outputs import columns_of
+from bnn_perception.model.manifest import Description
 from bnn_perception.sources import Frame
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Row:
     """These are the columns, in order. Those of a task that the bundle lacks are `None`, and empty in the file."""
 
     stamp_ns: int
-    steering_mean: float | None
-    steering_aleatoric_variance: float | None
-    steering_epistemic_variance: float | None
-    entropy: float | None
-    mutual_information: float | None
-    variation_ratio: float | None
-    ood_score: float | None
-    ood_p_value: float | None
+    steering_mean: float | None = None
+    steering_aleatoric_variance: float | None = None
+    steering_epistemic_variance: float | None = None
+    entropy: float | None = None
+    mutual_information: float | None = None
+    variation_ratio: float | None = None
+    ood_score: float | None = None
+    ood_p_value: float | None = None
     ood_flagged: int
     alarm: int
     state: str
     inference_time: float
     input: str
     file: str
-    expected_error: float | None
-    error_bound: float | None
-    drivable_expected_error: float | None
-    drivable_error_bound: float | None
-    risk_flagged: int | None
+    expected_error: float | None = None
+    error_bound: float | None = None
+    drivable_expected_error: float | None = None
+    drivable_error_bound: float | None = None
+    risk_flagged: int | None = None
     flagged_by: str
-    missed_area: float | None
+    missed_area: float | None = None
     seconds: float
 
     @classmethod
-    def of(cls, result: Result, frame: Frame, input_name: str, seconds: float) -> "Row":
-        steering, means, ood = result.prediction.steering, result.prediction.means, result.prediction.ood
-        risk, detections = result.prediction.risk, result.prediction.detections
+    def of(cls, result: Result, manifest: Description, frame: Frame, input_name: str, seconds: float) -> "Row":
+        of_tasks: dict[str, Any] = columns_of(result.prediction, manifest)
         return cls(
             stamp_ns=result.stamp_ns,
-            steering_mean=steering.mean if steering else None,
-            steering_aleatoric_variance=steering.aleatoric_variance if steering else None,
-            steering_epistemic_variance=steering.epistemic_variance if steering else None,
-            entropy=means.entropy if means else None,
-            mutual_information=means.mutual_information if means else None,
-            variation_ratio=means.variation_ratio if means else None,
-            ood_score=_number(ood.score),
-            ood_p_value=_number(ood.p_value),
-            ood_flagged=int(ood.flagged),
+            ood_flagged=int(result.prediction.ood.flagged),
             alarm=int(result.alarm),
             state=result.state.name.lower(),
             inference_time=result.inference_time,
             input=input_name,
             file=frame.name,
-            expected_error=risk.expected_error if risk else None,
-            error_bound=risk.error_bound if risk else None,
-            drivable_expected_error=_number(risk.drivable_expected_error) if risk else None,
-            drivable_error_bound=_number(risk.drivable_error_bound) if risk else None,
-            risk_flagged=int(risk.flagged) if risk else None,
             flagged_by=" ".join(result.flagged_by),
-            missed_area=detections.missed_area if detections else None,
             seconds=seconds,
+            **of_tasks,
         )
 
 

@@ -16,7 +16,7 @@ from bnn_perception.decision.parameters import FusionParameters, PlannerParamete
 from bnn_perception.errors import BundleError
 from bnn_perception.evaluation.suite import Suite
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.messages.topics import RISK_FIELDS
+from bnn_perception.messages.outputs import RISK_FIELDS
 from bnn_perception.ood.risk import NOT_FAMILIAR
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml

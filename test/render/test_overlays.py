@@ -6,8 +6,8 @@ import pytest
 from bnn_perception.answers import Detection
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.prediction import Detections, ReportedObject
+from bnn_perception.messages.outputs import draw_overlay, key_height, overlay_names
 from bnn_perception.render.legend import RED
-from bnn_perception.render.overlays import draw_overlay, key_height, overlay_names
 from support.scenes import frame_of, road
 
 

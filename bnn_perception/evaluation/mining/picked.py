@@ -22,11 +22,12 @@ from bnn_perception.evaluation.metrics.segmentation import published_labels
 from bnn_perception.evaluation.mining.candidates import MiningJob, Pick, has_true_times, missed_objects
 from bnn_perception.evaluation.mining.configs import NextConfig
 from bnn_perception.inference.loop import FrameLoop, Result
+from bnn_perception.messages.outputs import draw_overlay, overlay_names
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_overlay, fit_width, overlay_names
+from bnn_perception.render.overlays import fit_width
 from bnn_perception.replay.table import csv_cell
 from bnn_perception.sources import Frame
 from bnn_perception.sources.folder import ANSWERS, save_answer

@@ -21,10 +21,10 @@ from bnn_perception.errors import FrameError, RosError
 from bnn_perception.inference.loop import Result, State, answer_of, load_model
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
 from bnn_perception.inference.prediction import Detections, ReportedObject
+from bnn_perception.messages.outputs import overlay_names
 from bnn_perception.messages.published import published_result
 from bnn_perception.messages.topics import DETECTIONS, Topics
 from bnn_perception.ood.risk import NOT_FAMILIAR, NOT_FITTED
-from bnn_perception.render.overlays import overlay_names
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.recording import Serialized
 from bnn_perception.ros.common.context import require_ros, ros_context

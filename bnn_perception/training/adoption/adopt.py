@@ -27,6 +27,7 @@ from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.inference.runtimes import choose_device
+from bnn_perception.messages.outputs import draw_overlay, overlay_names
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption
@@ -43,7 +44,7 @@ from bnn_perception.ood.fitting import (
 from bnn_perception.ood.novelty import NoveltyReference, NoveltySpec
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_overlay, draw_steering, fit_width, overlay_names
+from bnn_perception.render.overlays import draw_steering, fit_width
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder

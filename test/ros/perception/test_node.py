@@ -15,7 +15,8 @@ from rclpy.qos import qos_profile_sensor_data
 from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages import standard
-from bnn_perception.messages.topics import RISK_FIELDS, Topics
+from bnn_perception.messages.outputs import RISK_FIELDS
+from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.ros.common.convert import to_message
 from support.bags import camera_info
