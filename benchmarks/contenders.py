@@ -15,7 +15,7 @@ from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
 
 from bnn_perception.inference.cuda import Graphed
-from bnn_perception.inference.tracing import simplified, trace
+from bnn_perception.inference.onnx import simplified, trace
 from bnn_perception.model.runtime import new_session
 from bnn_perception.model.stored import TrainedModel
 from bnn_perception.tasks.images import resize

@@ -16,7 +16,7 @@ from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.replay.engine import OfflineEngine
 from bnn_perception.replay.recording import Serialized, open_recording, serialize
 from bnn_perception.replay.run import replay
-from bnn_perception.reports.replay import render_report
+from bnn_perception.reports.page import render_report
 from bnn_perception.sources import open_source
 from bnn_perception.sources.source import COMPRESSED_IMAGE
 

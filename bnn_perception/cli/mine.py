@@ -36,7 +36,7 @@ def mine(
     from bnn_perception.evaluation.fleet import Cluster
     from bnn_perception.evaluation.mining import run
     from bnn_perception.evaluation.mining.picked import PAGE
-    from bnn_perception.reports.mining import render_sheet
+    from bnn_perception.reports.page import render_sheet
 
     parameters = portable(node_parameters(context, params_file, node))
     contents = Contents(topic=topic, limit=limit, rate=rate, pixel_range=parameters.pixel_range)

@@ -122,7 +122,7 @@ def run_replay(
             answers = answers.model_copy(update={"topic": parameters.answer_topic})
         cameras = [(source, source.camera(topic, answers)) for source in sources]
         from bnn_perception.replay.run import replay as run
-        from bnn_perception.reports.replay import render_report
+        from bnn_perception.reports.page import render_report
 
         run_options |= {"parameters": parameters, "answers": answers, "settings": {"live": live, "speed": speed}}
         summary = run(cameras, make_engine, out, render_report=render_report, **run_options)

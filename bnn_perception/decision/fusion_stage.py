@@ -14,9 +14,8 @@ from bnn_perception.decision.evidence import Evidence
 from bnn_perception.decision.fusion import OUT_OF_ORDER_NS, Fusion
 from bnn_perception.decision.grid import Grid, mover_cloud, obstacle_cloud, occupancy_grid
 from bnn_perception.decision.lens import Lens, stereo_offset
-from bnn_perception.decision.odometry import read_odometry
 from bnn_perception.decision.parameters import TF, FusionParameters, parse_mounting
-from bnn_perception.decision.poses import Mounting, Pose, Track, Transforms
+from bnn_perception.decision.poses import Mounting, Pose, Track, Transforms, read_odometry
 from bnn_perception.errors import BnnError, FrameError, InputError
 from bnn_perception.messages.standard import Message, header
 from bnn_perception.sources.source import CAMERA_INFO, IMAGE, stamp_ns

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from bnn_perception.decision import commands
 from bnn_perception.decision.fusion_stage import CLOUD, GRID, LATCHED_TOPICS
 from bnn_perception.decision.grid import Grid, read_movers
-from bnn_perception.decision.odometry import Motion, Reading, read_odometry
 from bnn_perception.decision.parameters import PLANNER_NODE, PlannerParameters
 from bnn_perception.decision.planner import Decision, Planner
-from bnn_perception.decision.poses import Transforms
+from bnn_perception.decision.poses import Motion, Reading, Transforms, read_odometry
 from bnn_perception.errors import InputError
 from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.sources.source import stamp_ns

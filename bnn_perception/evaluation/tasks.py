@@ -20,7 +20,7 @@ from bnn_perception.evaluation.suite import Settings, class_names
 from bnn_perception.inference.loop import Result, alarm_sources
 from bnn_perception.inference.prediction import Map
 from bnn_perception.model.manifest import Description
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.render.overlays import draw_mistakes, draw_steering
 from bnn_perception.uncertainty.regression import Z_90
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.examples.frames import to_batch
+from bnn_perception.examples import to_batch
 from bnn_perception.model.network import Network
 
 BINS = np.linspace(-10, 10, 41).tolist()

@@ -9,7 +9,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from bnn_perception.examples.frames import to_batch
+from bnn_perception.examples import to_batch
 from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.model.network import Network
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from bnn_perception.errors import BnnError, ConfigError, one_line
 from bnn_perception.inference.checked import check_agreement
+from bnn_perception.inference.onnx import simplified, trace
 from bnn_perception.inference.perception import Perception
-from bnn_perception.inference.tracing import simplified, trace
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.onnx_network import SHARED
 from bnn_perception.model.runtime import OPSET, new_session

@@ -27,7 +27,7 @@ from bnn_perception.model.kinds import make_model, read_model
 from bnn_perception.model.listening import ListeningModel
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.alarm import Alarm
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.sources import Frame
 from bnn_perception.sources.folder import read_mask
 

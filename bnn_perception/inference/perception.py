@@ -20,7 +20,7 @@ from bnn_perception.inference.runtimes import choose_placement, choose_runtime, 
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.model.interface import Samples
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.samples import checked_samples
 from bnn_perception.tasks.images import dummy_image
 from bnn_perception.uncertainty.tensors import Tensors

@@ -13,7 +13,7 @@ from bnn_perception.answers import Answer
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.inference.tasks import TASKS, Outputs, Scene
 from bnn_perception.model.interface import Encode, Model
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.posterior.networks import Networks
 from bnn_perception.tasks.reduction import Reduction, labels_of, reduce_with_torch

@@ -21,7 +21,7 @@ from bnn_perception.inference.prediction import (
     Steering,
 )
 from bnn_perception.model.manifest import Description
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.risk import pixel_doubts
 from bnn_perception.tasks.reduction import Reduction, reduce_whole
 from bnn_perception.tasks.segmentation import SampledLogits

@@ -1,18 +1,20 @@
 """The node's topics, and what each carries for a frame. The node and `--record` both publish from here."""
 
+import dataclasses
 import functools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from bnn_perception.answers import Detection
-from bnn_perception.inference.loop import Result
+from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import ReportedObject
 from bnn_perception.messages import standard
 from bnn_perception.messages.outputs import draw_overlay, key_height, outputs_of, overlay_names
-from bnn_perception.messages.standard import Fields, Message
+from bnn_perception.messages.standard import Fields, Message, header
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.render.overlays import fit_width
@@ -90,3 +92,48 @@ def detections_message(header: Fields, boxes: Sequence[Detection]) -> Fields:
         kind = each.kind if isinstance(each, ReportedObject) else ""
         detections.append({"header": header, "id": kind, "bbox": box, "results": results})
     return {"header": header, "detections": detections}
+
+
+_NO_MEANS = dict.fromkeys(("entropy", "mutual_information", "variation_ratio"), math.nan)
+
+
+@dataclass
+class Counts:
+    frames_received: int = 0
+    frames_processed: int = 0
+    frames_dropped: int = 0
+    frames_rejected: int = 0
+
+
+def result_status(result: Result, counts: Counts, *, latency: float) -> Fields:
+    prediction = result.prediction
+    return {
+        "header": header(result.stamp_ns, result.frame_id),
+        "state": int(result.state),
+        "detail": " ".join(filter(None, [result.detail, result.change])),
+        **(dataclasses.asdict(prediction.means) if prediction.means else _NO_MEANS),
+        "ood_score": prediction.ood.score,
+        "ood_p_value": prediction.ood.p_value,
+        "ood_flagged": prediction.ood.flagged,
+        "alarm": result.alarm,
+        "samples": result.samples,
+        "inference_time": result.inference_time,
+        "latency": float(latency),
+        **dataclasses.asdict(counts),
+    }
+
+
+def failure_status(header: Fields, state: State, detail: str, counts: Counts, latency: float) -> Fields:
+    """Both flags are set, so that a consumer that reads only the alarm still distrusts the frame."""
+    return {
+        "header": header,
+        "state": int(state),
+        "detail": detail,
+        **_NO_MEANS,
+        "ood_score": math.nan,
+        "ood_p_value": math.nan,
+        "ood_flagged": True,
+        "alarm": True,
+        "latency": float(latency),
+        **dataclasses.asdict(counts),
+    }

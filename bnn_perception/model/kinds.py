@@ -9,7 +9,7 @@ from bnn_perception.model.listening import ListeningModel
 from bnn_perception.model.live import LiveModel
 from bnn_perception.model.network import Network, load_network
 from bnn_perception.model.stored import TrainedModel
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 
 ModelSource = AnyBundle | Network
 

@@ -9,8 +9,7 @@ from bnn_perception.inference.loop import FrameLoop, Result, State
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
 from bnn_perception.messages.outputs import overlay_names
 from bnn_perception.messages.standard import Fields, Message, header
-from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.recording import Serialized, serialize
 from bnn_perception.sources import Frame

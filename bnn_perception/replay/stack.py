@@ -19,8 +19,7 @@ from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.messages import standard
 from bnn_perception.messages.standard import Message
-from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.model.manifest import Description
 from bnn_perception.render.legend import Picture
 from bnn_perception.replay.engine import Step

@@ -1,12 +1,18 @@
-"""Filling the templates of the reports: single HTML files that need no network."""
+"""Filling the templates of the reports and the contact sheet: single HTML files that need no network."""
 
 import base64
 import math
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jinja2
 
+from bnn_perception.evaluation.mining.picked import PickedFrame
+from bnn_perception.model.manifest import Description
 from bnn_perception.replay import timeline, wording
+from bnn_perception.replay.drive import Drive
+from bnn_perception.replay.film import Film
 
 _TERMS = {
     "in distribution": "ordinary footage, as the suite marks it. The monitor should be quiet unless the network errs",
@@ -76,3 +82,22 @@ def terms_in(text: str) -> dict[str, str]:
         for term, meaning in _TERMS.items()
         if re.search(rf"(?<![\w'/.-]){term}(?![\w/])", text, re.IGNORECASE if len(term) > 4 else 0)
     }
+
+
+def render_sheet(model: str, frames: Sequence[PickedFrame]) -> str:
+    return render_page("mine.html", model=model, frames=frames)
+
+
+def render_report(drives: Sequence[tuple[Drive, Film]], summary: Mapping[str, Any], manifest: Description) -> str:
+    sections = [
+        {
+            "summary": entry,
+            "film": film,
+            "events": drive.events(),
+            "timeline": timeline.draw_timelines(drive, manifest, shows_steering=film.shows_steering),
+            "limit": drive.risk.limit if drive.risk else None,
+            "span": timeline.time_span(drive),
+        }
+        for (drive, film), entry in zip(drives, summary["inputs"], strict=True)
+    ]
+    return render_page("replay.html", summary=summary, sections=sections, manifest=manifest)

@@ -17,9 +17,8 @@ from bnn_perception.decision.poses import Transforms
 from bnn_perception.messages.standard import header
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import message_class
-from bnn_perception.ros.common.diagnostics import Diagnostics, every
 from bnn_perception.ros.common.parameters import declare_parameters
-from bnn_perception.ros.common.publishers import LATCHED, Publishers
+from bnn_perception.ros.common.publishers import LATCHED, Diagnostics, Publishers, every
 
 _TF_DEPTH = 100
 _MARKER_RATE = 5.0

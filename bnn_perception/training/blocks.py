@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
-from bnn_perception.ood.conformal import blocks_needed, time_blocks
 from bnn_perception.sources.images import Rgb
+from bnn_perception.training.conformal import blocks_needed, time_blocks
 
 BLOCK_SECONDS = 10.0
 """Frames that are further apart than this are taken as independent."""

@@ -22,7 +22,7 @@ from bnn_perception.errors import ConfigError, FrameError, InputError
 from bnn_perception.inference.loop import answer_of, usable_picture
 from bnn_perception.inference.perception import Perception
 from bnn_perception.model.manifest import Description
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import Clock

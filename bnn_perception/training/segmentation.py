@@ -10,7 +10,6 @@ from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
 from bnn_perception.model.bundle import new_distance_term, new_segmentation_head
 from bnn_perception.model.manifest import DistanceTermChoice, DistanceTermSpec, SegmentationSpec, TrunkSpec
-from bnn_perception.ood.fitting import fit_centres, joined_centres, usual_distance
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.problem import Layout, Problem
 from bnn_perception.progress import track
@@ -18,6 +17,7 @@ from bnn_perception.tasks.segmentation import SegmentationHead, neighbours
 from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.crops import SegmentationExample, batch_of_crops, crop_size, segmentation_loss
 from bnn_perception.training.features import load_features
+from bnn_perception.training.novelty import fit_centres, joined_centres, usual_distance
 from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.training.refit import Figures, refit, storage
 from bnn_perception.training.start import Origin, start_segmentation

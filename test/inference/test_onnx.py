@@ -63,7 +63,7 @@ def test_a_conversion_that_gives_other_results_is_refused_and_not_kept(tiny, emp
     perception = Perception.load(tiny, device="cpu", backend="onnx")
     (backbone,) = empty_cache.glob("bnn_perception/conversions/*")
     monkeypatch.setattr(
-        "bnn_perception.inference.tracing._resampled",
+        "bnn_perception.inference.onnx._resampled",
         lambda images, resize, size, **_: -images[:, :, : size[0], :1].float().expand(-1, -1, *size),
     )
     with pytest.raises(DeviceError, match="Choose the backend torch"):

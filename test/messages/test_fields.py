@@ -8,8 +8,7 @@ from rclpy.serialization import deserialize_message, serialize_message
 
 from bnn_perception.inference.loop import FrameLoop, State
 from bnn_perception.messages import standard
-from bnn_perception.messages.status import Counts, result_status
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import Counts, Topics, result_status
 from bnn_perception.replay.recording import serialize
 from bnn_perception.ros.common.convert import message_class, to_message
 from support.bags import ROS1, camera_info

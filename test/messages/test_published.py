@@ -7,8 +7,7 @@ import pytest
 
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.messages.published import published_result
-from bnn_perception.messages.status import Counts, result_status
-from bnn_perception.messages.topics import Topics
+from bnn_perception.messages.topics import Counts, Topics, result_status
 from bnn_perception.ros.common.convert import to_message
 from support.scenes import frame_of, road
 

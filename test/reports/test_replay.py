@@ -7,7 +7,7 @@ from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.replay import run
 from bnn_perception.replay.engine import OfflineEngine
-from bnn_perception.reports.replay import render_report
+from bnn_perception.reports.page import render_report
 from bnn_perception.sources import open_source
 from support.bags import PERIOD, raw, write_bag
 from support.browser import opened

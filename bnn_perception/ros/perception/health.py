@@ -10,7 +10,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 
 from bnn_perception.inference.loop import Result, State
 from bnn_perception.inference.perception import Perception
-from bnn_perception.messages.status import Counts
+from bnn_perception.messages.topics import Counts
 from bnn_perception.ros.common.dds import loss_remedy
 
 _WINDOW = 5.0

@@ -18,8 +18,7 @@ from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_source
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.messages.standard import Fields, header
-from bnn_perception.messages.status import Counts, failure_status, result_status
-from bnn_perception.messages.topics import DETECTIONS, Topics, detections_message
+from bnn_perception.messages.topics import DETECTIONS, Counts, Topics, detections_message, failure_status, result_status
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import has_message
 from bnn_perception.ros.common.dds import loss_remedy

@@ -35,12 +35,6 @@ from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertai
 from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model
 from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
-from bnn_perception.ood.conformal import time_blocks
-from bnn_perception.ood.fitting import (
-    check_enough_frames,
-    fit_centres,
-    usual_distance,
-)
 from bnn_perception.ood.novelty import NoveltyReference, NoveltySpec
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
@@ -61,7 +55,9 @@ from bnn_perception.training.adoption.steering import SteeringFit, fit_steering_
 from bnn_perception.training.adoption.watched import usable_features, watch
 from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
 from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
+from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
+from bnn_perception.training.novelty import check_enough_frames, fit_centres, usual_distance
 from bnn_perception.training.optimise import Stage
 
 PREVIEW = "overlays.jpg"

@@ -19,7 +19,7 @@ from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.metrics.segmentation import published_labels
 from bnn_perception.model.adopted import AdoptedModel
-from bnn_perception.ood.detector import IgnoreMask, nearest
+from bnn_perception.ood.masks import IgnoreMask, nearest
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.tasks.second_opinion import SegmentationOpinion

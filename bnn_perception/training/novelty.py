@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
-from bnn_perception.ood.detector import IgnoreMask
+from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
 from bnn_perception.posterior.distance import directions_of, distances
 from bnn_perception.progress import track
