@@ -19,7 +19,7 @@ RUN src/bnn_perception/scripts/install-deps
 
 COPY . src/bnn_perception
 RUN source /opt/ros/jazzy/setup.bash && python -m colcon build --base-paths src src/bnn_perception/interfaces
-# The doctor fails the build if the node could not run. It also downloads the trunk, so the image needs no network.
+# The doctor fails the build if the node could not run. It also downloads the backbone, so the image needs no network.
 RUN source install/setup.bash && python -m bnn_perception doctor --device cpu
 
 ENV FASTRTPS_DEFAULT_PROFILES_FILE=/ws/install/bnn_perception/share/bnn_perception/config/fastdds_large_images.xml

@@ -1,4 +1,4 @@
-"""Ways to get from a frame in host memory to results in host memory, on the same trunk and the same heads.
+"""Ways to get from a frame in host memory to results in host memory, on the same backbone and the same heads.
 
 The peers need dropout as modules, so they get the heads rebuilt from the same weights. They are spared the distance
 term and the Bayesian linear layer, which have no dropout. They share our code for the measures, labels and novelty.
@@ -32,10 +32,10 @@ def without_distance_term(bundle):
 
 
 def fastest_on_cpu(bundle):
-    return bundle.onnx_trunk(int8=bundle.manifest.trunk.precision == "int8")
+    return bundle.onnx_backbone(int8=bundle.manifest.trunk.precision == "int8")
 
 
-def one_pass(trunk, bundle, device):
+def one_pass(backbone, bundle, device):
     """Dropout off, to labels and an angle: no measures and no novelty."""
 
     model, sessions = TrainedModel(without_distance_term(bundle)), {}
@@ -53,10 +53,10 @@ def one_pass(trunk, bundle, device):
         return sessions[shape](inputs)
 
     # The ordinary pass has the runtime that ours has.
-    encode, predict = trunk, heads
+    encode, predict = backbone, heads
     if device.type == "cuda":
-        encode, predict = Graphed(copy.deepcopy(trunk).half()), Graphed(heads)
-    elif not isinstance(trunk, Recalled):
+        encode, predict = Graphed(copy.deepcopy(backbone).half()), Graphed(heads)
+    elif not isinstance(backbone, Recalled):
         encode, predict = fastest_on_cpu(bundle), heads_on_onnx if model.is_light else heads
 
     @torch.no_grad()
@@ -69,13 +69,15 @@ def one_pass(trunk, bundle, device):
 
 
 class Recalled(nn.Module):
-    """A trunk that costs nothing. It gives two frames' features in turn, so that no cache lasts from frame to frame."""
+    """A backbone that costs nothing. It gives two frames' features in turn, so that no cache outlasts a frame."""
 
-    def __init__(self, trunk, frames, pixels):
+    def __init__(self, backbone, frames, pixels):
         super().__init__()
-        self.input_size = trunk.input_size
-        images = torch.stack([torch.from_numpy(rgb) for rgb in frames]).permute(0, 3, 1, 2).to(trunk.mean.device)
-        self.register_buffer("features", trunk(resize(images, trunk.input_size(*images.shape[2:], pixels))).clone())
+        self.input_size = backbone.input_size
+        images = torch.stack([torch.from_numpy(rgb) for rgb in frames]).permute(0, 3, 1, 2).to(backbone.mean.device)
+        self.register_buffer(
+            "features", backbone(resize(images, backbone.input_size(*images.shape[2:], pixels))).clone()
+        )
         # A CUDA graph holds one frame's, and is checked against the plain path, so there the two are kept alike.
         self.turns = itertools.cycle([0] if images.is_cuda else range(len(frames)))
 
@@ -95,9 +97,9 @@ def with_dropout_modules(perceptron):
 class Heads(nn.Module):
     """Each wrapper passes one tensor in and one out, so the image goes round it and both tasks come out in a row."""
 
-    def __init__(self, bundle, trunk=None):
+    def __init__(self, bundle, backbone=None):
         super().__init__()
-        self.trunk = copy.deepcopy(trunk)
+        self.trunk = copy.deepcopy(backbone)
         self.segmentation, self.steering = copy.deepcopy((bundle.segmentation, bundle.steering))
         self.classifier = with_dropout_modules(self.segmentation.classifier)
         self.regressor = with_dropout_modules(self.steering.regressor)
@@ -122,7 +124,7 @@ def baal(heads, samples):
     """Its `predict_on_batch` runs this same loop, but stacks along the last axis, which is slower."""
     model = MCDropoutModule(MCCachingModule(heads)).eval()
     for cached in [layer for layer in model.modules() if isinstance(layer, LRUCacheModule)]:
-        cached.weight = cached.module.weight  # The trunk reads its precision from there, and the cache hides it.
+        cached.weight = cached.module.weight  # The backbone reads its precision from there, and the cache hides it.
     return lambda given: torch.cat([model(given) for _ in range(samples)])
 
 
@@ -134,17 +136,17 @@ def torch_uncertainty_looped(heads, samples):
     return mc_dropout(heads, samples, on_batch=False, task="segmentation").eval()
 
 
-def peer(wrap, trunk, bundle, device, samples, *, whole):
+def peer(wrap, backbone, bundle, device, samples, *, whole):
     dtype = torch.float16 if device.type == "cuda" else torch.float32
-    trunk = copy.deepcopy(trunk).half() if device.type == "cuda" else trunk
-    heads = Heads(bundle, trunk if whole else None).to(device, dtype).eval()
+    backbone = copy.deepcopy(backbone).half() if device.type == "cuda" else backbone
+    heads = Heads(bundle, backbone if whole else None).to(device, dtype).eval()
     sample, classes = wrap(heads, samples), len(bundle.manifest.segmentation.classes)
 
     @torch.no_grad()
     def run(rgb):
         frame = torch.from_numpy(rgb).to(device)[None].permute(0, 3, 1, 2)
-        heads.image = resize(frame, trunk.input_size(*rgb.shape[:2], bundle.manifest.trunk.pixels))
-        rows = sample(heads.image if whole else trunk(heads.image))
+        heads.image = resize(frame, backbone.input_size(*rgb.shape[:2], bundle.manifest.trunk.pixels))
+        rows = sample(heads.image if whole else backbone(heads.image))
         novelty = to_map(bundle.novelty(heads.features[:1]))[0, 0]
         measures = class_measures(rows[:, :-2].unflatten(1, (classes, *novelty.shape)))
         steering = regression_measures(*bundle.steering._in_radians(rows[:, -2:].float()))

@@ -18,7 +18,7 @@ from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.schema import load_yaml
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
-from bnn_perception.training.features import FeatureCache, default_cache, measured_trunk
+from bnn_perception.training.features import FeatureCache, default_cache, measured_backbone
 from bnn_perception.training.train import labelled_scores, train_bundle
 
 CLASSES = load_yaml(Path(__file__).parents[1] / "config/suites/idd.yaml", 1 << 16)["inputs"][0]["labels"]["classes"]
@@ -57,7 +57,7 @@ def main():
     mined = [row["file"] for row in csv.DictReader((arguments.out / "picked.csv").read_text().splitlines())]
     pool, cache = (
         sorted(path.name for path in (data / "idd/pool").iterdir()),
-        FeatureCache(*measured_trunk(road), default_cache()),
+        FeatureCache(*measured_backbone(road), default_cache()),
     )
     print("IDD mIoU, CamVid mIoU, CamVid flagged and IDD flagged, in per cent")
     print("road", np.round(scores(road, data, cache), 1), flush=True)

@@ -74,10 +74,10 @@ def latency(run):
 
 
 def auroc(familiar, strange):
-    tallies = [
+    accumulators = [
         accumulate_frame({"m": v}, out=out) for out, values in ((False, familiar), (True, strange)) for v in values
     ]
-    return ood_scores(merged(tallies))["m.auroc"]
+    return ood_scores(merged(accumulators))["m.auroc"]
 
 
 def show(label, **cells):
@@ -157,12 +157,12 @@ def compare_steering(data, config, road, cache, fog, quick):
         networks, pooled = head.draw(0, SAMPLES), test.pooled[:, 0].float()
         means, variances = head.sample(pooled, networks)
         measures = torch.stack(regression_measures(means, variances))
-        tallies = []
+        accumulators = []
         for n, truth in enumerate(test.angles[:, 0].tolist()):
             mean, aleatoric, epistemic = measures[:, n].tolist()
             steering = Steering(mean, aleatoric, epistemic, means[:, n].numpy(), variances[:, n].numpy())
-            tallies.append(accumulate_angle(steering, truth, {}, large_error=0.01))
-        scores = angle_scores(merged(tallies))
+            accumulators.append(accumulate_angle(steering, truth, {}, large_error=0.01))
+        scores = angle_scores(merged(accumulators))
         show(
             f"{label}, linear layer {'on' if head.spread else 'off'}",
             **{name: scores[name] for name in ("rmse", "log_probability", "coverage_90", "auce")},
@@ -185,7 +185,7 @@ def compare_steering(data, config, road, cache, fog, quick):
 def compare(data, only, quick):
     torch.set_num_threads(1)  # Times are of the CPU, so the two tasks can run side by side.
     config, road = read_config(Path(__file__).parent.parent / "config/training/road.yaml", data), load_bundle("road")
-    cache = FeatureCache(road.load_trunk(), road.manifest.trunk, default_cache())
+    cache = FeatureCache(road.load_backbone(), road.manifest.trunk, default_cache())
     fog = [read_image(path) for path in list_files(data / "dawn_fog", IMAGE_SUFFIXES)]
     for task, part in (("steering", compare_steering), ("segmentation", compare_segmentation)):
         if only in (None, task):

@@ -25,7 +25,7 @@ def race(runs, frames, rounds, budget):
 
 
 def alone(model):
-    """From the same frame to the same mask or angle, with no trunk and no measures."""
+    """From the same frame to the same mask or angle, with no backbone and no measures."""
     spec = model.bundle.manifest.network
 
     def run(rgb):

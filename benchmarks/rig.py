@@ -16,7 +16,7 @@ from bnn_perception.sources.source import IMAGE
 
 STATUS = "bnn_msgs/msg/Status"
 TINY = str(Path(__file__).parents[1] / "test/released/v1/bundle")
-"""A stand-in for the network: both heads on a trunk of two narrow layers."""
+"""A stand-in for the network: both heads on a backbone of two narrow layers."""
 
 
 def image(rgb, **changes):

@@ -39,16 +39,18 @@ def labelled(data, classes):
 
 
 def judged(perception, rgb, labels, merging, answer=None):
-    """Give the frame's tally, and its true error, expected error and flag."""
+    """Give the frame's accumulator, and its true error, expected error and flag."""
     p = perception(rgb, answer)
     mask, known = published_labels(p.segmentation.labels, labels.shape, merging), labels != VOID
     maps = {name: getattr(p.segmentation, name) for name in ("error_probability", "mutual_information")}
-    tally = ScoredFrame.of(merged_probabilities(p.segmentation.probabilities, merging), labels, maps, mask).accumulator
-    return tally, ((mask != labels)[known].mean(), p.risk.expected_error, p.risk.flagged)
+    accumulator = ScoredFrame.of(
+        merged_probabilities(p.segmentation.probabilities, merging), labels, maps, mask
+    ).accumulator
+    return accumulator, ((mask != labels)[known].mean(), p.risk.expected_error, p.risk.flagged)
 
 
 def report(name, frames, names, clean_error):
-    scores = pixel_scores(merged(tally for tally, _ in frames), names)
+    scores = pixel_scores(merged(accumulator for accumulator, _ in frames), names)
     true, expected, flagged = np.array([row for _, row in frames], float).T
     figures = {
         "true error": true.mean(),

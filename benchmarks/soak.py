@@ -1,4 +1,4 @@
-"""A long run of the real node on a tiny trunk, with bad frames mixed in and subscribers coming and going."""
+"""A long run of the real node on a tiny backbone, with bad frames mixed in and subscribers coming and going."""
 
 import argparse
 import array

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator
 
 import contenders
 from bnn_perception import Perception
-from bnn_perception.evaluation.bench import hardware, picture, with_random_trunk
+from bnn_perception.evaluation.bench import hardware, picture, with_random_backbone
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle
 from bnn_perception.model.stored import TrainedModel
@@ -26,21 +26,21 @@ CAMERAS = [(32, 480, 360), (32, 1280, 720), (32, 3840, 2160)]
 PEERS = {"naive loop": contenders.naive, "torch-uncertainty": contenders.torch_uncertainty, "baal": contenders.baal}
 
 
-def ours(trunk, bundle, device, samples):
+def ours(backbone, bundle, device, samples):
     class Given(Bundle):
-        def load_trunk(self):
-            return trunk
+        def load_backbone(self):
+            return backbone
 
     given = Given(*(getattr(bundle, field.name) for field in dataclasses.fields(bundle)))
-    backend = "torch" if isinstance(trunk, contenders.Recalled) else "auto"
+    backend = "torch" if isinstance(backbone, contenders.Recalled) else "auto"
     return Perception(given, device=str(device), samples=samples, backend=backend)
 
 
-def on_the_heads(trunk, bundle, device, samples):
+def on_the_heads(backbone, bundle, device, samples):
     peers = PEERS | {"torch-uncertainty, looped": contenders.torch_uncertainty_looped}
-    runs = {"one pass": contenders.one_pass(trunk, bundle, device), "ours": ours(trunk, bundle, device, samples)}
+    runs = {"one pass": contenders.one_pass(backbone, bundle, device), "ours": ours(backbone, bundle, device, samples)}
     return runs | {
-        f"{name}, heads": contenders.peer(wrap, trunk, bundle, device, samples, whole=False)
+        f"{name}, heads": contenders.peer(wrap, backbone, bundle, device, samples, whole=False)
         for name, wrap in peers.items()
     }
 
@@ -56,28 +56,30 @@ def check_same_network(runs, reference, rgb):
 
 
 def measure(bundle, device, arguments):
-    trunk = bundle.load_trunk().to(device)
+    backbone = bundle.load_backbone().to(device)
     int8 = Perception(bundle, precision="int8") if device.type == "cpu" and not TrainedModel(bundle).is_light else None
     for cell in [HEADLINE] if arguments.headline else SWEEP + CAMERAS:
         samples, width, height = cell
         frames = [picture(height, width, seed) for seed in range(2)]
         rounds, budget = (factor * (4 if cell == HEADLINE else 1) for factor in (arguments.rounds, arguments.budget))
-        runs = on_the_heads(trunk, bundle, device, samples)
+        runs = on_the_heads(backbone, bundle, device, samples)
         if cell == HEADLINE:
-            check_same_network(runs, ours(trunk, contenders.without_distance_term(bundle), device, samples), frames[0])
+            check_same_network(
+                runs, ours(backbone, contenders.without_distance_term(bundle), device, samples), frames[0]
+            )
         if int8:
             int8.samples, runs["ours, int8"] = samples, int8
         for name, wrap in PEERS.items():
-            runs[f"{name}, whole"] = contenders.peer(wrap, trunk, bundle, device, samples, whole=True)
+            runs[f"{name}, whole"] = contenders.peer(wrap, backbone, bundle, device, samples, whole=True)
         yield f"T = {samples}, {width}x{height}", race(runs, frames, rounds, budget)
         if cell == HEADLINE:
-            recalled = contenders.Recalled(trunk, frames, bundle.manifest.trunk.pixels)
+            recalled = contenders.Recalled(backbone, frames, bundle.manifest.trunk.pixels)
             # Each has its own copy, or the turns of the two frames would be shared out among them.
             runs = {
                 name: on_the_heads(copy.deepcopy(recalled), bundle, device, samples)[name]
                 for name in on_the_heads(recalled, bundle, device, samples)
             }
-            yield "the same, without the trunk", race(runs, frames, rounds, budget)
+            yield "the same, without the backbone", race(runs, frames, rounds, budget)
 
 
 def table(results):
@@ -116,7 +118,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="road", help="a bundle with both heads, under MC dropout")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--random-weights", action="store_true", help="a random trunk: nothing is downloaded")
+    parser.add_argument("--random-weights", action="store_true", help="a random backbone: nothing is downloaded")
     parser.add_argument("--headline", action="store_true", help="only T = 32 at 1080p")
     parser.add_argument("--rounds", type=int, default=7, help="for each cell; the headline has four times as many")
     parser.add_argument("--budget", type=float, default=8, help="seconds for one contender in one cell, likewise")
@@ -125,7 +127,7 @@ def main():
     device, bundle, results = choose_device(arguments.device), load_bundle(arguments.model), {}
     arguments.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        bundle = with_random_trunk(bundle, Path(scratch)) if arguments.random_weights else bundle
+        bundle = with_random_backbone(bundle, Path(scratch)) if arguments.random_weights else bundle
         for label, times in measure(bundle, device, arguments):
             print(label, flush=True)
             results[label] = times

@@ -22,7 +22,7 @@ class ConfigError(BnnError):
 
 
 class BundleError(BnnError):
-    """A bundle or trunk that is missing, damaged or does not match."""
+    """A bundle or backbone that is missing, damaged or does not match."""
 
 
 class DeviceError(BnnError):

@@ -5,7 +5,7 @@
     # model: road             # a bundle's name or folder, or package.module:factory
     # answer_topic: ""        # for a bundle that listens, their node's topic; empty takes the bundle's
     # device: auto            # auto, cpu, cuda or cuda:N; cuda with no GPU is an error
-    # backend: auto           # ONNX Runtime for a mobile trunk on a CPU, and otherwise torch; or torch, onnx, tensorrt
+    # backend: auto           # ONNX Runtime for a mobile backbone on a CPU, and otherwise torch; or torch, onnx, tensorrt
     # samples: 32             # networks sampled for each frame, 1 to 256; can change while running
     # transport: raw          # raw, compressed, or for video h264, h265, ffmpeg or foxglove
     # steering: true          # false for a camera that does not face ahead

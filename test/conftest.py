@@ -10,7 +10,7 @@ from bnn_perception.ros.harness.isolation import stay_on_loopback
 stay_on_loopback()
 # Humble always checks the types of message fields. Later distributions do so only with this.
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
-_SLOW_FIXTURES = {"tiny_trunk", "probe", "data", "simulator"}
+_SLOW_FIXTURES = {"tiny_backbone", "probe", "data", "simulator"}
 _SLOW_FILES = re.compile(
     r"test/(cli|doctor|installs|reports|sim)/|test_(live|package|kernel|limits|scenes|released)\.py"
 )
@@ -44,21 +44,21 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def tiny_trunk(tmp_path_factory):
-    from support.networks import save_trunk
+def tiny_backbone(tmp_path_factory):
+    from support.networks import save_backbone
 
-    return save_trunk(
+    return save_backbone(
         tmp_path_factory.mktemp("trunk"), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, patch_size=8
     )
 
 
 @pytest.fixture(scope="session")
-def tiny_data(tmp_path_factory, tiny_trunk):
+def tiny_data(tmp_path_factory, tiny_backbone):
     """A folder of drawn scenes, and the config that trains on it."""
     from support.scenes import training_config
 
     folder = tmp_path_factory.mktemp("scenes")
-    return folder, training_config(folder, tiny_trunk)
+    return folder, training_config(folder, tiny_backbone)
 
 
 @pytest.fixture(scope="session")
@@ -76,11 +76,11 @@ def tiny(tmp_path_factory, tiny_data):
 
 
 @pytest.fixture(scope="session")
-def monitors(tmp_path_factory, tiny_trunk):
+def monitors(tmp_path_factory, tiny_backbone):
     """A function from `mask`, `detections` or `steering` to a bundle that listens for those on /their/answer."""
     from support.monitors import monitor
 
-    return functools.cache(lambda kind: monitor(tmp_path_factory.mktemp("monitor"), tiny_trunk, kind))
+    return functools.cache(lambda kind: monitor(tmp_path_factory.mktemp("monitor"), tiny_backbone, kind))
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def perception(tiny):
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
-    """Conversions go here. Downloaded trunks stay where they are."""
+    """Conversions go here. Downloaded backbones stay where they are."""
     from huggingface_hub import constants
 
     monkeypatch.setenv("HF_HOME", constants.HF_HOME)

@@ -20,18 +20,18 @@ def bench(
     height: Annotated[int, typer.Option(min=1, max=8000, help="The camera's, in pixels.")] = 1080,
     frames: Annotated[int, typer.Option(min=1, max=10**6, help="Frames to time.")] = 100,
     random_weights: Annotated[
-        bool, typer.Option("--random-weights", help="Use a random trunk of the same shape, and download nothing.")
+        bool, typer.Option("--random-weights", help="Use a random backbone of the same shape, and download nothing.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Measure latency, its stages and peak memory on this machine."""
     from bnn_perception import Perception
-    from bnn_perception.evaluation.bench import measure, with_random_trunk
+    from bnn_perception.evaluation.bench import measure, with_random_backbone
     from bnn_perception.model.bundle import load_bundle
     from bnn_perception.model.kinds import read_model
 
     with tempfile.TemporaryDirectory(prefix="bnn-bench-") as scratch:
-        source = with_random_trunk(load_bundle(model), Path(scratch)) if random_weights else read_model(model)
+        source = with_random_backbone(load_bundle(model), Path(scratch)) if random_weights else read_model(model)
         perception = Perception(source, device=device, precision=precision, backend=backend, samples=samples)
         cost = measure(perception, width=width, height=height, frames=frames)
     for fallback in cost.fallbacks:

@@ -13,5 +13,5 @@ def doctor(
     ] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")] = False,
 ) -> None:
-    """Check this machine's libraries, ROS, DDS, trunk and GPU. The exit status is 1 if the node could not run."""
+    """Check this machine's libraries, ROS, DDS, backbone and GPU. The exit status is 1 if the node could not run."""
     raise typer.Exit(print_report(model=model, device=device, as_json=as_json))

@@ -10,7 +10,7 @@ def pack(
     model: Annotated[str, typer.Argument(help="A shipped bundle's name, or a bundle's folder.")],
     out: options.NewBundle,
 ) -> None:
-    """Copy a bundle with its trunk inside, for a vehicle with no network."""
+    """Copy a bundle with its backbone inside, for a vehicle with no network."""
     from bnn_perception.model.bundle import pack_bundle
 
     pack_bundle(model, out)

@@ -13,8 +13,8 @@ from bnn_perception.doctor.libraries import INSTALL
 from bnn_perception.errors import BnnError, InstallError, one_line
 from bnn_perception.inference.cuda import DRIVER_REMEDY, gpu_fault
 from bnn_perception.inference.perception import Perception
+from bnn_perception.model.backbone import find_backbone
 from bnn_perception.model.bundle import is_factory, load_bundle
-from bnn_perception.model.trunk import find_trunk
 from bnn_perception.tasks.images import dummy_image
 
 _REMEDIES = {
@@ -34,7 +34,7 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
     frame = dummy_image(480, 640)[0].permute(1, 2, 0).numpy()
     try:
         if not is_factory(model):  # A factory brings its own weights.
-            yield _check_trunk(model)
+            yield _check_backbone(model)
         on_cpu = Perception.load(model, device="cpu")
         on_cpu(frame, on_cpu.model.any_answer())
     except BnnError as error:
@@ -60,11 +60,11 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
         yield Finding("CUDA", "warning", f"{fallback}.", f"The node runs more slowly. {remedy}")
 
 
-def _check_trunk(model: str) -> Finding:
+def _check_backbone(model: str) -> Finding:
     bundle = load_bundle(model)
     name = bundle.manifest.trunk.name
-    was_here = bundle.packed or find_trunk(name)
-    folder = bundle.trunk_folder()
+    was_here = bundle.packed or find_backbone(name)
+    folder = bundle.backbone_folder()
     if was_here:
         return Finding("trunk", "ok", f"{name} is in {folder}, and its checksum is right.")
     remedy = f"For a vehicle with no network, copy the folder that `bnn pack {model} --out BUNDLE` makes."

@@ -13,8 +13,8 @@ import transformers
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.inference.perception import Perception
+from bnn_perception.model.backbone import backbone_checksum
 from bnn_perception.model.bundle import AnyBundle
-from bnn_perception.model.trunk import trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
 from bnn_perception.tasks.images import dummy_image
@@ -87,16 +87,16 @@ def peak_resident_mb(process: int | str = "self") -> float:
     return int(re.findall(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_bytes())[0]) * 1024 / 1e6
 
 
-def with_random_trunk(bundle: AnyBundle, folder: Path) -> AnyBundle:
-    """Return the bundle on a trunk of the same shape, made in `folder`.
+def with_random_backbone(bundle: AnyBundle, folder: Path) -> AnyBundle:
+    """Return the bundle on a backbone of the same shape, made in `folder`.
 
     It costs the same, and its results mean nothing.
     """
     spec = bundle.manifest.trunk
     if spec.name not in _SHAPES:
-        raise ConfigError(f"Random weights can stand in for {', '.join(_SHAPES)}, but the trunk is {spec.name}.")
+        raise ConfigError(f"Random weights can stand in for {', '.join(_SHAPES)}, but the backbone is {spec.name}.")
     transformers.utils.logging.disable_progress_bar()
     transformers.Dinov2Model(transformers.Dinov2Config(**_SHAPES[spec.name])).save_pretrained(folder)
-    trunk = spec.model_copy(update={"name": str(folder), "sha256": trunk_checksum(folder)})
-    manifest: Any = bundle.manifest.model_copy(update={"trunk": trunk})
+    backbone = spec.model_copy(update={"name": str(folder), "sha256": backbone_checksum(folder)})
+    manifest: Any = bundle.manifest.model_copy(update={"trunk": backbone})
     return dataclasses.replace(bundle, manifest=manifest, folder=None)

@@ -25,7 +25,7 @@ class LoopParameters(Schema):
         "auto", description="auto is float16 on CUDA, and the bundle's own on a CPU. int8 is for a CPU."
     )
     backend: Literal["auto", "torch", "onnx", "tensorrt"] = Field(
-        "auto", description="auto is ONNX Runtime for a mobile trunk on a CPU, and otherwise torch."
+        "auto", description="auto is ONNX Runtime for a mobile backbone on a CPU, and otherwise torch."
     )
     calibration: str = Field("", description="A folder that `bnn calibrate` wrote for this model.")
     samples: int = Field(32, ge=MIN_SAMPLES, le=MAX_SAMPLES, description="Networks sampled for each frame.")

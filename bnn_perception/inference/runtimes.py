@@ -82,7 +82,7 @@ def _live(predictor: Predictor, model: LiveModel, device: torch.device, precisio
     if backend in ("onnx", "tensorrt"):
         raise DeviceError(f"The backend {backend} runs bundles. Make one of this network with `bnn adopt`.")
     if precision not in ("auto", "float32"):
-        raise ConfigError(f"{precision} runs a bundle's trunk. For a network of your own, choose float32.")
+        raise ConfigError(f"{precision} runs a bundle's backbone. For a network of your own, choose float32.")
     model.to(device)
     name, no_backbone = "CPU" if device.type == "cpu" else "plain CUDA", torch.nn.Identity()
     return CheckedRuntime(Runtime(name, no_backbone, _in_turn(predictor.predict, device)))
@@ -101,11 +101,13 @@ class _Ways:
         """The backbone is faster on ONNX Runtime. The heads stay in torch, where a new shape needs no conversion."""
         self._model.to(self._device)
         if precision == "int8":
-            return CheckedRuntime(Runtime("CPU, 8-bit trunk", self._onnx_backbone(int8=True), self._predictor.predict))
+            return CheckedRuntime(
+                Runtime("CPU, 8-bit backbone", self._onnx_backbone(int8=True), self._predictor.predict)
+            )
         fallbacks = []
         if is_automatic:
             try:
-                name = "CPU, float32, trunk on ONNX Runtime"
+                name = "CPU, float32, backbone on ONNX Runtime"
                 return CheckedRuntime(Runtime(name, self._onnx_backbone(), self._predictor.predict))
             except DeviceError as error:
                 fallbacks.append(str(error).rstrip("."))
@@ -134,7 +136,7 @@ class _Ways:
         if engines and self._device.type != "cuda":
             raise DeviceError("The backend tensorrt needs a GPU. Choose the device cuda.")
         self._model.to(self._device, providers)
-        words = {"auto": "float32", "int8": "8-bit trunk"}.get(precision, precision)
+        words = {"auto": "float32", "int8": "8-bit backbone"}.get(precision, precision)
         name = f"ONNX Runtime, {provider.removesuffix('ExecutionProvider')}, {words}"
         of_backbone = providers_for(self._device, engines=engines, half=precision == "float16")
         encode = self._onnx_backbone(of_backbone, int8=precision == "int8")
@@ -146,7 +148,7 @@ class _Ways:
         @functools.cache
         def half() -> Encode:
             return self._backbone(
-                "graph", lambda: Graphed(self._model.bundle.load_trunk().to(self._device).half()), GPU_BATCH
+                "graph", lambda: Graphed(self._model.bundle.load_backbone().to(self._device).half()), GPU_BATCH
             )
 
         def with_triton() -> Runtime:
@@ -161,13 +163,13 @@ class _Ways:
         return [Candidate(names[0], with_triton), without] if importlib.util.find_spec("triton") else [without]
 
     def _eager(self, name: str, batch_size: int) -> Runtime:
-        encode = self._backbone("torch", lambda: self._model.bundle.load_trunk().to(self._device), batch_size)
+        encode = self._backbone("torch", lambda: self._model.bundle.load_backbone().to(self._device), batch_size)
         return Runtime(name, encode, _in_turn(self._predictor.predict, self._device))
 
     def _onnx_backbone(self, providers: Providers | None = None, *, int8: bool = False) -> Encode:
         providers = providers or providers_for(self._device)
         return self._backbone(
-            f"{providers} {int8}", lambda: self._model.bundle.onnx_trunk(providers, int8=int8).to(self._device), 1
+            f"{providers} {int8}", lambda: self._model.bundle.onnx_backbone(providers, int8=int8).to(self._device), 1
         )
 
     def _backbone(self, way: str, load: Callable[[], Encode], batch_size: int) -> Encode:

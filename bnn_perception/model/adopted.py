@@ -1,4 +1,4 @@
-"""An adopted network as a model: it gives the answer, and a head on a frozen trunk gives a second opinion."""
+"""An adopted network as a model: it gives the answer, and a head on a frozen backbone gives a second opinion."""
 
 import copy
 import dataclasses

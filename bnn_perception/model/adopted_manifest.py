@@ -72,7 +72,7 @@ class OpinionSpec(Schema):
     width: Width
     dropout: DropoutRate
     map_scale: Annotated[int, Field(ge=1, le=16)]
-    """Map pixels along one side of a trunk cell."""
+    """Map pixels along one side of a backbone cell."""
     replaces_mask: bool = False
 
 

@@ -16,20 +16,20 @@ from torch import nn
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError, one_line
 from bnn_perception.model.adopted_manifest import AdoptedManifest
+from bnn_perception.model.backbone import Backbone, backbone_checksum, backbone_files, format_1_stride, locate_backbone
 from bnn_perception.model.manifest import (
     FORMAT_VERSION,
+    BackboneSpec,
     BundleManifest,
     HeadSpec,
     Manifest,
     SegmentationSpec,
     SteeringSpec,
-    TrunkSpec,
     migrated,
 )
+from bnn_perception.model.onnx_backbone import onnx_backbone
 from bnn_perception.model.onnx_network import SAMPLED, SHARED
-from bnn_perception.model.onnx_trunk import onnx_trunk
 from bnn_perception.model.runtime import Providers
-from bnn_perception.model.trunk import Trunk, format_1_stride, locate_trunk, trunk_checksum, trunk_files
 from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
@@ -46,7 +46,7 @@ _SKYLINE = 0.4
 """The share of the frame's height that a second opinion on steering leaves out."""
 
 
-class _WithTrunk:
+class _WithBackbone:
     """These methods are common to both kinds of bundle."""
 
     manifest: BundleManifest
@@ -56,29 +56,29 @@ class _WithTrunk:
     def packed(self) -> bool:
         return self.folder is not None and (self.folder / "trunk").is_dir()
 
-    def trunk_folder(self) -> Path:
-        """Return the packed trunk if there is one, else the one named, once it is known to be the one trained with."""
+    def backbone_folder(self) -> Path:
+        """Return the packed backbone, or else the one named, once it is known to be the one trained with."""
         spec = self.manifest.trunk
-        folder = self.folder / "trunk" if self.folder and self.packed else locate_trunk(spec.name)
-        if trunk_checksum(folder) != spec.sha256:
+        folder = self.folder / "trunk" if self.folder and self.packed else locate_backbone(spec.name)
+        if backbone_checksum(folder) != spec.sha256:
             raise BundleError(
                 f"The weights in {folder} are not the {spec.name} that the bundle {self.manifest.name!r} was "
-                "trained on: the checksum differs. Restore that trunk, or train the bundle again."
+                "trained on: the checksum differs. Restore that backbone, or train the bundle again."
             )
         return folder
 
     def stride(self) -> int:
-        return self.manifest.trunk.stride or format_1_stride(self.trunk_folder())
+        return self.manifest.trunk.stride or format_1_stride(self.backbone_folder())
 
-    def load_trunk(self) -> Trunk:
-        return Trunk(self.trunk_folder(), self.manifest.trunk.layers, self.stride())
+    def load_backbone(self) -> Backbone:
+        return Backbone(self.backbone_folder(), self.manifest.trunk.layers, self.stride())
 
-    def onnx_trunk(self, providers: Providers | None = None, *, int8: bool = False) -> Trunk:
-        return onnx_trunk(self.trunk_folder(), self.manifest.trunk, self.stride(), providers, int8=int8)
+    def onnx_backbone(self, providers: Providers | None = None, *, int8: bool = False) -> Backbone:
+        return onnx_backbone(self.backbone_folder(), self.manifest.trunk, self.stride(), providers, int8=int8)
 
 
 @dataclass(frozen=True)
-class Bundle(_WithTrunk):
+class Bundle(_WithBackbone):
     """This is a bundle whose heads were trained."""
 
     manifest: Manifest
@@ -97,7 +97,7 @@ class Bundle(_WithTrunk):
 
 
 @dataclass(frozen=True)
-class AdoptedBundle(_WithTrunk):
+class AdoptedBundle(_WithBackbone):
     manifest: AdoptedManifest
     graphs: Mapping[str, bytes]
     """The network's ONNX files, by name."""
@@ -131,20 +131,20 @@ def new_uncertainty_head(manifest: AdoptedManifest) -> UncertaintyHead:
     return UncertaintyHead(term, opinion=SteeringOpinion(steers))
 
 
-def new_segmentation_head(spec: SegmentationSpec, trunk: TrunkSpec) -> SegmentationHead:
+def new_segmentation_head(spec: SegmentationSpec, backbone: BackboneSpec) -> SegmentationHead:
     head = SegmentationHead(
-        channels=sum(trunk.channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
+        channels=sum(backbone.channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
     )
     head.classifier = new_sampled_layers(spec, head.classifier.widths, stream=head.classifier.stream)
-    head.distance_term = new_distance_term(spec, trunk)
+    head.distance_term = new_distance_term(spec, backbone)
     return head
 
 
-def new_distance_term(spec: SegmentationSpec, trunk: TrunkSpec) -> DistanceTerm | None:
+def new_distance_term(spec: SegmentationSpec, backbone: BackboneSpec) -> DistanceTerm | None:
     if spec.distance_term is None:
         return None
     settings = spec.distance_term.model_dump()
-    return DistanceTerm(channels=trunk.channels[-1], outputs=len(spec.classes), stream=3, **settings)
+    return DistanceTerm(channels=backbone.channels[-1], outputs=len(spec.classes), stream=3, **settings)
 
 
 def new_steering_head(spec: SteeringSpec) -> SteeringHead:
@@ -197,23 +197,23 @@ def _empty_bundle(manifest: Manifest | AdoptedManifest, folder: Path) -> AnyBund
 
 
 def write_bundle(bundle: AnyBundle, folder: Path, *, packed: bool = False) -> None:
-    """Fill an empty folder, which should come from `new_folder`. A `packed` bundle has its trunk inside."""
+    """Fill an empty folder, which should come from `new_folder`. A `packed` bundle has its backbone inside."""
     if packed:
         (folder / "trunk").mkdir()
-        for file in trunk_files(bundle.trunk_folder()):
+        for file in backbone_files(bundle.backbone_folder()):
             shutil.copyfile(file, folder / "trunk" / file.name)
     checksums = {name: write_tensors(head, folder / name) for name, head in bundle.heads().items()}
     for name, graph in bundle.graphs.items() if isinstance(bundle, AdoptedBundle) else ():
         (folder / name).write_bytes(graph)
         checksums[name] = hashlib.sha256(graph).hexdigest()
-    trunk = bundle.manifest.trunk.model_copy(update={"stride": bundle.stride()})
-    manifest = bundle.manifest.model_copy(update={"sha256": checksums, "trunk": trunk})
+    backbone = bundle.manifest.trunk.model_copy(update={"stride": bundle.stride()})
+    manifest = bundle.manifest.model_copy(update={"sha256": checksums, "trunk": backbone})
     (folder / "bundle.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
     flush_to_disk(folder)
 
 
 def pack_bundle(model: str | Path, out: Path) -> None:
-    """Copy a bundle with its trunk inside, so that loading it never touches the network."""
+    """Copy a bundle with its backbone inside, so that loading it never touches the network."""
     bundle = load_bundle(model)
     with new_folder(out) as folder:
         write_bundle(bundle, folder, packed=True)

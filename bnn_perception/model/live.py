@@ -20,6 +20,7 @@ from bnn_perception.model.interface import Draw, Encode, Model, Samples
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.network import Network
 from bnn_perception.model.runtime import Providers
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference, NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
@@ -30,7 +31,6 @@ from bnn_perception.schema import Schema, explain
 from bnn_perception.staging import flush_to_disk
 from bnn_perception.tasks.segmentation import SampledLogits
 from bnn_perception.tasks.steering import SampledAngles
-from bnn_perception.training.novelty import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.uncertainty.tensors import Tensors
 
 _FOLDS = 5

@@ -28,7 +28,7 @@ DropoutRate = Annotated[float, Field(gt=0, lt=1, strict=True)]
 SkipTop = Annotated[float, Field(ge=0, le=0.9, strict=True)]
 
 
-class TrunkChoice(Schema):
+class BackboneChoice(Schema):
     name: str = "facebook/dinov2-small"
     layers: list[Annotated[StrictInt, Field(ge=0)]] = Field(default=[3, 6, 9, 12], min_length=1)
     pixels: Annotated[StrictInt, Field(ge=32 * 32, le=2048 * 1024)] = 476 * 364
@@ -45,7 +45,7 @@ class TrunkChoice(Schema):
         return layers
 
 
-class TrunkSpec(TrunkChoice):
+class BackboneSpec(BackboneChoice):
     sha256: str
     channels: list[Annotated[int, Field(ge=1, le=16384)]]
 
@@ -152,7 +152,7 @@ class Description(Schema):
     """Where their network's answers are heard, if the bundle does not run it."""
     novelty: NoveltySpec | None
     risk: RiskSpec | None = None
-    trunk: TrunkSpec | None = None
+    trunk: BackboneSpec | None = None
     sha256: dict[str, str] = Field(default_factory=dict)
     """The checksum of each tensor file, or of a module's weights."""
 
@@ -180,14 +180,14 @@ class Description(Schema):
         return risk.without_bounds() if is_moved else risk
 
     def checksum(self) -> str:
-        """This identifies the whole model, since it covers the checksums of the tensors and the trunk."""
+        """This identifies the whole model, since it covers the checksums of the tensors and the backbone."""
         fields = self.model_dump(mode="json", exclude_defaults=True)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 class BundleManifest(Description):
     format_version: Literal[3] = 3
-    trunk: TrunkSpec
+    trunk: BackboneSpec
     novelty: NoveltySpec
     training: dict[str, float] = Field(default_factory=dict)
     """Figures from validation and cross-validation, for people to read."""

@@ -1,4 +1,4 @@
-"""A fast trunk: MobileNetV3-Large (Howard and others, 2019) with a small neck, which distillation trains.
+"""A fast backbone: MobileNetV3-Large (Howard and others, 2019) with a small neck, which distillation trains.
 
 It gives two layers on a grid of 16 pixels: general features for the heads, and then those that imitate the teacher's.
 """
@@ -120,7 +120,7 @@ class MobileBackbone(nn.Module):
 
 
 def is_mobile(folder: Path) -> bool:
-    """Tell whether the folder holds a trunk that distillation wrote."""
+    """Tell whether the folder holds a backbone that distillation wrote."""
     config = folder / "config.json"
     return config.is_file() and f'"{MODEL_TYPE}"'.encode() in config.read_bytes()
 

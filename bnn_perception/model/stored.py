@@ -1,4 +1,4 @@
-"""A bundle as a model: a frozen trunk that runs once, novelty on its features, a calibration, and any trained heads."""
+"""A bundle as a model: a frozen backbone, novelty on its features, a calibration, and any trained heads."""
 
 import dataclasses
 import functools
@@ -10,12 +10,12 @@ from torch import Tensor
 
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError
+from bnn_perception.model.backbone import input_size
 from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, write_bundle
 from bnn_perception.model.interface import Draw, Encode, Model, Samples
 from bnn_perception.model.manifest import BundleManifest
 from bnn_perception.model.mobile import is_mobile
 from bnn_perception.model.runtime import Providers
-from bnn_perception.model.trunk import input_size
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.posterior.networks import Networks, drawn_networks
@@ -33,7 +33,7 @@ class StoredModel(Model, Generic[B]):
         self._whole_bundle: B = self.bundle
         folder, precision = self.bundle.folder, self.bundle.manifest.trunk.precision
         self.is_light = precision == "int8" or (folder is not None and is_mobile(folder / "trunk"))
-        """Whether its trunk is so quick that torch's time between the heads' small layers would count."""
+        """Whether its backbone is so quick that torch's time between the heads' small layers would count."""
 
     @property
     def description(self) -> BundleManifest:
@@ -70,7 +70,7 @@ class StoredModel(Model, Generic[B]):
 
 
 def _with_calibration(bundle: B, folder: Path) -> B:
-    """Take the novelty reference from another bundle on the same trunk, and the risk if it segments alike.
+    """Take the novelty reference from another bundle on the same backbone, and the risk if it segments alike.
 
     Otherwise the bundle keeps its own risk, without the bounds, whose footage the other reference does not know.
     """

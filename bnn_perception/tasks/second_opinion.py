@@ -1,6 +1,6 @@
-"""The second opinion on an adopted network: a dropout head on the trunk, which learned what the network usually says.
+"""The second opinion on an adopted network: a dropout head on the backbone, which learned its usual answers.
 
-The trunk holds up where the network does not, so the head goes on giving the answer of good conditions, and their
+The backbone holds up where the network does not, so the head goes on giving the answer of good conditions, and their
 disagreement is the error. docs/maths.md has the model.
 """
 

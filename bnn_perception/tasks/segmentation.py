@@ -1,4 +1,4 @@
-"""The segmentation head: sampled logits on the trunk's grid, sharpened by detail that is computed once."""
+"""The segmentation head: sampled logits on the backbone's grid, sharpened by detail that is computed once."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers
 from bnn_perception.tasks.images import resize
 
 MAP_SCALE = 4
-"""Map pixels along one side of a trunk cell."""
+"""Map pixels along one side of a backbone cell."""
 
 _DETAIL_WIDTH = 32
 
@@ -92,7 +92,7 @@ class SegmentationHead(nn.Module):
         self.distance_term: DistanceTerm | None = None
 
     def shared(self, features: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the deterministic part, from trunk features and the uint8 `batch x 3 x H x W` images that gave them.
+        """Return the deterministic part, from the features and the uint8 `batch x 3 x H x W` images that gave them.
 
         Returns the classifier's input, `batch x width x rows x columns`, and detail logits at map resolution.
         """

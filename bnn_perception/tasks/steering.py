@@ -57,7 +57,7 @@ class SteeringHead(nn.Module):
         self.register_buffer("noise", torch.tensor([0.0, 1.0]))
 
     def pool(self, features: Tensor) -> Tensor:
-        """Trunk features of any camera to `batch x channels x GRID`, without the top `skip_top` of the frame."""
+        """Backbone features of any camera to `batch x channels x GRID`, without the top `skip_top` of the frame."""
         top = int(self.skip_top * features.shape[2])
         return functional.adaptive_avg_pool2d(features[:, -self.channels :, top:].float(), GRID)
 

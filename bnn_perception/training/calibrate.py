@@ -19,6 +19,7 @@ from bnn_perception.errors import FrameError, InputError
 from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.inference.perception import Perception
+from bnn_perception.ood.fitting import CENTRES, check_enough_frames
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
@@ -28,7 +29,6 @@ from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too
 from bnn_perception.training.calibration import AlarmSettings, ExpectedErrors, FrameFeatures, calibrate_alarm
 from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.labelled import Footage, LabelChoice, LabelledFrames, sampled_frame
-from bnn_perception.training.novelty import CENTRES, check_enough_frames
 
 _LARGEST_HALF = 65504
 _DENSEST = 4.0

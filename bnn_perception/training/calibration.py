@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
 from bnn_perception.training.features import load_features
-from bnn_perception.training.novelty import fit_novelty, with_labelled_footage
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
 
 

@@ -17,13 +17,13 @@ from bnn_perception.datasets.entries import Labelled, Steered, Unlabelled
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.model.manifest import (
+    BackboneChoice,
     Colour,
     DistanceTermChoice,
     DropoutRate,
     Method,
     Noise,
     SkipTop,
-    TrunkChoice,
     TypedClasses,
     Width,
 )
@@ -85,7 +85,7 @@ class SegmentationConfig(HeadConfig):
     void: list[StrictInt | Colour] | None = None
     """For entries that list none of their own. By default it is 255."""
     zooms: Annotated[StrictInt, Field(ge=0, le=64)] = 0
-    """How many enlarged parts of each frame it learns from too. A trunk on few pixels sees too few cells without."""
+    """How many enlarged parts of each frame it learns from too. A backbone on few pixels sees too few cells without."""
     width: Width = 192
     dropout: DropoutRate = 0.3
     batch: Batch = 8
@@ -129,7 +129,7 @@ class SteeringConfig(HeadConfig):
     l2: Annotated[float, Field(ge=1e-12, le=1e3, strict=True)] | None = None
     """With fixed noise, the multiplier of the L2 term in the loss. By default it is chosen on held-out frames."""
     layers: Annotated[StrictInt, Field(ge=1)] = 1
-    """How many of the trunk's chosen layers it reads, counted from the last."""
+    """How many of the backbone's chosen layers it reads, counted from the last."""
     skip_top: SkipTop = 0.4
     """The share of the frame's height that it leaves out, so that it learns the road and not the skyline."""
     width: Width = 128
@@ -184,7 +184,7 @@ class TrainingConfig(Schema):
     split: Literal["time", "drive"] = "time"
     folds: Annotated[StrictInt, Field(ge=2, le=20)] = 5
     block_seconds: Positive = 10.0
-    trunk: TrunkChoice = TrunkChoice()
+    trunk: BackboneChoice = BackboneChoice()
     segmentation: SegmentationConfig | None = None
     steering: SteeringConfig | None = None
     novelty: NoveltyConfig = NoveltyConfig()

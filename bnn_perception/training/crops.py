@@ -37,7 +37,7 @@ class SegmentationExample:
     def of(
         cls, features: Path, image: Tensor, labels: NDArray[np.uint8], *, cell: int, merged: Sequence[int] = ()
     ) -> "SegmentationExample":
-        """`image` is the trunk's input; `labels` may have any size."""
+        """`image` is the backbone's input; `labels` may have any size."""
         height, width = (MAP_SCALE * side // cell for side in image.shape[1:])
         small = cv2.resize(np.ascontiguousarray(labels), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small), [*merged])

@@ -1,4 +1,4 @@
-"""Fine-tuning the mobile trunk to imitate a teacher's features and its predictive mean, on unlabelled frames."""
+"""Fine-tuning the mobile backbone to imitate a teacher's features and its predictive mean, on unlabelled frames."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ from bnn_perception.cache import is_intact, read_entry, write_entry
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.errors import OutputError
 from bnn_perception.inference.perception import Perception
+from bnn_perception.model.backbone import IMAGENET, input_size
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.mobile import STRIDE, WIDTH, MobileBackbone, read_pretrained
-from bnn_perception.model.trunk import IMAGENET, input_size
 from bnn_perception.posterior.distance import directions_of
 from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
@@ -65,7 +65,7 @@ _FROZEN_BLOCKS = 3
 """The first blocks work on the largest maps. Leaving them as they are saves a quarter of the time."""
 _BASIS_VIEWS = 200
 _MOST_FRAMES = 2000
-"""Of each entry, held in memory at the trunk's size."""
+"""Of each entry, held in memory at the backbone's size."""
 
 
 class _View(NamedTuple):
@@ -93,7 +93,7 @@ def distil(
     pixels: int,
     stage: Stage,
 ) -> MobileBackbone:
-    """Give the folded trunk. `head` has the teacher's classes, and is trained with it."""
+    """Give the folded backbone. `head` has the teacher's classes, and is trained with it."""
     read_pretrained(pretrained)  # A wrong one is refused before the teacher runs.
     views = _write_views(teacher, entries, config.views, pixels, stage)
     stage = stage.within("distillation", views, config.model_dump(include={"steps", "batch", "learning_rate"}), head)

@@ -1,4 +1,4 @@
-"""Trunk features of training images, computed once and kept on disk."""
+"""Backbone features of training images, computed once and kept on disk."""
 
 import hashlib
 import io
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.cache import is_intact, write_entry
+from bnn_perception.model.backbone import Backbone, backbone_checksum, locate_backbone
 from bnn_perception.model.bundle import AnyBundle
-from bnn_perception.model.manifest import TrunkChoice, TrunkSpec
-from bnn_perception.model.onnx_trunk import onnx_trunk
+from bnn_perception.model.manifest import BackboneChoice, BackboneSpec
+from bnn_perception.model.onnx_backbone import onnx_backbone
 from bnn_perception.model.runtime import cache_folder
-from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.tasks.images import resize
 
 
@@ -22,42 +22,42 @@ def default_cache() -> Path:
     return cache_folder() / "features"
 
 
-def measured_trunk(origin: TrunkChoice | AnyBundle) -> tuple[Trunk, TrunkSpec]:
-    """Load a backbone, or a bundle's trunk, and describe it for a new bundle."""
-    if isinstance(origin, TrunkChoice):
-        choice, folder, stride = origin, locate_trunk(origin.name), origin.stride
+def measured_backbone(origin: BackboneChoice | AnyBundle) -> tuple[Backbone, BackboneSpec]:
+    """Load a backbone, by name or from a bundle, and describe it for a new bundle."""
+    if isinstance(origin, BackboneChoice):
+        choice, folder, stride = origin, locate_backbone(origin.name), origin.stride
     else:
-        choice, folder, stride = origin.manifest.trunk, origin.trunk_folder(), origin.stride()
-    trunk = Trunk(folder, choice.layers, stride)
-    measured = {"stride": trunk.stride, "sha256": trunk_checksum(folder), "channels": trunk.channels}
-    spec = TrunkSpec(**choice.model_dump() | measured)
-    return onnx_trunk(folder, spec, trunk.stride, int8=True) if spec.precision == "int8" else trunk, spec
+        choice, folder, stride = origin.manifest.trunk, origin.backbone_folder(), origin.stride()
+    backbone = Backbone(folder, choice.layers, stride)
+    measured = {"stride": backbone.stride, "sha256": backbone_checksum(folder), "channels": backbone.channels}
+    spec = BackboneSpec(**choice.model_dump() | measured)
+    return onnx_backbone(folder, spec, backbone.stride, int8=True) if spec.precision == "int8" else backbone, spec
 
 
 class FeatureCache:
-    """This holds one half-precision file per picture, named by the trunk and the pixels, so no entry can go stale."""
+    """This holds a half-precision file per picture, named by the backbone and the pixels, so none can go stale."""
 
-    def __init__(self, trunk: Trunk, spec: TrunkSpec, folder: Path) -> None:
-        self._trunk = trunk
-        self.stride = trunk.stride
+    def __init__(self, backbone: Backbone, spec: BackboneSpec, folder: Path) -> None:
+        self._backbone = backbone
+        self.stride = backbone.stride
         self._pixels = spec.pixels
-        identity = f"{spec.weights} {spec.layers} {trunk.stride}"
+        identity = f"{spec.weights} {spec.layers} {backbone.stride}"
         self._folder = folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def network_input(self, rgb: NDArray[np.uint8]) -> Tensor:
-        """Return a camera frame, `H x W x 3`, as the trunk sees it: uint8, `3 x height x width`."""
+        """Return a camera frame, `H x W x 3`, as the backbone sees it: uint8, `3 x height x width`."""
         frame = torch.from_numpy(rgb.copy())[None].permute(0, 3, 1, 2)
-        return resize(frame, self._trunk.input_size(rgb.shape[0], rgb.shape[1], self._pixels))[0]
+        return resize(frame, self._backbone.input_size(rgb.shape[0], rgb.shape[1], self._pixels))[0]
 
     def add(self, rgb: NDArray[np.uint8]) -> Path:
         """Cache this frame's features, and return their file for `load_features`."""
         image = self.network_input(rgb)
         path = self._folder / f"{hashlib.sha256(str(image.shape).encode() + image.numpy().tobytes()).hexdigest()}.npy"
         if not is_intact(path):
-            device = self._trunk.mean.device
+            device = self._backbone.mean.device
             with torch.inference_mode():
-                features = self._trunk(image[None].to(device))[0].half().cpu()
+                features = self._backbone(image[None].to(device))[0].half().cpu()
             np.save(contents := io.BytesIO(), features.numpy())
             write_entry(path, contents.getvalue())
         return path

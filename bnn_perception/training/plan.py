@@ -1,4 +1,4 @@
-"""Which frames are fitted and which held out. Planning is quick, so mistakes show before the trunk runs."""
+"""Which frames are fitted and which held out. Planning is quick, so mistakes show before the backbone runs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from bnn_perception.datasets.clips import Clip, common_merging, labelled_clips, only, steered_clips
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
+from bnn_perception.ood.fitting import check_enough_frames
 from bnn_perception.training.blocks import Split, drive_folds, time_folds
 from bnn_perception.training.config import DistilConfig, RiskConfig, TrainingConfig
-from bnn_perception.training.novelty import check_enough_frames
 
 T = TypeVar("T")
 _RUNS_IN_A_FOLD = 4

@@ -9,7 +9,8 @@ from torch.nn import functional
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
 from bnn_perception.model.bundle import new_distance_term, new_segmentation_head
-from bnn_perception.model.manifest import DistanceTermChoice, DistanceTermSpec, SegmentationSpec, TrunkSpec
+from bnn_perception.model.manifest import BackboneSpec, DistanceTermChoice, DistanceTermSpec, SegmentationSpec
+from bnn_perception.ood.fitting import fit_centres, joined_centres, usual_distance
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.problem import Layout, Problem
 from bnn_perception.progress import track
@@ -17,7 +18,6 @@ from bnn_perception.tasks.segmentation import SegmentationHead, neighbours
 from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.crops import SegmentationExample, batch_of_crops, crop_size, segmentation_loss
 from bnn_perception.training.features import load_features
-from bnn_perception.training.novelty import fit_centres, joined_centres, usual_distance
 from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.training.refit import Figures, refit, storage
 from bnn_perception.training.start import Origin, start_segmentation
@@ -30,7 +30,7 @@ def fit_segmentation(
     train: Sequence[SegmentationExample],
     val: Sequence[SegmentationExample],
     config: SegmentationConfig,
-    trunk: TrunkSpec,
+    backbone: BackboneSpec,
     stage: Stage,
     origin: Origin | None = None,
 ) -> tuple[SegmentationSpec, SegmentationHead, Figures]:
@@ -41,7 +41,7 @@ def fit_segmentation(
     spec = SegmentationSpec(**config.model_dump(include={"classes", "width", "dropout"}))
     stage = stage.within("segmentation")
     stage.seed()
-    head = new_segmentation_head(spec, trunk)
+    head = new_segmentation_head(spec, backbone)
     if origin:
         start_segmentation(head, origin, spec)
     keep, settings = (
@@ -61,7 +61,7 @@ def fit_segmentation(
     if config.distance_term:
         stage.within("distance term").seed()
         known = origin.head.distance_term if origin and keep else None
-        spec = _add_distance_term(head, spec, config.distance_term, trunk, train, val, known)
+        spec = _add_distance_term(head, spec, config.distance_term, backbone, train, val, known)
     stage.within("temperature").seed()
     return spec, head, {f"segmentation_{name}": value for name, value in (figures | _calibrate(head, val)).items()}
 
@@ -115,20 +115,20 @@ def _add_distance_term(
     head: SegmentationHead,
     spec: SegmentationSpec,
     choice: DistanceTermChoice,
-    trunk: TrunkSpec,
+    backbone: BackboneSpec,
     train: Sequence[SegmentationExample],
     val: Sequence[SegmentationExample],
     known: DistanceTerm | None,
 ) -> SegmentationSpec:
     """Its centres come from the frames that this head was fitted to, and from the term that it keeps."""
-    channels = trunk.channels[-1]
+    channels = backbone.channels[-1]
     centres = fit_centres(lambda index: load_features(train[index].features, channels), len(train), choice.centres)
     centres = joined_centres(known.centres, centres) if known else centres
     floor = usual_distance((load_features(example.features, channels) for example in val), centres)
     floor = max(floor, known.floor) if known else floor
     term = DistanceTermSpec(centres=len(centres), deviation=choice.deviation, floor=floor)
     spec = spec.model_copy(update={"distance_term": term})
-    head.distance_term = new_distance_term(spec, trunk)
+    head.distance_term = new_distance_term(spec, backbone)
     assert head.distance_term
     head.distance_term.centres.copy_(centres)
     return spec

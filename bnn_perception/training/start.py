@@ -8,7 +8,7 @@ from torch import nn
 
 from bnn_perception.errors import ConfigError
 from bnn_perception.model.bundle import Bundle, load_bundle
-from bnn_perception.model.manifest import SegmentationSpec, TrunkChoice
+from bnn_perception.model.manifest import BackboneChoice, SegmentationSpec
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.problem import Layout
@@ -51,7 +51,7 @@ def inherit(config: TrainingConfig, start: Bundle) -> TrainingConfig:
         gentler = _FINE_TUNING if config.keep and name != "trunk" else {}
         return {name: section.model_copy(update=fixed).unless_given(gentler)}
 
-    changes = adopt("trunk", config.trunk, old.trunk.model_dump(include=set(TrunkChoice.model_fields)))
+    changes = adopt("trunk", config.trunk, old.trunk.model_dump(include=set(BackboneChoice.model_fields)))
     if config.segmentation and old.segmentation:
         changes |= adopt("segmentation", config.segmentation, {"width": old.segmentation.width})
     if config.steering and old.steering:

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from bnn_perception.errors import InputError
 from bnn_perception.model.bundle import new_steering_head
-from bnn_perception.model.manifest import SteeringSpec, TrunkSpec
+from bnn_perception.model.manifest import BackboneSpec, SteeringSpec
 from bnn_perception.posterior.problem import Layout, Problem
 from bnn_perception.tasks.steering import LOG_NOISE_RANGE, SteeringHead
 from bnn_perception.training.config import SteeringConfig
@@ -49,10 +49,10 @@ Frames = NDArray[np.int64]
 """Indices into `SteeringData`."""
 
 
-def steering_spec(config: SteeringConfig, trunk: TrunkSpec) -> SteeringSpec:
+def steering_spec(config: SteeringConfig, backbone: BackboneSpec) -> SteeringSpec:
     """Describe the head as it is first trained, with dropout."""
     shape = config.model_dump(include={"skip_top", "width", "dropout", "linear_spread", "wheelbase", "noise"})
-    return SteeringSpec(channels=sum(trunk.channels[-config.layers :]), **shape)
+    return SteeringSpec(channels=sum(backbone.channels[-config.layers :]), **shape)
 
 
 def fit_steering(

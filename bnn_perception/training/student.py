@@ -1,4 +1,4 @@
-"""`distil:` in a training config: the student's settings, its trunk, and the teacher's answers as its labels."""
+"""`distil:` in a training config: the student's settings, its backbone, and the teacher's answers as its labels."""
 
 import dataclasses
 import functools
@@ -12,9 +12,9 @@ import numpy as np
 from bnn_perception.datasets.clips import Clip, thinned, unlabelled_clips
 from bnn_perception.datasets.truth import PixelReader, Pixels
 from bnn_perception.errors import ConfigError
-from bnn_perception.model.manifest import SegmentationSpec, TrunkSpec
+from bnn_perception.model.backbone import Backbone, backbone_checksum, locate_backbone
+from bnn_perception.model.manifest import BackboneSpec, SegmentationSpec
 from bnn_perception.model.mobile import PRETRAINED, STRIDE, MobileBackbone, write_mobile
-from bnn_perception.model.trunk import Trunk, locate_trunk, trunk_checksum
 from bnn_perception.progress import track
 from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training.config import DistilConfig, SegmentationConfig, SteeringConfig, TrainingConfig
@@ -23,25 +23,27 @@ from bnn_perception.training.optimise import Stage
 from bnn_perception.training.start import Origin
 
 _HEAD = {"width": 96, "dropout": 0.2, "steps": 1000, "learning_rate": 1e-3}
-"""A student's segmentation head is smaller, and has already been trained with the trunk."""
+"""A student's segmentation head is smaller, and has already been trained with the backbone."""
 _STEERING = {"layers": 2}
 _CENTRES = 1024
 _MOST_TAUGHT = 600
 
 
 def as_student(config: TrainingConfig, teacher: Teacher) -> TrainingConfig:
-    """Give the config with the mobile trunk, and with each of the teacher's tasks that it leaves out."""
+    """Give the config with the mobile backbone, and with each of the teacher's tasks that it leaves out."""
     old, segmentation, steering = teacher.manifest, config.segmentation, config.steering
     if {"layers", "stride", "precision"} & config.trunk.model_fields_set:
-        raise ConfigError("With `distil`, the trunk is the mobile one. Leave out trunk.layers, .stride and .precision.")
+        raise ConfigError(
+            "With `distil`, the backbone is the mobile one. Leave out trunk.layers, .stride and .precision."
+        )
     if old.segmentation and not segmentation:
         segmentation = SegmentationConfig.model_construct(train=[], classes=old.segmentation.classes)
     if old.steering and not steering:
         steering = SteeringConfig.model_construct(drives=[], wheelbase=old.steering.wheelbase)
-    trunk = config.trunk.unless_given({"name": PRETRAINED}).model_copy(update={"layers": [0, 1], "stride": STRIDE})
+    backbone = config.trunk.unless_given({"name": PRETRAINED}).model_copy(update={"layers": [0, 1], "stride": STRIDE})
     return config.model_copy(
         update={
-            "trunk": trunk,
+            "trunk": backbone,
             "segmentation": segmentation and segmentation.unless_given(_HEAD),
             "steering": steering and steering.unless_given(_STEERING),
             "novelty": config.novelty.unless_given({"centres": _CENTRES}),
@@ -80,10 +82,10 @@ def _enlarged(labels: Pixels, width: int, height: int) -> Pixels:
     return np.asarray(cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
 
 
-def distil_trunk(
+def distil_backbone(
     config: TrainingConfig, settings: DistilConfig, teacher: Teacher, stage: Stage, folder: Path
-) -> tuple[Trunk, TrunkSpec, Origin | None]:
-    """Write the trunk into `folder`. The origin holds the segmentation head that was trained with it."""
+) -> tuple[Backbone, BackboneSpec, Origin | None]:
+    """Write the backbone into `folder`. The origin holds the segmentation head that was trained with it."""
     origin, channels = None, MobileBackbone.channels
     stage.seed()
     if (task := config.segmentation) and teacher.manifest.segmentation:
@@ -93,11 +95,11 @@ def distil_trunk(
         )
         origin = Origin(head, spec, keep=0.0)
     entries: Sequence[list[Clip[bool]]] = [unlabelled_clips(entry) for entry in settings.frames]
-    pretrained, pixels = locate_trunk(config.trunk.name), config.trunk.pixels
-    backbone = distil(
+    pretrained, pixels = locate_backbone(config.trunk.name), config.trunk.pixels
+    network = distil(
         teacher, entries, settings, pretrained, origin.head if origin else None, pixels=pixels, stage=stage
     )
     folder.mkdir()
-    write_mobile(backbone, folder)
-    trunk = TrunkSpec(**config.trunk.model_dump(), sha256=trunk_checksum(folder), channels=list(channels))
-    return Trunk(folder, trunk.layers, trunk.stride), trunk, origin
+    write_mobile(network, folder)
+    backbone = BackboneSpec(**config.trunk.model_dump(), sha256=backbone_checksum(folder), channels=list(channels))
+    return Backbone(folder, backbone.layers, backbone.stride), backbone, origin

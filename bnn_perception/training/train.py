@@ -15,7 +15,7 @@ from bnn_perception.evaluation.metrics.histogram import Accumulator, merged
 from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
 from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
-from bnn_perception.model.manifest import Manifest, TrunkSpec
+from bnn_perception.model.manifest import BackboneSpec, Manifest
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.progress import track
@@ -26,14 +26,14 @@ from bnn_perception.training import examples
 from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.config import TrainingConfig
 from bnn_perception.training.distil import Teacher
-from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
+from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_backbone
 from bnn_perception.training.held_out import Examples, familiar_errors, held_out_risk
 from bnn_perception.training.optimise import Stage, draw_curves
 from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
 from bnn_perception.training.start import BEFORE, Origin, inherit, load_start
 from bnn_perception.training.steering import fit_steering, steering_spec
-from bnn_perception.training.student import as_student, distil_trunk, taught_clips
+from bnn_perception.training.student import as_student, distil_backbone, taught_clips
 from bnn_perception.training.temperature import SAMPLES
 
 
@@ -46,7 +46,7 @@ def train_bundle(
     device: str = "auto",
     warn: Callable[[str], None] = lambda text: None,
 ) -> Manifest:
-    """`device` runs a frozen trunk or a teacher. Whatever is trained, is trained on the CPU."""
+    """`device` runs a frozen backbone or a teacher. Whatever is trained, is trained on the CPU."""
     if any(head and head.method == "hmc" for head in (config.segmentation, config.steering)):
         require_pyro()
     start = load_start(config.start_from) if config.start_from else None
@@ -64,11 +64,11 @@ def train_bundle(
         if teacher and config.distil:
             home: Path | None = Path(scratch)
             stage = root.within("", "distil", config.seed)
-            trunk, spec, origin = distil_trunk(config, config.distil, teacher, stage, Path(scratch, "trunk"))
+            backbone, spec, origin = distil_backbone(config, config.distil, teacher, stage, Path(scratch, "trunk"))
         else:
-            trunk, spec = measured_trunk(start or config.trunk)
+            backbone, spec = measured_backbone(start or config.trunk)
             home, origin = (start.folder, Origin.of(start, config.keep)) if start else (None, None)
-        features = FeatureCache(trunk.to(choose_device(device)), spec, cache)
+        features = FeatureCache(backbone.to(choose_device(device)), spec, cache)
         stage = root.within("", f"{spec.weights} {spec.layers}", config.seed, __version__, torch.__version__)
         bundle = dataclasses.replace(_fit_bundle(config, plan, spec, features, stage, start, origin, warn), folder=home)
         figures = bundle.manifest.training | _side_by_side(bundle, start, plan, features)
@@ -82,7 +82,7 @@ def train_bundle(
 def _fit_bundle(
     config: TrainingConfig,
     plan: Plan,
-    trunk: TrunkSpec,
+    backbone: BackboneSpec,
     cache: FeatureCache,
     stage: Stage,
     start: Bundle | None,
@@ -97,10 +97,10 @@ def _fit_bundle(
     if task := config.segmentation:
         train = examples.labelled(plan.train, cache, mirror=task.mirror, zooms=task.zooms, seed=config.seed)
         val = examples.labelled(plan.val, cache, mirror=False)
-        segmentation, segmentation_head, figures = fit_segmentation(train, val, task, trunk, stage, origin)
+        segmentation, segmentation_head, figures = fit_segmentation(train, val, task, backbone, stage, origin)
 
         def fit_another(seen: Examples, label: str) -> SegmentationHead:
-            return fit_segmentation(seen, val, task, trunk, stage.within(label), origin)[1]
+            return fit_segmentation(seen, val, task, backbone, stage.within(label), origin)[1]
 
         held_out = held_out_risk(segmentation_head, train, val, plan.risk, task, fit_another) if plan.risk else None
         if held_out:
@@ -108,13 +108,13 @@ def _fit_bundle(
         else:
             risk = None
     if config.steering:
-        steering = steering_spec(config.steering, trunk)
+        steering = steering_spec(config.steering, backbone)
         data = examples.steered(plan.steered, cache, steering, mirror=config.steering.mirror)
         steering, steering_head, more = fit_steering(
             data, plan.steering_splits, steering, config.steering, stage, steering_head, keep=config.keep
         )
         figures |= more
-    channels, old = trunk.channels[-1], NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
+    channels, old = backbone.channels[-1], NoveltyDetector(start.manifest.novelty, start.novelty) if start else None
     familiar = FrameFeatures(examples.unlabelled(plan.familiar, cache), plan.familiar_folds, channels)
     labelled: FrameFeatures | NoveltyDetector | None = old if risk and not held_out else None
     if held_out and plan.risk and plan.risk.split.has_bound:
@@ -127,7 +127,7 @@ def _fit_bundle(
     )
     manifest = Manifest(
         **config.model_dump(include={"name", "licence", "trained_on"}),
-        trunk=trunk,
+        trunk=backbone,
         segmentation=segmentation,
         steering=steering,
         novelty=detector.spec,
@@ -159,13 +159,15 @@ def labelled_scores(
     known = [entry.name for entry in spec.classes]
     detector, networks = NoveltyDetector(bundle.manifest.novelty, bundle.novelty), head.draw(0, SAMPLES)
     shown, reads = examples.labelled(clips, cache, mirror=False), (read for clip in clips for read in clip.truths)
-    tally: Accumulator = {}
+    accumulator: Accumulator = {}
     flagged = []
     for example, read in zip(track(shown, f"scoring {bundle.manifest.name}"), reads, strict=True):
         found = mean_probabilities(example.sampled(head, networks), risk.temperature if risk else 1)
         matched = np.stack([found[known.index(name)] if name in known else 0 * found[0] for name in names])
-        tally = merged([tally, ScoredFrame.of(merged_probabilities(matched, example.merged), read(), {}).accumulator])
+        accumulator = merged(
+            [accumulator, ScoredFrame.of(merged_probabilities(matched, example.merged), read(), {}).accumulator]
+        )
         counted = torch.ones(1, *found.shape[1:])
         flagged.append(bool(detector.measures(load_features(example.features)[None], counted)["ood_flagged"]))
-    scores = pixel_scores(tally, names)
+    scores = pixel_scores(accumulator, names)
     return {name: scores[name] for name in ("miou", "ece") if name in scores} | {"flagged": float(np.mean(flagged))}

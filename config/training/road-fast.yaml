@@ -1,4 +1,4 @@
-# The shipped `road-fast` bundle: `road`, distilled into a mobile trunk. docs/model-card.md describes the data.
+# The shipped `road-fast` bundle: `road`, distilled into a mobile backbone. docs/model-card.md describes the data.
 #   bnn train config/training/road-fast.yaml --data DATA --out BUNDLE
 name: road-fast
 licence: Non-commercial use only. The trunk began as timm's MobileNetV3-Large (Apache-2.0).

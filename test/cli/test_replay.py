@@ -147,7 +147,7 @@ def test_bad_input_gets_one_line_and_leaves_no_results(tiny, tmp_path, messages,
     assert not list(tmp_path.glob("out/*"))
 
 
-def test_with_no_trunk_and_no_network_it_names_pack(bag, tmp_path):
+def test_with_no_backbone_and_no_network_it_names_pack(bag, tmp_path):
     environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     assert "bnn pack" in refusal("replay", bag, "--out", tmp_path / "out", env=environment)
 

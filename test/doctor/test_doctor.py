@@ -121,9 +121,9 @@ def test_cyclone_dds_needs_the_kernels_limit_and_its_own_setting(tmp_path, monke
     assert dds.check_dds().level == "ok"
 
 
-def test_a_missing_trunk_and_a_missing_gpu_are_errors(tiny, tiny_trunk, tmp_path, capsys):
+def test_a_missing_backbone_and_a_missing_gpu_are_errors(tiny, tiny_backbone, tmp_path, capsys):
     manifest = shutil.copytree(tiny, tmp_path / "bundle") / "bundle.json"
-    manifest.write_text(manifest.read_text().replace(str(tiny_trunk), str(tmp_path / "gone")))
+    manifest.write_text(manifest.read_text().replace(str(tiny_backbone), str(tmp_path / "gone")))
     for model, device, cause in ((manifest.parent, "cpu", "bnn pack"), (tiny, "cuda:99", "CUDA GPUs")):
         print_findings(str(model), device)
         last = json.loads(capsys.readouterr().out.splitlines()[-1])

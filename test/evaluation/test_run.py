@@ -119,7 +119,7 @@ def test_the_summary_says_what_was_run(run, perception):
     )
     assert summary["bundle"]["sha256"] == perception.manifest.checksum()
     assert (summary["verdict"], summary["settings"]["seed"]) == ("passed", 0)
-    assert summary["backends"] == ["CPU, float32, trunk on ONNX Runtime"]
+    assert summary["backends"] == ["CPU, float32, backbone on ONNX Runtime"]
 
 
 def galleries_called_for(rows):

@@ -10,7 +10,7 @@ GOOD = {"path": "drive", "distribution": "in"}
 @pytest.fixture
 def check(tmp_path, tiny, capsys, monkeypatch):
     write_drive(tmp_path / "drive", 5)
-    monkeypatch.setattr("bnn_perception.model.bundle.Bundle.trunk_folder", None)
+    monkeypatch.setattr("bnn_perception.model.bundle.Bundle.backbone_folder", None)
 
     def run(*inputs, **keys):
         status = here("evaluate", write_suite(tmp_path, *inputs, **keys), "--check", "--model", tiny)

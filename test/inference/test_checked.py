@@ -20,7 +20,7 @@ from bnn_perception.tasks.reduction import reduce_with_torch
 from support.networks import random_adoption
 from support.scenes import road, strange
 
-PLAIN = "CPU, float32, trunk on ONNX Runtime"
+PLAIN = "CPU, float32, backbone on ONNX Runtime"
 KINDS = {
     "trained": lambda bundle: bundle,
     "segmentation": lambda bundle: random_adoption(bundle, "segmentation"),
@@ -43,7 +43,7 @@ def trying(perception, name, *, encode=None, reduce=reduce_with_torch):
 
 def test_half_precision_passes_the_check_and_the_results_stay_float32(tiny, perception):
     expected = perception(road())
-    trying(perception, "half", encode=load_bundle(tiny).load_trunk().half())
+    trying(perception, "half", encode=load_bundle(tiny).load_backbone().half())
     actual = perception(road())
     assert (perception.backend, perception.fallbacks) == ("half", ())
     assert actual.steering.samples.dtype == actual.segmentation.probabilities.dtype == "float32"
@@ -174,10 +174,10 @@ def run_on_meta(bundle, change=lambda model: None):
     inputs, networks = pytree.tree_map(lambda tensor: tensor.to(meta), (inputs, networks))
     perception.model.to(meta)
     change(perception.model)
-    trunk = bundle.load_trunk().to(meta).half()
+    backbone = bundle.load_backbone().to(meta).half()
     for mode in (nullcontext(), NoHost()):  # A capture follows a warm-up.
         with torch.no_grad(), mode:
-            outputs = perception.predictor.predict(inputs | {"features": trunk(inputs["images"])}, networks)
+            outputs = perception.predictor.predict(inputs | {"features": backbone(inputs["images"])}, networks)
     return outputs
 
 

@@ -1,4 +1,4 @@
-"""The whole CUDA path, on the shipped heads and a random trunk of the shipped shape. It downloads nothing."""
+"""The whole CUDA path, on the shipped heads and a random backbone of the shipped shape. It downloads nothing."""
 
 import subprocess
 import sys
@@ -14,20 +14,20 @@ from bnn_perception.inference import cuda
 from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.tasks.images import resize
 from bnn_perception.tasks.reduction import reduce_with_torch
-from support.networks import random_adoption, reduction_cases, road_on, save_trunk
+from support.networks import random_adoption, reduction_cases, road_on, save_backbone
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 FASTEST = "CUDA graph, float16, Triton"
 
 
 @pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    return save_trunk(tmp_path_factory.mktemp("trunk"), hidden_size=384, num_attention_heads=6, image_size=518)
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("trunk"), hidden_size=384, num_attention_heads=6, image_size=518)
 
 
 @pytest.fixture
-def load(trunk):
-    return lambda device, **options: Perception(road_on(trunk), device=device, **options)
+def load(backbone):
+    return lambda device, **options: Perception(road_on(backbone), device=device, **options)
 
 
 def frame(seed, height=1080, width=1920):
@@ -104,8 +104,8 @@ def test_a_capture_that_cuda_itself_ends_asks_for_a_new_process():
     )
 
 
-def test_an_adopted_network_gets_the_graph_and_keeps_its_mask(trunk):
-    gpu, cpu = (Perception(random_adoption(road_on(trunk), "segmentation"), device=on) for on in ("auto", "cpu"))
+def test_an_adopted_network_gets_the_graph_and_keeps_its_mask(backbone):
+    gpu, cpu = (Perception(random_adoption(road_on(backbone), "segmentation"), device=on) for on in ("auto", "cpu"))
     for rgb in (frame(1), frame(2, 481, 641)):
         actual, expected = gpu(rgb), cpu(rgb)
         assert_agree(actual, expected)

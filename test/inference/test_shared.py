@@ -43,7 +43,7 @@ def test_frames_that_wait_together_are_batched_and_each_camera_gets_its_own_resu
     assert sorted(backbone.batches) == [1, 1, 1, 3]
 
 
-def test_cameras_with_their_own_calibrations_share_one_trunk_and_give_what_they_would_alone(
+def test_cameras_with_their_own_calibrations_share_one_backbone_and_give_what_they_would_alone(
     tiny, tmp_path, monkeypatch
 ):
     for index in range(40):
@@ -51,8 +51,8 @@ def test_cameras_with_their_own_calibrations_share_one_trunk_and_give_what_they_
     assert here("calibrate", tmp_path / "ordinary", "--model", tiny, "--out", tmp_path / "rear") == 0
     settings = [{}, {"calibration": tmp_path / "rear", "steering": False, "samples": 8}]
     alone = [Perception.load(tiny, device="cpu", **own)(strange(99)) for own in settings]
-    loads, load, shared = [], Bundle.onnx_trunk, SharedBackbones(2)
-    monkeypatch.setattr(Bundle, "onnx_trunk", lambda *given, **named: loads.append(None) or load(*given, **named))
+    loads, load, shared = [], Bundle.onnx_backbone, SharedBackbones(2)
+    monkeypatch.setattr(Bundle, "onnx_backbone", lambda *given, **named: loads.append(None) or load(*given, **named))
     cameras = [Perception.load(tiny, device="cpu", shared=shared, **own) for own in settings]
     together = [camera(strange(99)) for camera in cameras]
     assert [(p.ood, p.means, p.steering is None) for p in together] == [

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 class Net(nn.Module):
-    """`steps` is the rest of its forward pass, from the trunk's output."""
+    """`steps` is the rest of its forward pass, from the backbone's output."""
 
     def __init__(self, steps):
         super().__init__()
@@ -66,11 +66,11 @@ def test_it_gives_the_naive_loops_samples_and_runs_the_rest_once(steps):
     net, x = Net(steps), torch.randn(3, 4)
     torch.manual_seed(7)
     expected = naive(net, 5, x, scale=2.0)
-    sampler, trunk, skip = MonteCarlo(net, samples=5, seed=7), calls_of(net.trunk[0]), calls_of(net.skip)
+    sampler, backbone, skip = MonteCarlo(net, samples=5, seed=7), calls_of(net.trunk[0]), calls_of(net.skip)
     torch.testing.assert_close(sampler(x, scale=2.0), expected)
-    trunk.clear(), skip.clear()
+    backbone.clear(), skip.clear()
     torch.testing.assert_close(sampler(x, scale=2.0), expected)
-    assert (len(trunk), len(skip), sampler.fallback) == (1, steps is TRACEABLE["late skip"], "")
+    assert (len(backbone), len(skip), sampler.fallback) == (1, steps is TRACEABLE["late skip"], "")
     torch.manual_seed(7)
     torch.testing.assert_close(MonteCarlo(net, samples=5)(x, scale=2.0), expected)
     assert not torch.allclose(sampler(x, scale=3.0), expected)

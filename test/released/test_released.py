@@ -108,7 +108,7 @@ def numbers(perception):
 
 
 def test_a_bundle_of_format_2_keeps_its_distance_term_and_its_risk(tmp_path):
-    stored = V1.parent / "v2/with_risk"  # Its trunk and its steering are those of v1/.
+    stored = V1.parent / "v2/with_risk"  # Its backbone and its steering are those of v1/.
     for folder in (V1 / "bundle", stored):
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     found = numbers(Perception.load(tmp_path, device="cpu", samples=8))

@@ -1,4 +1,4 @@
-"""The real `perception_node`, whose trunk misbehaves for as long as the file $FAULT names a fault."""
+"""The real `perception_node`, whose backbone misbehaves for as long as the file $FAULT names a fault."""
 
 import os
 import sys
@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from bnn_perception.model.trunk import Trunk
+from bnn_perception.model.backbone import Backbone
 from bnn_perception.ros.main import main
 
 FILE = Path(os.environ["FAULT"])
-sound = Trunk.forward
+sound = Backbone.forward
 
 
-def forward(trunk, images):
+def forward(backbone, images):
     fault = FILE.read_text()
     if fault == "throw":
         raise ValueError("a layer broke")
@@ -26,8 +26,8 @@ def forward(trunk, images):
         print("hanging", flush=True)
     while FILE.read_text() == "hang":
         time.sleep(0.02)
-    return sound(trunk, images) * (torch.nan if fault == "nan" else 1)
+    return sound(backbone, images) * (torch.nan if fault == "nan" else 1)
 
 
-Trunk.forward = forward
+Backbone.forward = forward
 sys.exit(main())

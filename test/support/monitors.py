@@ -33,14 +33,14 @@ def write_answered_drive(path, kind, count, *, seed=0, change=lambda index, answ
     return bags.write_answered_bag(path, images, answers, make or MAKE[kind], TOPIC, **options)
 
 
-def monitor(folder, trunk, kind, *, network=(), bag=None, **keys):
-    """Adopt a sound node of this kind from a bag, and give the bundle's folder. `trunk` is the tiny one's folder."""
+def monitor(folder, backbone, kind, *, network=(), bag=None, **keys):
+    """Adopt a sound node of this kind from a bag, and give the bundle's folder. `backbone` is the tiny one's folder."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {
         "name": "theirs",
         "network": {f"{kind}_topic": TOPIC} | ({"field": "vector.z"} if kind == "steering" else {}) | dict(network),
         "classes": {"mask": CLASSES, "detections": ["car"]}.get(kind),
-        "trunk": {"name": str(trunk), "layers": [1, 2], "pixels": HEIGHT * WIDTH},
+        "trunk": {"name": str(backbone), "layers": [1, 2], "pixels": HEIGHT * WIDTH},
         "familiar": [str(bag or write_answered_drive(folder / "familiar", kind, 40))],
     } | keys
     (folder / "adopt.yaml").write_text(yaml.safe_dump({key: v for key, v in config.items() if v is not None}))

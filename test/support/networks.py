@@ -7,12 +7,12 @@ import torch
 import transformers
 
 from bnn_perception.model.adopted_manifest import AdoptedManifest
+from bnn_perception.model.backbone import backbone_checksum
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head
 from bnn_perception.model.runtime import write_onnx
-from bnn_perception.model.trunk import trunk_checksum
 
 
-def save_trunk(folder, **shape):
+def save_backbone(folder, **shape):
     torch.manual_seed(0)
     transformers.Dinov2Model(transformers.Dinov2Config(**shape)).save_pretrained(folder)
     return folder
@@ -39,15 +39,15 @@ def reduction_cases():
     ]
 
 
-def road_on(trunk):
-    """Give the shipped heads on a random trunk of their shape."""
+def road_on(backbone):
+    """Give the shipped heads on a random backbone of their shape."""
     bundle = load_bundle("road")
-    spec = bundle.manifest.trunk.model_copy(update={"name": str(trunk), "sha256": trunk_checksum(trunk)})
+    spec = bundle.manifest.trunk.model_copy(update={"name": str(backbone), "sha256": backbone_checksum(backbone)})
     return dataclasses.replace(bundle, manifest=bundle.manifest.model_copy(update={"trunk": spec}), folder=None)
 
 
 def random_adoption(donor, task, **changes):
-    """Give a random network and a random second opinion, with the trunk and the novelty of another bundle."""
+    """Give a random network and a random second opinion, with the backbone and the novelty of another bundle."""
     torch.manual_seed(0)
     network = {"input": {"size": (64, 48)}, "output": {"name": "out", "enlarge": "linear"}}
     layers = [torch.nn.Conv2d(3, 3, 5, stride=2, padding=2)]

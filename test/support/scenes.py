@@ -44,7 +44,7 @@ def save(path, rgb):
     path.write_bytes(cv2.imencode(path.suffix.lower(), rgb[:, :, ::-1] if rgb.ndim == 3 else rgb)[1].tobytes())
 
 
-def training_config(folder, trunk):
+def training_config(folder, backbone):
     """Write a small data set into `folder`, and return the config that fits both heads to it."""
     rows = ["frame_id,steering_angle"]
     for split, seeds in (("train", range(80)), ("val", range(80, 100))):
@@ -59,7 +59,7 @@ def training_config(folder, trunk):
         "name": "tiny",
         "folds": 3,
         "block_seconds": 2,
-        "trunk": {"name": str(trunk), "layers": [1, 2], "pixels": HEIGHT * WIDTH},
+        "trunk": {"name": str(backbone), "layers": [1, 2], "pixels": HEIGHT * WIDTH},
         "segmentation": {
             "classes": CLASSES,
             "train": [{"images": "train", "labels": "train_labels"}],

@@ -8,14 +8,14 @@ from bnn_perception.datasets.entries import Described
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.training import distil
 from bnn_perception.training.distil import Teacher
-from bnn_perception.training.features import FeatureCache, load_features, measured_trunk
+from bnn_perception.training.features import FeatureCache, load_features, measured_backbone
 from bnn_perception.training.optimise import Stage
 from support.damage import damage
 from support.scenes import HEIGHT, WIDTH, road, save
 
 
 def test_damaged_features_are_computed_again(tiny, tmp_path):
-    cache = FeatureCache(*measured_trunk(load_bundle(tiny)), tmp_path)
+    cache = FeatureCache(*measured_backbone(load_bundle(tiny)), tmp_path)
     paths = [cache.add(road(index)) for index in range(4)]
     expected = [load_features(path) for path in paths]
     damage(paths)

@@ -7,8 +7,8 @@ import torch
 
 from bnn_perception import Perception
 from bnn_perception.errors import BnnError
+from bnn_perception.model.backbone import locate_backbone
 from bnn_perception.model.mobile import PRETRAINED, read_pretrained
-from bnn_perception.model.trunk import locate_trunk
 from support.scenes import HEIGHT, WIDTH, scene, strange
 
 
@@ -32,18 +32,18 @@ def test_a_copy_needs_no_labels_and_learns_both_tasks(train, tiny, monkeypatch, 
 
 
 def test_folding_the_normalisation_changes_no_feature():
-    backbone, pixels = read_pretrained(locate_trunk(PRETRAINED)).eval(), torch.randn(1, 3, 80, 112)
+    backbone, pixels = read_pretrained(locate_backbone(PRETRAINED)).eval(), torch.randn(1, 3, 80, 112)
     expected = backbone(pixels).feature_maps
     torch.testing.assert_close(backbone.folded()(pixels).feature_maps, expected, atol=1e-3, rtol=1e-3)
 
 
-def test_another_architecture_is_refused(train, tiny, tiny_trunk):
+def test_another_architecture_is_refused(train, tiny, tiny_backbone):
     with pytest.raises(BnnError, match="holds no MobileNetV3-Large"):
         train(
             lambda config: as_student(
                 config,
                 tiny,
-                trunk={"name": str(tiny_trunk)},
+                trunk={"name": str(tiny_backbone)},
                 steering=config["steering"],
                 segmentation=config["segmentation"],
             )

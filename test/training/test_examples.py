@@ -5,7 +5,7 @@ from bnn_perception.datasets.clips import labelled_clips
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.training import examples
 from bnn_perception.training.config import read_config
-from bnn_perception.training.features import FeatureCache, measured_trunk
+from bnn_perception.training.features import FeatureCache, measured_backbone
 
 
 @pytest.mark.parametrize("scale", [1, 2])
@@ -24,7 +24,7 @@ def test_a_zoom_moves_labels_of_any_size_with_their_picture(scale):
 def test_each_frame_comes_first_among_its_views_and_a_seed_repeats_them(tiny, tiny_data, tmp_path):
     task = read_config(tiny_data[0] / "config.yaml").segmentation
     clips = labelled_clips(task.val, task.classes, task.void)
-    cache = FeatureCache(*measured_trunk(load_bundle(tiny)), tmp_path)
+    cache = FeatureCache(*measured_backbone(load_bundle(tiny)), tmp_path)
 
     def files(**views):
         return [example.features for example in examples.labelled(clips, cache, **views)]

@@ -45,7 +45,7 @@ def test_a_method_runs_like_any_other(train, tmp_path, monkeypatch, method, netw
     weights = bundle.segmentation.classifier.draw(0, networks).weights[-1]
     assert len(weights.unique(dim=0)) > networks / 3
     half = Perception(bundle, device="cpu", samples=2)
-    half.runtime.plain = dataclasses.replace(half.runtime.plain, encode=bundle.load_trunk().half())
+    half.runtime.plain = dataclasses.replace(half.runtime.plain, encode=bundle.load_backbone().half())
     for frame in (rgb, strange()):
         half.check_against(perception, frame)
     bundle.segmentation.distance_term = None  # The method's own samples must differ, and more so on a strange frame.

@@ -69,7 +69,7 @@ def test_without_val_the_last_stretch_of_time_is_held_out(tiny_data):
         plan(folder, task | {"val": task["train"]}, block_seconds=1)
 
 
-def test_a_convolutional_trunk_trains_too(train, tmp_path):
+def test_a_convolutional_backbone_trains_too(train, tmp_path):
     transformers.set_seed(0)
     shape = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32, 32], depths=[1, 1, 1])
     transformers.ResNetModel(shape).save_pretrained(tmp_path / "resnet")

@@ -35,6 +35,7 @@ from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertai
 from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model
 from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
+from bnn_perception.ood.fitting import check_enough_frames, fit_centres, usual_distance
 from bnn_perception.ood.novelty import NoveltyReference, NoveltySpec
 from bnn_perception.render import legend
 from bnn_perception.render.jpeg import to_jpeg
@@ -56,8 +57,7 @@ from bnn_perception.training.adoption.watched import usable_features, watch
 from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
 from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.conformal import time_blocks
-from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_trunk
-from bnn_perception.training.novelty import check_enough_frames, fit_centres, usual_distance
+from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_backbone
 from bnn_perception.training.optimise import Stage
 
 PREVIEW = "overlays.jpg"
@@ -96,7 +96,7 @@ def adopt(
     device: str = "auto",
     warn: Callable[[str], None] = lambda text: None,
 ) -> Adoption:
-    """Everything that can be checked is checked before the trunk runs."""
+    """Everything that can be checked is checked before the backbone runs."""
     cache, rate = cache or default_cache(), config.false_alarm_rate
     with new_folder(out, cache=cache) as folder, torch.random.fork_rng(devices=[]):
         familiar = _familiar(config, msg_path, with_angles=False)
@@ -118,15 +118,17 @@ def adopt(
             warn(note)
 
         donor = load_bundle(config.trunk) if isinstance(config.trunk, str) else config.trunk
-        trunk, trunk_spec = measured_trunk(donor)
-        features = FeatureCache(trunk.to(choose_device(device)), trunk_spec, cache)
-        stage = Stage(cache / "checkpoints").within("", trunk_spec.weights, config.seed, __version__, torch.__version__)
+        backbone, backbone_spec = measured_backbone(donor)
+        features = FeatureCache(backbone.to(choose_device(device)), backbone_spec, cache)
+        stage = Stage(cache / "checkpoints").within(
+            "", backbone_spec.weights, config.seed, __version__, torch.__version__
+        )
         familiar, files = usable_features(familiar, features, warn)
         check_enough_frames(len(files), rate)
         drives = [[(stamp - min(clip.times_ns)) / 1e9 for stamp in clip.times_ns] for clip in familiar]
         for warning in too_short(drives, rate):
             warn(warning)
-        folds, channels = calibration_folds(drives), trunk_spec.channels[-1]
+        folds, channels = calibration_folds(drives), backbone_spec.channels[-1]
         labelled = examples.unlabelled(plan.clips, features) if plan else []
         stage.within("distance term").seed()
         centres, floor = _distance_centres(files, folds, labelled, channels)
@@ -141,10 +143,10 @@ def adopt(
             listening=listening,
             steering=SteeringTask(wheelbase=network.angles.wheelbase) if network.angles else None,
             novelty=_UNCALIBRATED,
-            trunk=trunk_spec,
+            trunk=backbone_spec,
             network=network,
             distance_term=DistanceTermSpec(centres=len(centres), deviation=deviation, floor=floor),
-            second_opinion=_opinion_spec(config, len(classes), trunk_spec.pixels // trunk.stride**2),
+            second_opinion=_opinion_spec(config, len(classes), backbone_spec.pixels // backbone.stride**2),
         )
         stage.within("second opinion").seed()
         (uncertainty_head := new_uncertainty_head(manifest)).distance_term.centres.copy_(centres)

@@ -20,7 +20,7 @@ from bnn_perception.model.adopted_manifest import ArgmaxAt, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.framing import InputChoice, Layout
-from bnn_perception.model.manifest import Colour, DropoutRate, TrunkChoice, TypedClasses, Width
+from bnn_perception.model.manifest import BackboneChoice, Colour, DropoutRate, TypedClasses, Width
 from bnn_perception.model.resizing import Enlarge
 from bnn_perception.ood.novelty import FalseAlarmRate
 from bnn_perception.ood.risk import HARMFUL_ERROR, Confidence, HarmfulError
@@ -93,7 +93,7 @@ class OutputChoice(Schema):
     argmax_at: ArgmaxAt = "frame"
 
 
-class WatchingTrunk(TrunkChoice):
+class WatchingBackbone(BackboneChoice):
     """A second opinion needs few pixels: these make about 210 cells."""
 
     layers: list[Annotated[StrictInt, Field(ge=0)]] = Field(default=[9, 12], min_length=1)
@@ -130,8 +130,8 @@ class AdoptionConfig(Schema):
     false_alarm_rate: FalseAlarmRate = 0.05
     harmful_error: HarmfulError = HARMFUL_ERROR
     """The highest limit that may be fitted for the expected error."""
-    trunk: BundleName | WatchingTrunk = WatchingTrunk()
-    """The watching trunk: a backbone, or the name of a bundle whose trunk is taken."""
+    trunk: BundleName | WatchingBackbone = WatchingBackbone()
+    """The watching backbone: a backbone, or the name of a bundle whose backbone is taken."""
     deviation: Positive | None = None
     """That of the distance term. By default it is 4 logits, or follows the spread of the network's angles."""
 

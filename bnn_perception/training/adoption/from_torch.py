@@ -18,11 +18,11 @@ from torch.overrides import TorchFunctionMode
 from bnn_perception.errors import ConfigError, one_line
 from bnn_perception.model.adopted_manifest import DropoutSite
 from bnn_perception.model.angles import AngleOutput
+from bnn_perception.model.backbone import download, loading
 from bnn_perception.model.framing import InputChoice, InputSpec, Interpolation
 from bnn_perception.model.network import Network, call_factory
 from bnn_perception.model.onnx_network import OnnxNetwork
 from bnn_perception.model.runtime import OPSET, write_onnx
-from bnn_perception.model.trunk import download, loading
 from bnn_perception.posterior.switching import (
     MAIN,
     STOCHASTIC_DEPTH,

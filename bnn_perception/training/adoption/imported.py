@@ -130,7 +130,7 @@ def from_onnx(path: Path, config: AdoptionConfig, rgb: Rgb) -> Imported:
 
 
 def unreached(output: str) -> str:
-    return f"The network's dropout does not reach {output}, so its spread comes from the watching trunk alone."
+    return f"The network's dropout does not reach {output}, so its spread comes from the watching backbone alone."
 
 
 def _chosen(names: list[str], choice: str | int | None, path: Path) -> str:

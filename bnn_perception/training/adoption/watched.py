@@ -1,4 +1,4 @@
-"""The frames that adoption fits to, each with the trunk's features and the network's answer."""
+"""The frames that adoption fits to, each with the backbone's features and the network's answer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ from support.scenes import road
 STATUS = {"status": "bnn_msgs/msg/Status"}
 
 
-def test_a_bundle_that_cannot_be_loaded_is_reported_until_one_can(probe, tiny, tiny_trunk, tmp_path):
+def test_a_bundle_that_cannot_be_loaded_is_reported_until_one_can(probe, tiny, tiny_backbone, tmp_path):
     def changed(name, **fields):
         folder = shutil.copytree(tiny, tmp_path / name)
         (folder / "bundle.json").write_text(json.dumps(manifest | fields))
@@ -27,7 +27,7 @@ def test_a_bundle_that_cannot_be_loaded_is_reported_until_one_can(probe, tiny, t
 
     manifest = json.loads((tiny / "bundle.json").read_text())
     (changed("cut") / "steering.safetensors").write_bytes((tiny / "steering.safetensors").read_bytes()[:-100])
-    other = shutil.copytree(tiny_trunk, changed("other") / "trunk") / "model.safetensors"
+    other = shutil.copytree(tiny_backbone, changed("other") / "trunk") / "model.safetensors"
     other.write_bytes(other.read_bytes()[:-4] + b"else")
     causes = {
         tmp_path / "missing": "nor a folder with bundle.json",

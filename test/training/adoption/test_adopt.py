@@ -99,7 +99,7 @@ def test_labels_on_which_the_network_is_nearly_all_wrong_fail_the_adoption(tmp_p
     assert not list(tmp_path.glob("bundle*"))
 
 
-def test_another_bundles_trunk_can_watch(tmp_path, tiny_data, tiny):
+def test_another_bundles_backbone_can_watch(tmp_path, tiny_data, tiny):
     assert here("pack", tiny, "--out", tmp_path / "donor") == 0
     bundle = adopted(tmp_path, tiny_data, save_onnx(tmp_path / "net.onnx", ByColour()), trunk=str(tmp_path / "donor"))
     assert (bundle / "trunk").is_dir()

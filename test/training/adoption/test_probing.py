@@ -1,4 +1,4 @@
-"""What adoption reads from a network's answers, and what it refuses, before any trunk runs."""
+"""What adoption reads from a network's answers, and what it refuses, before any backbone runs."""
 
 import math
 

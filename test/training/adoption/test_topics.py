@@ -43,10 +43,10 @@ def test_their_mask_is_published_and_its_wrong_pixels_are_found(monitors):
     ],
     ids=["colours", "indices as RGB", "other values", "letterbox"],
 )
-def test_a_mask_in_another_form_gives_the_same_labels(tmp_path, tiny_trunk, change, make, keys):
+def test_a_mask_in_another_form_gives_the_same_labels(tmp_path, tiny_backbone, change, make, keys):
     bag = write_answered_drive(tmp_path / "bag", "mask", 21, change=lambda _, mask: change(mask), make=make)
     perception, (rgb, mask, _) = (
-        Perception.load(monitor(tmp_path, tiny_trunk, "mask", bag=bag, **keys)),
+        Perception.load(monitor(tmp_path, tiny_backbone, "mask", bag=bag, **keys)),
         answered("mask", 9),
     )
     np.testing.assert_array_equal(perception(rgb, change(mask)).segmentation.labels[::2, ::2], mask)
@@ -71,10 +71,10 @@ def test_a_mask_in_another_form_gives_the_same_labels(tmp_path, tiny_trunk, chan
         ("steering", lambda angle: 100 * angle, None, "steering.unit"),
     ],
 )
-def test_answers_that_cannot_be_right_are_refused_with_the_cause(tmp_path, tiny_trunk, kind, change, make, message):
+def test_answers_that_cannot_be_right_are_refused_with_the_cause(tmp_path, tiny_backbone, kind, change, make, message):
     bag = write_answered_drive(tmp_path / "bag", kind, 21, change=lambda _, answer: change(answer), make=make)
     with pytest.raises(BnnError, match=message):
-        monitor(tmp_path, tiny_trunk, kind, bag=bag)
+        monitor(tmp_path, tiny_backbone, kind, bag=bag)
     assert not (tmp_path / "bundle").exists()
 
 
@@ -106,14 +106,14 @@ def test_a_missed_car_is_reported_where_it_is_and_a_box_on_nothing_is_doubted(mo
     )
 
 
-def test_numbered_boxes_in_the_networks_own_pixels_are_put_on_the_camera(tmp_path, tiny_trunk):
+def test_numbered_boxes_in_the_networks_own_pixels_are_put_on_the_camera(tmp_path, tiny_backbone):
     def theirs(boxes):
         return [Detection("1", 0.9, 2 * b.x, 32 + 2 * b.y, 2 * b.width, 2 * b.height) for b in boxes]
 
     bag = write_answered_drive(tmp_path / "bag", "detections", 21, change=lambda _, boxes: theirs(boxes))
     keys = {"classes": ["person", "car"], "input": {"size": [256, 256], "letterbox": True}}
     rgb, boxes, _ = answered("detections", 9)
-    perception = Perception.load(monitor(tmp_path, tiny_trunk, "detections", bag=bag, **keys))
+    perception = Perception.load(monitor(tmp_path, tiny_backbone, "detections", bag=bag, **keys))
     assert perception(rgb, theirs(boxes)).detections.boxes == tuple(boxes)
 
 

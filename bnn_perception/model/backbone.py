@@ -23,33 +23,33 @@ _KNOWN_FILES = {
     "facebook/dinov2-small": ["config.json", "preprocessor_config.json", "model.safetensors"],
     PRETRAINED: ["config.json", "model.safetensors"],
 }
-"""Our own trunks are fetched by name, since not every mirror of the hub can list files. The weights come last, so a
-download that broke off is not taken for a whole trunk."""
+"""Our own backbones are fetched by name, since not every mirror of the hub can list files. The weights come last, so a
+download that broke off is not taken for a whole backbone."""
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _USUAL_STRIDE = 16
 _PROBE_SIZE = 448
 """Pixels, which every usual stride divides."""
 
 
-def trunk_files(folder: Path) -> list[Path]:
-    """Return the files that make up a trunk. Pickled weights and code are never among them."""
+def backbone_files(folder: Path) -> list[Path]:
+    """Return the files that make up a backbone. Pickled weights and code are never among them."""
     return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
 
 
-def trunk_checksum(folder: Path) -> str:
+def backbone_checksum(folder: Path) -> str:
     """SHA-256 of the weight files, in order of name."""
     return checksum(sorted(folder.glob("*.safetensors")))
 
 
 def format_1_stride(folder: Path) -> int:
-    """Give the stride with which a bundle of format 1 was trained on this trunk, whether or not that suits it."""
+    """Give the stride with which a bundle of format 1 was trained on this backbone, whether or not that suits it."""
     with loading(lambda cause: f"{folder} has no configuration that transformers can read: {cause}."):
         config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     return int(getattr(config, "patch_size", _USUAL_STRIDE))
 
 
-def find_trunk(name: str) -> Path | None:
-    """Return the folder of a trunk that is already on this machine."""
+def find_backbone(name: str) -> Path | None:
+    """Return the folder of a backbone that is already on this machine."""
     if Path(name).is_dir():
         return Path(name)
     with suppress(ValueError):  # It is not a name that the hub could have.
@@ -59,11 +59,11 @@ def find_trunk(name: str) -> Path | None:
     return None
 
 
-def locate_trunk(name: str) -> Path:
-    """Return the folder of a trunk given by folder or hub name. The network is used only if it is not cached."""
+def locate_backbone(name: str) -> Path:
+    """Return the folder of a backbone given by folder or hub name. The network is used only if it is not cached."""
     with loading(
         lambda cause: (
-            f"The trunk {name!r} is no folder, is not cached and could not be downloaded ({cause}). "
+            f"The backbone {name!r} is no folder, is not cached and could not be downloaded ({cause}). "
             "On a machine with a network, run `bnn pack MODEL --out BUNDLE` and use that bundle here."
         )
     ):
@@ -72,7 +72,7 @@ def locate_trunk(name: str) -> Path:
 
 def download(name: str) -> Path:
     """Give the folder of a model's settings and safetensors weights, which are downloaded unless they are here."""
-    if folder := find_trunk(name):
+    if folder := find_backbone(name):
         return folder
     if name in _KNOWN_FILES:
         paths = [huggingface_hub.hf_hub_download(name, file) for file in _KNOWN_FILES[name]]
@@ -92,31 +92,31 @@ def loading(complaint: Callable[[str], str]) -> Iterator[None]:
         raise BundleError(complaint(one_line(error))) from error
 
 
-class Trunk(nn.Module):
-    """This is a backbone whose chosen layers come out stacked on one grid of cells, each `stride` pixels across."""
+class Backbone(nn.Module):
+    """Its chosen layers come out stacked on one grid of cells, each `stride` pixels across."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, folder: Path, layers: Sequence[int], stride: int | None = None, backbone: Any = None) -> None:
+    def __init__(self, folder: Path, layers: Sequence[int], stride: int | None = None, network: Any = None) -> None:
         """Without a `stride`, it is measured: the one nearest to 16 within the range of the chosen layers.
 
-        A `backbone` that is given stands in for the weights in the folder.
+        A `network` that is given stands in for the weights in the folder.
         """
         super().__init__()
-        if backbone is None:
-            backbone = read_mobile(folder) if is_mobile(folder) else _read_backbone(folder, layers)
-        self.backbone: nn.Module = backbone
+        if network is None:
+            network = read_mobile(folder) if is_mobile(folder) else _read_network(folder, layers)
+        self.network: nn.Module = network
         preprocessor = folder / "preprocessor_config.json"
         statistics = IMAGENET | (json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {})
         self.register_buffer("mean", 255 * torch.tensor(statistics["image_mean"]).view(3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(statistics["image_std"]).view(3, 1, 1))
-        self.channels: list[int] = list(backbone.channels)
+        self.channels: list[int] = list(network.channels)
         self.float().eval().requires_grad_(False)
         self.stride = stride or self._measure_stride()
 
     def _measure_stride(self) -> int:
-        maps = self.backbone(torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE)).feature_maps
+        maps = self.network(torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE)).feature_maps
         strides = [round(_PROBE_SIZE / layer.shape[-1]) for layer in maps]
         return int(min(max(_USUAL_STRIDE, min(strides)), max(strides)))
 
@@ -126,11 +126,11 @@ class Trunk(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """uint8 RGB `batch x 3 x H x W`, in whole cells, to features `batch x channels x rows x columns`."""
         grid = (images.shape[-2] // self.stride, images.shape[-1] // self.stride)
-        maps = self.backbone((images.to(self.mean.dtype) - self.mean) / self.deviation).feature_maps
+        maps = self.network((images.to(self.mean.dtype) - self.mean) / self.deviation).feature_maps
         return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1).float()
 
 
-def _read_backbone(folder: Path, layers: Sequence[int]) -> nn.Module:
+def _read_network(folder: Path, layers: Sequence[int]) -> nn.Module:
     if not transformers.is_torch_available():
         raise InstallError(
             f"transformers {transformers.__version__} does not work with torch {torch.__version__}. "
@@ -150,7 +150,7 @@ def _read_backbone(folder: Path, layers: Sequence[int]) -> nn.Module:
             output_loading_info=True,
         )
     if report["missing_keys"]:
-        raise BundleError(f"The trunk in {folder} lacks weights, such as {min(report['missing_keys'])}.")
+        raise BundleError(f"The backbone in {folder} lacks weights, such as {min(report['missing_keys'])}.")
     return backbone
 
 

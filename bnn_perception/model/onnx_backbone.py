@@ -1,4 +1,4 @@
-"""The trunk alone on ONNX Runtime: in float32, or with 8-bit weights for the precision `int8`."""
+"""The backbone alone on ONNX Runtime: in float32, or with 8-bit weights for the precision `int8`."""
 
 import functools
 import logging
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
-from bnn_perception.model.manifest import TrunkSpec
+from bnn_perception.model.backbone import Backbone
+from bnn_perception.model.manifest import BackboneSpec
 from bnn_perception.model.mobile import FeatureMaps, is_mobile
 from bnn_perception.model.runtime import Providers, conversion_key, converted, new_session, write_onnx
-from bnn_perception.model.trunk import Trunk
 from bnn_perception.tasks.images import dummy_image
 
 _EXACT_PRODUCTS = 6
@@ -23,39 +23,41 @@ _EXACT_PRODUCTS = 6
 _MOST_ERROR = 0.3
 _ROUNDING = 1e-3
 _SIZES_KEPT, _LIGHT_SIZES_KEPT = 3, 16
-_CODE = ("model/*trunk.py", "model/mobile.py")
+_CODE = ("model/*backbone.py", "model/mobile.py")
 
 
-def onnx_trunk(
-    folder: Path, spec: TrunkSpec, stride: int, providers: Providers | None = None, *, int8: bool = False
-) -> Trunk:
-    """Once the trunk has been converted and checked, its weights are not loaded into torch again."""
+def onnx_backbone(
+    folder: Path, spec: BackboneSpec, stride: int, providers: Providers | None = None, *, int8: bool = False
+) -> Backbone:
+    """Once the backbone has been converted and checked, its weights are not loaded into torch again."""
     key = conversion_key(int8, spec.sha256, spec.layers, stride, metadata.version("transformers"), code=_CODE)
     graph = functools.partial(converted, key, lambda: _checked_export(folder, spec, stride, int8=int8))
     graph()
     kept = _LIGHT_SIZES_KEPT if is_mobile(folder) else _SIZES_KEPT
-    return Trunk(folder, spec.layers, stride, _Backbone(graph, spec.channels, providers, kept))
+    return Backbone(folder, spec.layers, stride, _Sessions(graph, spec.channels, providers, kept))
 
 
-def _checked_export(folder: Path, spec: TrunkSpec, stride: int, *, int8: bool) -> bytes:
+def _checked_export(folder: Path, spec: BackboneSpec, stride: int, *, int8: bool) -> bytes:
     """It is checked at another size than it was traced at."""
-    trunk, image = Trunk(folder, spec.layers, stride), dummy_image(9 * stride, 13 * stride)
-    expected = trunk(image)
+    backbone, image = Backbone(folder, spec.layers, stride), dummy_image(9 * stride, 13 * stride)
+    expected = backbone(image)
     try:
-        graph = _export(trunk.backbone, torch.zeros(1, 3, 4 * stride, 6 * stride), int8=int8)
-        found = Trunk(folder, spec.layers, stride, _Backbone(lambda: graph, spec.channels))(image)
+        graph = _export(backbone.network, torch.zeros(1, 3, 4 * stride, 6 * stride), int8=int8)
+        found = Backbone(folder, spec.layers, stride, _Sessions(lambda: graph, spec.channels))(image)
         error = float((found - expected).norm() / expected.norm())
     except Exception as failure:  # The exporter and the runtime raise errors of many kinds.
         way, remedy = ("as int8", "precision float32") if int8 else ("on ONNX Runtime", "backend torch")
-        raise DeviceError(f"This trunk cannot run {way}: {one_line(failure)}. Choose the {remedy}.") from failure
+        raise DeviceError(f"This backbone cannot run {way}: {one_line(failure)}. Choose the {remedy}.") from failure
     if not int8 and not error <= _ROUNDING:
-        raise DeviceError(f"ONNX Runtime changes the trunk's features by {error:.1%}. Choose the backend torch.")
+        raise DeviceError(f"ONNX Runtime changes the backbone's features by {error:.1%}. Choose the backend torch.")
     if not error <= _MOST_ERROR:
-        raise DeviceError(f"8-bit weights change this trunk's features by {error:.0%}. Choose the precision float32.")
+        raise DeviceError(
+            f"8-bit weights change this backbone's features by {error:.0%}. Choose the precision float32."
+        )
     return graph
 
 
-class _Backbone(nn.Module):
+class _Sessions(nn.Module):
     """A session is made for each input size, which lets the runtime work out the position embeddings once."""
 
     def __init__(
@@ -72,15 +74,15 @@ class _Backbone(nn.Module):
 
 
 class _Traced(nn.Module):
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.network = network
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.backbone(pixels).feature_maps)
+        return tuple(self.network(pixels).feature_maps)
 
 
-def _export(backbone: nn.Module, example: Tensor, *, int8: bool) -> bytes:
+def _export(network: nn.Module, example: Tensor, *, int8: bool) -> bytes:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
@@ -88,7 +90,7 @@ def _export(backbone: nn.Module, example: Tensor, *, int8: bool) -> bytes:
         warnings.simplefilter("ignore")
         plain, small = Path(scratch, "plain.onnx"), Path(scratch, "int8.onnx")
         axes = {"pixels": {2: "height", 3: "width"}}
-        write_onnx(_Traced(backbone).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes)
+        write_onnx(_Traced(network).eval(), (example,), plain, input_names=["pixels"], dynamic_axes=axes)
         if not int8:
             return plain.read_bytes()
         graph = onnx.load(plain).graph
