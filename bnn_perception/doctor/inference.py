@@ -54,7 +54,7 @@ def _findings(model: str, device: str) -> Iterator[Finding]:
     except (BnnError, RuntimeError) as error:
         yield Finding("CUDA", "error", f"The model cannot be loaded on {device}: {one_line(error)}.", DRIVER_REMEDY)
         return
-    yield compare_with_cpu(perception, on_cpu, frame)
+    yield compare_with_cpu(perception, Perception.load(model, device="cpu", backend="torch"), frame)  # Never 8 bits.
     for fallback in perception.fallbacks:
         remedy = next((text for cause, text in _REMEDIES.items() if cause in fallback), "Update torch.")
         yield Finding("CUDA", "warning", f"{fallback}.", f"The node runs more slowly. {remedy}")

@@ -1,6 +1,6 @@
 """Camera messages, image files and HDR video pictures to RGB. The node and the replay both decode here.
 
-Messages are read by attribute, so those of rclpy and of rosbags serve alike.
+Messages are read by attribute, so those of rclpy and of rosbags serve alike. `cv_bridge` would need ROS, and its NumPy.
 """
 
 import functools
