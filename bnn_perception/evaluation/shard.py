@@ -15,7 +15,7 @@ from bnn_perception.evaluation.suite import Distribution, FrameGroup
 from bnn_perception.schema import Schema
 
 ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"
-SHARD_FORMAT = 6
+SHARD_FORMAT = 7
 """It is part of a shard's key, so that a shard of another format is made again."""
 _MOST_BLOCKS = 24
 

@@ -132,7 +132,10 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         own, (means, noise) = angles.in_radians(ordinary)[:, 0], angles.in_radians(passes).unbind(1)
         means = means + term.mean(dim=(2, 3, 4))
         if isinstance(opinion := self.bundle.uncertainty_head.opinion, SteeringOpinion):
-            means, noise = opinion.sample(features, networks[1], own=own, spread=means - own, noise=noise)
+            samples = means.shape[1] - deterministic
+            means, noise = opinion.sample(
+                features, networks[1], own=own, spread=means - own, noise=noise, samples=samples
+            )
         sampled = means[:, :-1] if deterministic else means
         means = sampled - sampled.mean(dim=1, keepdim=True) + own
         if deterministic:

@@ -4,6 +4,9 @@ The backbone holds up where the network does not, so the head goes on giving the
 disagreement is the error. docs/maths.md has the model.
 """
 
+import functools
+import statistics
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -94,16 +97,24 @@ class SteeringOpinion(nn.Module):
         return self.head.posteriors()
 
     def sample(
-        self, features: Tensor, heads: Networks, *, own: Tensor, spread: Tensor, noise: Tensor
+        self, features: Tensor, heads: Networks, *, own: Tensor, spread: Tensor, noise: Tensor, samples: int
     ) -> tuple[Tensor, Tensor]:
         """Give each sample's step from the network's `own` angle, and its noise variance, both `batch x T`.
 
-        `spread` holds the steps of the distance term and of the network's own dropout. The head's go left and right in
-        turn, so that a disagreement widens the interval and does not move it.
+        `spread` holds the steps of the distance term and of the network's own dropout. The head's are spread as a
+        Gaussian is, so that a disagreement widens the interval and does not move it, and the samples fill that interval.
+        Any networks after the first `samples` are the ordinary pass.
         """
         steps = self.head.sample(self.head.pool(features), [heads])[0].T - own
-        sides = constant(tuple((-1) ** t for t in range(steps.shape[1])), steps.device)
+        sides = constant(_normal_scores(samples) + (0.0,) * (steps.shape[1] - samples), steps.device)
         return self.scale[1].sqrt() * (sides * steps + spread), self.scale[0] + self.scale[1] * noise
+
+
+@functools.cache
+def _normal_scores(count: int) -> tuple[float, ...]:
+    """Give evenly spaced quantiles of a Gaussian, with a mean of 0 and a variance of 1."""
+    scores = [statistics.NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)]
+    return tuple(score / (statistics.pstdev(scores) or 1) for score in scores)
 
 
 def _enlarged(cells: Tensor, size: torch.Size) -> Tensor:

@@ -39,8 +39,9 @@ def accumulate_angle(
     # The level of the narrowest central interval of the mixture that holds the truth.
     level = abs(math.fsum(math.erf(value / math.sqrt(2)) for value in z) / len(z))
     large = abs(steering.mean - truth) > large_error
+    low, high = steering.interval
     accumulator = {
-        "sums": Histogram.single(1, (steering.mean - truth) ** 2, truth**2, log_probability, large),
+        "sums": Histogram.single(1, (steering.mean - truth) ** 2, truth**2, log_probability, large, low < truth < high),
         "levels": Histogram.single(1, at=min(int(level * _STEPS), _STEPS - 1)),
     }
     for name, value in measures.items():
@@ -51,13 +52,13 @@ def accumulate_angle(
 def angle_scores(accumulator: Accumulator) -> Scores:
     if not accumulator:
         return {}
-    frames, squared_error, squared_truth, log_probability, large = accumulator["sums"].totals()
+    frames, squared_error, squared_truth, log_probability, large, covered = accumulator["sums"].totals()
     coverage = _coverage(accumulator["levels"])
     scores = {
         "rmse": math.sqrt(squared_error / frames),
         "rmse_straight": math.sqrt(squared_truth / frames),
         "log_probability": log_probability / frames,
-        "coverage_90": float(coverage[90]),
+        "coverage_90": covered / frames,
         "auce": ranking.area(_LEVELS, np.abs(coverage - _LEVELS)),
         "large_errors": large / frames,
     }

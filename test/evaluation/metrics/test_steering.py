@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.stats
 import uncertainty_toolbox
 from sklearn import metrics
@@ -44,7 +45,14 @@ def test_samples_are_scored_as_a_mixture():
     below = mixture.cdf(truth[:, None]).mean(axis=1)
     scores = scores_of(means, deviations, truth)
     assert scores["log_probability"] == pytest.approx(np.log(mixture.pdf(truth[:, None]).mean(axis=1)).mean())
-    assert scores["coverage_90"] == pytest.approx(np.mean((below > 0.05) & (below < 0.95)))
+    levels = np.linspace(0, 1, 101)
+    covered = (np.abs(2 * below - 1) < levels[:, None]).mean(axis=1)
+    assert scores["auce"] == pytest.approx(scipy.integrate.trapezoid(np.abs(covered - levels), levels), abs=1e-4)
+
+
+def test_the_coverage_is_that_of_the_published_interval():
+    means, deviations = np.tile([-0.1, 0.1], (2, 1)), np.full((2, 2), 1e-3)
+    assert scores_of(means, deviations, [0.16, -0.17])["coverage_90"] == 0.5  # It reaches 0.1645 either way.
 
 
 def test_a_far_miss_stays_finite():

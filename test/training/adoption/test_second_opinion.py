@@ -93,5 +93,9 @@ def test_a_log_calibrates_the_interval_of_a_poor_network(tmp_path, tiny_data):
     familiar = [{"path": str(tmp_path / "frames"), "steering": {"log": str(tmp_path / "log.csv")}}]
     keys = {"classes": None, "steering": {"unit": "radians"}, "familiar": familiar, "frames": 150}
     perception = Perception.load(adopted(tmp_path, tiny_data, network, **keys))
-    intervals = np.array([perception(scene(angle, 200 + n)[0]).steering.interval for n, angle in enumerate(angles)])
+    predicted = [perception(scene(angle, 200 + n)[0]).steering for n, angle in enumerate(angles)]
+    intervals = np.array([each.interval for each in predicted])
+    # The planner reads the samples, so they must reach as far as the interval does.
+    reach = np.array([np.quantile(each.samples, 0.95) - each.mean for each in predicted])
+    assert np.median(reach / [each.epistemic_variance**0.5 for each in predicted]) > 1.45
     assert 0.8 <= np.mean((intervals[:, 0] <= angles) & (angles <= intervals[:, 1])) <= 0.97
