@@ -15,7 +15,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     package_data={
-        NAME: ["py.typed", "bundles/*/*", "bundles/*/trunk/*", "drives/*/*"],
+        NAME: ["py.typed", "bundles/*/*", "drives/*/*"],
         f"{NAME}.reports": ["templates/*"],
         f"{NAME}.messages": ["definitions/*.msg"],
         f"{NAME}.ros.common": ["*.xml"],

@@ -102,7 +102,7 @@ class SteeringOpinion(nn.Module):
         """Give each sample's step from the network's `own` angle, and its noise variance, both `batch x T`.
 
         `spread` holds the steps of the distance term and of the network's own dropout. The head's are spread as a
-        Gaussian is, so that a disagreement widens the interval and does not move it, and the samples fill that interval.
+        Gaussian is, so a disagreement widens the interval and does not move it, and the samples fill the interval.
         Any networks after the first `samples` are the ordinary pass.
         """
         steps = self.head.sample(self.head.pool(features), [heads])[0].T - own

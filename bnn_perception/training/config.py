@@ -74,6 +74,8 @@ class RiskConfig(Schema):
     """The highest limit that may be fitted. By default it is that of `start_from`, or 0.15."""
     folds: Annotated[StrictInt, Field(ge=2, le=20)] | None = None
     """Calibrate on the training frames, each judged by a head trained without its fold, instead of on `val`."""
+    drivable_bound: StrictBool = True
+    """Whether to claim a bound for the drivable area too. Switch it off if a test shows that it does not hold."""
 
 
 class SegmentationConfig(HeadConfig):

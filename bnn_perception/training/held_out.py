@@ -73,7 +73,8 @@ def familiar_errors(
     assert plan.risk
     settings, drivable = config.segmentation.risk, [entry.drivable for entry in config.segmentation.classes]
     harmful = settings.harmful_error or (old.harmful_error if old else HARMFUL_ERROR)
-    risk = held_out.risk.model_copy(update={"harmful_error": harmful})
+    on_road = (held_out.risk if settings.drivable_bound else held_out.risk.without_bounds()).drivable
+    risk = held_out.risk.model_copy(update={"harmful_error": harmful, "drivable": on_road})
     expected = [float(risk.frame.expected_error(each.frame.doubts)) for each in held_out.observations if each]
     blocks = plan.risk.split.blocks[[each is not None for each in held_out.observations]]
 

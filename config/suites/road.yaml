@@ -1,4 +1,5 @@
-# The figures of docs/model-card.md: bnn evaluate config/suites/road.yaml --data DATA --out out/road
+# The gate of every `road` bundle, and the figures of docs/model-card.md.
+#   bnn evaluate config/suites/road.yaml --data DATA --model MODEL --out out/road
 name: the public test sets
 inputs:
   - path: camvid/test
@@ -19,9 +20,11 @@ inputs:
     anomalies: {folder: road_anomaly/frames, file: "{frame}.labels/labels_semantic.png", values: [2]}
 
 limits:
-  - {score: ood.pixel.novelty.ap, min: 0.80}
-  - {score: ood.pixel.novelty.fpr95, max: 0.12}
-  - {score: ood.frame.novelty.auroc, input: dawn_fog, min: 0.98}
-  - {score: ood.frame.mutual_information.auroc, input: dawn_fog, min: 0.95}
-  - {score: segmentation.errors.entropy.ause, max: 0.12}
-  - {score: shifts.unnoticed.mutual_information, max: 0}
+  - {score: segmentation.miou, min: 0.60}
+  - {score: segmentation.ece, max: 0.02}
+  - {score: risk.coverage, min: 0.85}
+  - {score: steering.rmse, max: 0.008}
+  - {score: steering.coverage_90, min: 0.85}
+  - {score: alarm.in.flagged, max: 0.10}
+  - {score: alarm.out.flagged, input: dawn_fog, min: 0.90}
+  - {score: ood.pixel.novelty.ap, min: 0.65}

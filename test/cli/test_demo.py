@@ -99,3 +99,9 @@ def test_it_runs_on_a_real_drive_and_replaces_its_last_run(data, tmp_path):
     recorded = read_recording(tmp_path / "out/demo/recording")
     assert [mask.width for mask in recorded["/bnn_perception/segmentation/mask"]] == [640] * 4
     assert len(read_rows(tmp_path / "out/demo")) == 4
+
+
+@pytest.mark.parametrize("model", ["sim", "sim-monitor"])
+def test_each_simulated_bundle_passes_its_shipped_suite(model, tmp_path):
+    run = succeed("evaluate", ROOT / f"config/suites/{model}.yaml", "--model", model, "--out", tmp_path / "out")
+    assert run.stdout.count("PASS") == 4

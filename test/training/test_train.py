@@ -75,3 +75,11 @@ def test_bad_data_is_named_and_leaves_nothing(train, tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         train(change)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_bound_of_the_drivable_area_can_be_withheld(train, tiny):
+    out = train(lambda config: config["segmentation"].update(risk={"drivable_bound": False}))
+    claimed, withheld = (Perception.load(bundle).manifest.risk for bundle in (tiny, out))
+    assert claimed.drivable.bound is not None
+    assert withheld.drivable.bound is None
+    assert withheld.frame == claimed.frame
