@@ -139,6 +139,8 @@ def torch_uncertainty_looped(heads, samples):
 def peer(wrap, backbone, bundle, device, samples, *, whole):
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     backbone = copy.deepcopy(backbone).half() if device.type == "cuda" else backbone
+    if device.type == "cpu" and not whole and not isinstance(backbone, Recalled):
+        backbone = fastest_on_cpu(bundle)  # Run by hand, it can have the runtime that ours has.
     heads = Heads(bundle, backbone if whole else None).to(device, dtype).eval()
     sample, classes = wrap(heads, samples), len(bundle.manifest.segmentation.classes)
 

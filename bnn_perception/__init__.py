@@ -1,6 +1,7 @@
 """Steering and segmentation with honest uncertainty, at about the cost of one ordinary pass."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from bnn_perception.errors import BnnError
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from bnn_perception.inference.prediction import Prediction
     from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
+
+# By default torch's threads spin for milliseconds after each step, on the cores that ONNX Runtime or publishing need
+# just then. Torch reads this when it is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 __version__ = "0.2.0"
 __all__ = ["BnnError", "Detection", "MonteCarlo", "Network", "Perception", "Prediction", "__version__"]

@@ -6,7 +6,8 @@ The graphs hold only operators that TensorRT supports. They come from torch's tr
 
 import io
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from bnn_perception.posterior.networks import Networks
 from bnn_perception.uncertainty.tensors import Tensors
 
 _SHAPES_KEPT = 16
+_Resize = Callable[[Tensor, Any], Tensor]
 
 
 class OnnxPredict:
@@ -121,7 +123,9 @@ class _Exportable(TorchFunctionMode):
                 rounds=kwargs["antialias"],
             )
         if func is functional.adaptive_avg_pool2d and args[1] != 1:
-            return _resampled(args[0], func, args[1], rounds=False)
+            sides = zip(map(int, args[0].shape[2:]), map(int, args[1]), strict=True)
+            down, across = (_weights(func, length, wanted, args[0].device) for length, wanted in sides)
+            return down.T @ (args[0].float() @ across)
         if name == "to" and args[1:] and args[1] is torch.uint8:
             return args[0].float()
         result = func(*args, **kwargs)
@@ -130,7 +134,7 @@ class _Exportable(TorchFunctionMode):
         return int(result) if name == "size" else result
 
 
-def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: Any, *, rounds: bool) -> Tensor:
+def _resampled(images: Tensor, resize: _Resize, size: Any, *, rounds: bool) -> Tensor:
     """Do what a separable `resize` does, along each axis as a weighted sum of a few gathered rows or columns."""
     images = images.float()
     for wanted in map(int, size):
@@ -144,15 +148,25 @@ def _resampled(images: Tensor, resize: Callable[[Tensor, Any], Tensor], size: An
     return images.contiguous()
 
 
-def _taps(
-    resize: Callable[[Tensor, Any], Tensor], length: int, wanted: int, device: torch.device
-) -> list[tuple[Tensor, Tensor]]:
-    """Find which rows `resize` mixes, and their weights, by resizing an identity matrix outside the trace."""
+def _taps(resize: _Resize, length: int, wanted: int, device: torch.device) -> list[tuple[Tensor, Tensor]]:
+    """Give the rows that `resize` mixes, with their weights."""
+    with _untraced():
+        matrix = _weights(resize, length, wanted, device)
+        rows = matrix.abs().topk(int((matrix != 0).sum(dim=0).max()), dim=0).indices
+        return [(each.clone(), matrix.gather(0, each[None]).T.clone()) for each in rows]
+
+
+def _weights(resize: _Resize, length: int, wanted: int, device: torch.device) -> Tensor:
+    """Give `resize` along one axis, as a matrix of `length x wanted`."""
+    with _untraced():
+        return resize(torch.eye(length, device=device)[None, None], (length, wanted))[0, 0]
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
-        matrix = resize(torch.eye(length, device=device)[None, None], (length, wanted))[0, 0]
-        rows = matrix.abs().topk(int((matrix != 0).sum(dim=0).max()), dim=0).indices
-        return [(each.clone(), matrix.gather(0, each[None]).T.clone()) for each in rows]
+        yield
     finally:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

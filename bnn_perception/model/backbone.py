@@ -127,7 +127,8 @@ class Backbone(nn.Module):
         """uint8 RGB `batch x 3 x H x W`, in whole cells, to features `batch x channels x rows x columns`."""
         grid = (images.shape[-2] // self.stride, images.shape[-1] // self.stride)
         maps = self.network((images.to(self.mean.dtype) - self.mean) / self.deviation).feature_maps
-        return torch.cat([_on_grid(layer, grid) for layer in maps], dim=1).float()
+        layers = [_on_grid(layer, grid) for layer in maps]
+        return (layers[0] if len(layers) == 1 else torch.cat(layers, dim=1)).float()
 
 
 def _read_network(folder: Path, layers: Sequence[int]) -> nn.Module:

@@ -79,7 +79,9 @@ class _Traced(nn.Module):
         self.network = network
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.network(pixels).feature_maps)
+        """Layers of one size are stacked here. After a step in torch, its idle threads would hold up the next graph."""
+        maps = tuple(self.network(pixels).feature_maps)
+        return (torch.cat(maps, dim=1),) if len({tuple(map(int, layer.shape[2:])) for layer in maps}) == 1 else maps
 
 
 def _export(network: nn.Module, example: Tensor, *, int8: bool) -> bytes:

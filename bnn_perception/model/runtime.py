@@ -61,7 +61,7 @@ class Session:
 
     def __call__(self, feeds: Mapping[str, Tensor]) -> Tensors:
         """Give every output, on the session's device. A feed that the graph does not read is passed over."""
-        given = {name: feeds[name].to(self.device).contiguous() for name in self.inputs}
+        given = {name: feeds[name].to(self.device) for name in self.inputs}
         with _denormals_flushed():
             return self._on_host(given) if self.device.type == "cpu" else self.bound(given)
 
@@ -71,6 +71,7 @@ class Session:
 
     def bound(self, given: Tensors) -> Tensors:
         """Run with IO binding, so that nothing crosses the bus. One ordinary run shows the outputs' shapes."""
+        given = {name: tensor.contiguous() for name, tensor in given.items()}
         if (shapes := tuple(tensor.shape for tensor in given.values())) not in self._examples:
             self._examples[shapes] = {name: tensor.to("meta") for name, tensor in self._on_host(given).items()}
         outputs = {name: torch.empty_like(each, device=self.device) for name, each in self._examples[shapes].items()}

@@ -38,9 +38,6 @@ def cameras() -> int:
 
 
 def _perceive(nodes: Callable[[Any], Iterable[Any]]) -> int:
-    # By default torch's threads spin for milliseconds after a frame, on the cores that publishing needs just then.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-
     def start(context: Any, stack: ExitStack) -> list[Any]:
         made = []
         for node in nodes(context):
