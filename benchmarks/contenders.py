@@ -107,7 +107,7 @@ class Heads(nn.Module):
 
     def forward(self, given):
         self.features = self.trunk(given) if self.trunk else given
-        hidden, detail = self.segmentation.shared(self.features.to(self.regressor[-1].bias), self.image)
+        hidden, detail = self.segmentation.shared(self.features.to(self.regressor[-1].weight), self.image)
         encoded = self.steering.encode(self.steering.pool(self.features).to(hidden.dtype))
         logits = to_map(self.classifier(hidden)) + detail
         return torch.cat([logits.flatten(1), self.regressor(encoded[:, :, None, None]).flatten(1)], dim=1)

@@ -78,7 +78,7 @@ def beside(arguments):
 
 def pace(arguments):
     network, statuses = NETWORKS[arguments.network](arguments.data), []
-    files = sorted((arguments.data / "camvid/test").iterdir())[:80:10]
+    files = sorted((arguments.data / "camvid/test").iterdir())[:70]  # Fewer, in turn, would be a frozen camera.
     frames = [cv2.resize(read_image(file), (1920, 1080)) for file in files]
     pairs = [(image(rgb), as_message(network(rgb), arguments)) for rgb in frames]
     with Rig(model=arguments.bundle, warm_up_width=1920, warm_up_height=1080) as rig:

@@ -1,8 +1,10 @@
 """ONNX Runtime: writing a torch module for it, keeping slow conversions on disk, and running sessions."""
 
+import ctypes
 import hashlib
 import json
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -120,6 +122,8 @@ def new_session(model: bytes, providers: Providers | None = None, sizes: Mapping
         raise _missing(wanted)
     session.disable_fallback()
     session._model_bytes = None  # It keeps a copy of the weights only to fall back with.
+    if platform.libc_ver()[0] == "glibc":  # It would keep the memory in which the graph was converted and parsed.
+        ctypes.CDLL(None).malloc_trim(0)
     return Session(session, torch.device("cpu" if wanted == CPU else f"cuda:{providers[0][1].get('device_id', 0)}"))
 
 
