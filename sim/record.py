@@ -1,6 +1,14 @@
 """Record seeded drives by the expert, one bag for each seed.
 
 python -m sim.record OUT --seeds 1 20 --plan highway:6 fog:4
+
+A bag holds these topics, at 10 Hz:
+
+    /camera/image/compressed, /camera/camera_info   384x216 pixels, 70° wide
+    /camera/labels/compressed                       0 sky, 1 ground, 2 road, 3 line, 4 kerb, 5 obstacle
+    /odom, /tf                                      the rear axle; the camera is 1.8 m ahead, 1.5 m up and 6° down
+    /steering_label                                 the expert's front-wheel radians, in position[0]
+    /condition                                      the condition's name
 """
 
 import argparse
