@@ -22,6 +22,6 @@ def test_it_prints_a_table_and_takes_a_network_of_your_own(tiny, capsys):
     for model, stages in ((tiny, True), ("bnn_perception.examples.segnet:network", False)):
         assert here("bench", "--model", model, "--frames", 2, "--width", 64, "--height", 48, "--samples", 2) == 0
         text = capsys.readouterr().out
-        assert ("99th percentile" in text, "MB resident" in text, "  backbone " in text) == (True, True, stages)
+        assert ("99th percentile" in text, "MB resident" in text, "  trunk " in text) == (True, True, stages)
     with pytest.raises(ConfigError, match="Random weights can stand in for facebook/dinov2-small"):
         here("bench", "--model", tiny, "--random-weights")

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bnn_perception.cli.demo import DEMO_DRIVE, MONITORED_DRIVE
+from bnn_perception.render.overlays import BOXES
 from bnn_perception.sources.images import decode_message
 from sim.picture import draw, draw_monitor
 from sim.protocol import CLASSES
@@ -83,7 +84,12 @@ def test_the_monitor_follows_the_true_error_of_their_masks(demo):
     assert np.corrcoef(true, expected)[0, 1] > 0.95
     assert {row["alarm"] for row in rows[:30]} == {"0"}
     assert {row["alarm"] for row in rows[65:]} == {"1"}
-    assert ",unknown," in (demo[0] / "monitor/objects.csv").read_text()
+
+    # Without vision_msgs, the node tells of objects only in their overlay.
+    overlays = read_recording(demo[0] / "monitor/recording")["/bnn_perception/overlay/objects/compressed"]
+    outlined = [(np.abs(decode_message(m)[:216] - np.array(BOXES["unknown"])).max(axis=2) < 40).sum() for m in overlays]
+    assert max(outlined[:30]) == 0
+    assert max(outlined[30:60]) > 100
 
 
 def test_the_readme_pictures_can_be_drawn_from_it(demo):
@@ -92,8 +98,7 @@ def test_the_readme_pictures_can_be_drawn_from_it(demo):
 
 
 def test_it_runs_on_a_real_drive_and_replaces_its_last_run(data, tmp_path):
-    (tmp_path / "out/demo").mkdir(parents=True)
-    (tmp_path / "out/demo/frames.csv").write_text("earlier")
+    succeed("demo", data / "drives/udacity_20s", "--limit", 1, "--model", "road-fast", cwd=tmp_path)
     run = succeed("demo", data / "drives/udacity_20s", "--limit", 4, cwd=tmp_path)
     assert "The alarm stayed quiet." in run.stdout
     recorded = read_recording(tmp_path / "out/demo/recording")

@@ -137,7 +137,7 @@ def test_a_device_that_gives_another_result_is_an_error(tiny, perception):
     assert compare_with_cpu(other, perception, road()).level == "error"
 
 
-def test_a_failed_import_is_not_blamed_on_the_model(tiny, broken, probe):
+def test_a_failed_import_is_not_blamed_on_the_model(tiny, empty_cache, broken, probe):
     environment = broken(scipy="raise ValueError('numpy.dtype size changed')")
     node = probe.start(model=tiny, environment={"PYTHONPATH": environment["PYTHONPATH"]})
     line = refusal("bench", "--model", tiny, env=environment)
@@ -147,7 +147,7 @@ def test_a_failed_import_is_not_blamed_on_the_model(tiny, broken, probe):
         assert "backbone" not in text
 
 
-def test_a_transformers_that_has_switched_torch_off_is_named(tiny, monkeypatch):
+def test_a_transformers_that_has_switched_torch_off_is_named(tiny, empty_cache, monkeypatch):
     monkeypatch.setattr(transformers, "is_torch_available", lambda: False)
     with pytest.raises(InstallError, match="does not work with torch"):
         Perception.load(tiny)

@@ -62,10 +62,7 @@ def test_a_conversion_is_made_once_and_again_only_if_it_is_damaged(tiny, empty_c
 def test_a_conversion_that_gives_other_results_is_refused_and_not_kept(tiny, empty_cache, monkeypatch):
     perception = Perception.load(tiny, device="cpu", backend="onnx")
     (backbone,) = empty_cache.glob("bnn_perception/conversions/*")
-    monkeypatch.setattr(
-        "bnn_perception.inference.onnx._resampled",
-        lambda images, resize, size, **_: -images[:, :, : size[0], :1].float().expand(-1, -1, *size),
-    )
+    monkeypatch.setattr(onnx, "_weights", lambda resize, length, wanted, device: torch.ones(length, wanted))
     with pytest.raises(DeviceError, match="Choose the backend torch"):
         perception(strange())
     assert list(empty_cache.glob("bnn_perception/conversions/*")) == [backbone]

@@ -1,7 +1,10 @@
 """What the diagnostics say, for results of the real loop."""
 
+import dataclasses
+
 import pytest
 
+from bnn_perception import Perception
 from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.ood.risk import NOT_FITTED
@@ -32,9 +35,9 @@ def test_they_say_what_holds_the_alarm_up(perception, pictures, limit, causes):
     assert ("expected error" in text) == ("expected_error" in causes)
 
 
-def test_they_say_why_there_is_no_bound(perception, monkeypatch):
+def test_they_say_why_there_is_no_bound(perception):
     assert diagnosed(perception, [road()])[1]["why_no_bound"] == ""
     unbounded = perception.manifest.model_copy(update={"risk": perception.manifest.risk.without_bounds()})
-    monkeypatch.setattr(perception, "manifest", unbounded)
-    _, values = diagnosed(perception, [road()])
+    bundle = dataclasses.replace(perception.model.bundle, manifest=unbounded)
+    _, values = diagnosed(Perception(bundle, device="cpu"), [road()])
     assert (values["error_bound"], values["why_no_bound"]) == ("1.0000", NOT_FITTED)
