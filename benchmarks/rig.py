@@ -55,4 +55,4 @@ class Rig(ExitStack):
         self.process.check()
         end = time.monotonic() + seconds
         while not until() and (left := end - time.monotonic()) > 0:
-            self._executor.spin_once(left)
+            self._executor.spin_once(min(left, 0.2))
