@@ -90,7 +90,7 @@ def _with_network(predictor: bytes, model: AdoptedModel, frame: Tensor) -> bytes
     if next(entry.version for entry in network.opset_import if entry.domain in ("", "ai.onnx")) != OPSET:
         network = onnx.version_converter.convert_version(network, OPSET)
     framing = onnx.load_from_string(trace(lambda: {"pixels": spec.input.of(frame.to(torch.uint8))}, {"image": frame}))
-    first = onnx.compose.add_prefix(framing, "framing/", rename_inputs=False).graph
+    first = onnx.compose.add_prefix(framing, "framing/").graph
     second, last = onnx.compose.add_prefix(network, "network/").graph, onnx.load_from_string(predictor)
 
     def joined(source: onnx.GraphProto, target: onnx.ValueInfoProto) -> Iterable[onnx.NodeProto]:
@@ -98,7 +98,8 @@ def _with_network(predictor: bytes, model: AdoptedModel, frame: Tensor) -> bytes
         return [*source.node, onnx.helper.make_node("Cast", [source.output[0].name], [target.name], to=kind)]
 
     image, answer = last.graph.input
-    nodes = [*joined(first, second.input[0]), *joined(second, answer), *last.graph.node]
+    given = onnx.helper.make_node("Identity", [image.name], [first.input[0].name])
+    nodes = [given, *joined(first, second.input[0]), *joined(second, answer), *last.graph.node]
     weights = [*first.initializer, *second.initializer, *last.graph.initializer]
     graph = onnx.helper.make_graph(nodes, "predictor", [image], last.graph.output, weights)
     whole = onnx.helper.make_model(graph, ir_version=last.ir_version, opset_imports=last.opset_import)

@@ -68,11 +68,13 @@ class MonteCarlo:
                 outputs = (
                     call.kept(self._split(tensors, self._samples)) if self._split else call.loop(tensors, self._samples)
                 )
-        return pytree.tree_map(lambda *each: torch.stack(each) if isinstance(each[0], Tensor) else each[0], *outputs)
+        stacked = pytree.tree_map(lambda *each: torch.stack(each) if isinstance(each[0], Tensor) else each[0], *outputs)
+        return pytree.tree_unflatten(pytree.tree_leaves(stacked), self._layout)
 
     def _plan(self, call: "_Call", tensors: list[Tensor], gpus: list[int]) -> Sampler | None:
         with _seeded(0, gpus):
             before, expected, after = random_state(gpus), call.loop(tensors, 2), random_state(gpus)
+        self._layout = pytree.tree_structure(expected[0])  # Tracing turns an output of `transformers` into a dict.
         missed = unsampled_layers(self.module, lambda module: call.through(module, copies(tensors)), gpus)
         layers = ", ".join(missed[:5]) + (f" and {len(missed) - 5} more" if len(missed) > 5 else "")
         unsampled = missed and f"These layers are random only behind `if self.training`, so are not sampled: {layers}"

@@ -191,7 +191,7 @@ def test_a_model_that_needs_the_host_is_caught(tiny, slip):
     def change(model):
         model.bundle.segmentation.project.register_forward_pre_hook(lambda _, given: slip(given[0]) is None or None)
 
-    with pytest.raises((AssertionError, RuntimeError), match=r"host|ones|meta"):
+    with pytest.raises((AssertionError, RuntimeError), match=r"host|ones|[Mm]eta"):
         run_on_meta(load_bundle(tiny), change)
 
 

@@ -46,4 +46,4 @@ def test_the_stride_is_measured_and_is_not_the_patch_size(tmp_path, tiny_backbon
 
 
 def test_a_backbone_never_takes_kernels_from_the_hub(tiny_backbone):
-    assert not Backbone(tiny_backbone, [1]).network.use_kernels
+    assert not getattr(Backbone(tiny_backbone, [1]).network, "use_kernels", False)  # Early releases have no kernels.

@@ -178,6 +178,16 @@ def test_attention_dropout_and_stochastic_depth_of_transformers_are_sampled(kind
     assert (logits.shape[0], bool((logits != logits[0]).any()), sampler.unsampled) == (8, True, "")
 
 
+def test_a_traced_module_keeps_the_type_of_its_output():
+    class Wrapped(torch.nn.Module):
+        def forward(self, x):
+            return transformers.modeling_outputs.SemanticSegmenterOutput(logits=functional.dropout(x.exp()))
+
+    sampler = MonteCarlo(Wrapped(), samples=8)
+    assert sampler(torch.ones(3, 4)).logits.shape == (8, 3, 4)
+    assert sampler.fallback == ""
+
+
 def test_a_layer_that_cannot_be_sampled_is_named():
     net = Net(lambda net, h: net.drop(functional.dropout(h)) if net.training else functional.dropout(h))
     with pytest.warns(UserWarning, match="not sampled: drop"):
