@@ -106,15 +106,16 @@ class SteeringOpinion(nn.Module):
         Any networks after the first `samples` are the ordinary pass.
         """
         steps = self.head.sample(self.head.pool(features), [heads])[0].T - own
-        sides = constant(_normal_scores(samples) + (0.0,) * (steps.shape[1] - samples), steps.device)
-        return self.scale[1].sqrt() * (sides * steps + spread), self.scale[0] + self.scale[1] * noise
+        scores = constant(_normal_scores(samples) + (0.0,) * (steps.shape[1] - samples), steps.device)
+        return self.scale[1].sqrt() * (scores * steps + spread), self.scale[0] + self.scale[1] * noise
 
 
 @functools.cache
 def _normal_scores(count: int) -> tuple[float, ...]:
     """Give evenly spaced quantiles of a Gaussian, with a mean of 0 and a variance of 1."""
     scores = [statistics.NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)]
-    return tuple(score / (statistics.pstdev(scores) or 1) for score in scores)
+    deviation = statistics.pstdev(scores) or 1
+    return tuple(score / deviation for score in scores)
 
 
 def _enlarged(cells: Tensor, size: torch.Size) -> Tensor:

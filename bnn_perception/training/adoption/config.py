@@ -131,7 +131,7 @@ class AdoptionConfig(Schema):
     harmful_error: HarmfulError = HARMFUL_ERROR
     """The highest limit that may be fitted for the expected error."""
     trunk: BundleName | WatchingBackbone = WatchingBackbone()
-    """The watching backbone: a backbone, or the name of a bundle whose backbone is taken."""
+    """The watching backbone, or the name of a bundle to take it from."""
     deviation: Positive | None = None
     """That of the distance term. By default it is 4 logits, or follows the spread of the network's angles."""
 
