@@ -1,4 +1,6 @@
 import itertools
+import signal
+import sys
 
 import numpy as np
 
@@ -26,6 +28,34 @@ def test_a_ros1_bag_plays_as_a_ros2_camera(probe, tmp_path):
         np.testing.assert_array_equal(decode_message(probe.heard[topic][3]), road(3))
     assert probe.heard["/front/camera_info"][0].k[2] == 63.5
     assert probe.heard["/clock"][0].clock.sec == START // 10**9
+
+
+HELD_UP = """
+import os, signal, rclpy
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import Image
+
+def hear(image, heard=[]):
+    heard.append(image)
+    print(image.header.stamp.sec * 10**9 + image.header.stamp.nanosec, flush=True)
+    if len(heard) == 1:
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+rclpy.init()
+node = rclpy.create_node("held_up")
+node.create_subscription(Image, "/image", hear, qos_profile_sensor_data)
+rclpy.spin(node)
+"""
+
+
+def test_a_best_effort_subscriber_that_is_held_up_gets_the_last_frame(probe, tmp_path):
+    subscriber = probe.spawn([sys.executable, "-c", HELD_UP])
+    player = probe.spawn([BIN / "bnn", "play", write_bag(tmp_path / "bag", drive(3)), "--wait", "60"])
+    probe.until(subscriber.log.read_text, timeout=90)
+    probe.wait(0.6)  # The last frame is sent 0.2 s after the first.
+    subscriber.send_signal(signal.SIGCONT)
+    probe.until(lambda: player.poll() == 0)
+    probe.until(lambda: str(START + 2 * PERIOD) in subscriber.log.read_text(), timeout=10)
 
 
 def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_and_transforms(probe, data):

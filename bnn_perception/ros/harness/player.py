@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 from rclpy.validate_topic_name import validate_topic_name
@@ -30,6 +29,9 @@ _CAMERA_DEPTH = 5
 _MOST_CATCHING_UP = 0.05
 """Seconds. Odometry that is due while an image is being decoded must not slow the whole recording down."""
 _SETTLE = 0.5
+_LINGER = 2.0
+"""Seconds. A subscriber that hears first of the publisher's end drops what is still on its way, and one that is
+best-effort acknowledges nothing that could be waited for."""
 _DEPTH = 100
 Timed = Iterable[tuple[int, Any]]
 """Messages, each with its time of recording."""
@@ -69,11 +71,6 @@ class Player:
     def publish_clock(self, time_ns: int) -> None:
         if _CLOCK in self._publishers:
             self._send(_CLOCK, {"clock": standard.time(time_ns)})
-
-    def flush(self) -> None:
-        """Give reliable subscribers a moment to get the last frame before the publishers go."""
-        for publisher in self._publishers.values():
-            publisher.wait_for_all_acked(Duration(seconds=2))
 
     def _send(self, kind: str, fields: standard.Fields) -> None:
         self._publishers[kind].publish(to_message(kind, fields))
@@ -164,12 +161,6 @@ class Playback:
                 self._warn(f"Skipped a frame. {error}")
         return published
 
-    def flush(self) -> None:
-        """Give reliable subscribers a moment to get the last messages before the publishers go."""
-        self.camera.flush()
-        for publisher in filter(None, (self._tf, *(each.publisher for each in (self.odometry, self.answers) if each))):
-            publisher.wait_for_all_acked(Duration(seconds=2))
-
     def _publish_odometry(self, time_ns: int, message: Any) -> None:
         assert self.odometry
         self.camera.publish_clock(time_ns)
@@ -220,6 +211,6 @@ def open_playback(
                 time.sleep(0.05)
             time.sleep(_SETTLE)  # The subscriber learns of the match a little later, and would miss the first frame.
             yield playback
-            playback.flush()
+            time.sleep(_LINGER)
         finally:
             node.destroy_node()
