@@ -41,7 +41,7 @@ GPU_SITE = $(if $(wildcard $(ENV)/dev.done),,$(if $(wildcard .gpu-wheels),.gpu-s
 GPU_DEVICE ?= cuda
 
 test-gpu: $(GPU_SITE)
-	BNN_REQUIRE_GPU=1 $(GPU_PYTHON) -m pytest test/inference/test_cuda.py $(ARGS)
+	BNN_REQUIRE_GPU=1 $(GPU_PYTHON) -m pytest test/runtime/test_cuda.py $(ARGS)
 
 gpu-check: $(GPU_SITE)
 	$(MAKE) test-gpu; tests=$$?; $(GPU_PYTHON) -m bnn_perception bench --random-weights --device $(GPU_DEVICE) && exit $$tests

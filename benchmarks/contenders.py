@@ -14,13 +14,13 @@ from baal.bayesian.dropout import MCDropoutModule
 from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
 
-from bnn_perception.inference.cuda import Graphed
-from bnn_perception.inference.onnx import simplified, trace
-from bnn_perception.model.runtime import new_session
+from bnn_perception.heads.images import resize
+from bnn_perception.heads.reduction import labels_of
+from bnn_perception.heads.segmentation import to_map
+from bnn_perception.model.sessions import new_session
 from bnn_perception.model.stored import TrainedModel
-from bnn_perception.tasks.images import resize
-from bnn_perception.tasks.reduction import labels_of
-from bnn_perception.tasks.segmentation import to_map
+from bnn_perception.runtime.cuda import Graphed
+from bnn_perception.runtime.onnx import simplified, trace
 from bnn_perception.uncertainty.classification import class_measures
 from bnn_perception.uncertainty.regression import regression_measures
 

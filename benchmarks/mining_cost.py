@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bnn_perception import Perception
 from bnn_perception.evaluation.bench import picture
-from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.sources import open_source
 from memory import peak_of
 

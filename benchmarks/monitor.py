@@ -14,7 +14,7 @@ sys.path.append(str(Path(__file__).parents[1] / "test"))
 
 from bnn_perception import Perception
 from bnn_perception.datasets.clips import labelled_clips
-from bnn_perception.evaluation.metrics.objects import ObjectCounts, count_objects
+from bnn_perception.metrics.objects import ObjectCounts, count_objects
 from bnn_perception.sources.folder import read_image
 from bnn_perception.training.config import SegmentationConfig
 from second_opinion import parser_of, score_masks, scored_frames

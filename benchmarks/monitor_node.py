@@ -20,11 +20,11 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from bnn_perception.evaluation.bench import peak_resident_mb
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
-from bnn_perception.messages.topics import DETECTIONS, detections_message
 from bnn_perception.ros.common.context import ros_context
 from bnn_perception.ros.common.convert import message_class, to_message
+from bnn_perception.runtime.topics import DETECTIONS, detections_message
 from bnn_perception.sources.folder import read_image
 from bnn_perception.sources.images import decode_message
 from bnn_perception.sources.source import IMAGE

@@ -16,14 +16,14 @@ import torch
 from bnn_perception.datasets.clips import labelled_clips, steered_clips
 from bnn_perception.datasets.entries import LabelledFolder, SteeredFolder
 from bnn_perception.datasets.labels import Legend
-from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.ood import accumulate_anomalies, accumulate_frame, ood_scores
-from bnn_perception.evaluation.metrics.segmentation import ScoredPixels, accumulate_pixels, pixel_scores
-from bnn_perception.evaluation.metrics.steering import accumulate_angle, angle_scores
+from bnn_perception.heads.reduction import reduce_with_torch
 from bnn_perception.inference.prediction import Steering
+from bnn_perception.metrics.histogram import merged
+from bnn_perception.metrics.ood import accumulate_anomalies, accumulate_frame, ood_scores
+from bnn_perception.metrics.segmentation import ScoredPixels, accumulate_pixels, pixel_scores
+from bnn_perception.metrics.steering import accumulate_angle, angle_scores
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files, read_image
-from bnn_perception.tasks.reduction import reduce_with_torch
 from bnn_perception.training import examples
 from bnn_perception.training.config import PosteriorConfig, read_config
 from bnn_perception.training.features import FeatureCache, default_cache, load_features

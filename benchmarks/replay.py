@@ -9,14 +9,14 @@ import numpy as np
 
 from bnn_perception import Perception
 from bnn_perception.evaluation.bench import hardware, picture
-from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.messages import standard
-from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.replay.engine import OfflineEngine
 from bnn_perception.replay.recording import Serialized, open_recording, serialize
 from bnn_perception.replay.run import replay
 from bnn_perception.reports.page import render_report
+from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.sources import open_source
 from bnn_perception.sources.source import COMPRESSED_IMAGE
 

@@ -12,14 +12,14 @@ import numpy as np
 from bnn_perception import Perception
 from bnn_perception.datasets.clips import labelled_clips
 from bnn_perception.datasets.labels import VOID
-from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.segmentation import (
+from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, shifted
+from bnn_perception.metrics.histogram import merged
+from bnn_perception.metrics.segmentation import (
     ScoredFrame,
     merged_probabilities,
     pixel_scores,
     published_labels,
 )
-from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, shifted
 from bnn_perception.schema import load_yaml
 from bnn_perception.training.config import SegmentationConfig
 

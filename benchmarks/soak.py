@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 
 from bnn_perception.evaluation.bench import picture
-from bnn_perception.inference.loop import State
-from bnn_perception.messages.topics import Topics
+from bnn_perception.inference.prediction import State
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.progress import track
+from bnn_perception.runtime.topics import Topics
 from bnn_perception.sources.source import stamp_ns
 from rig import STATUS, TINY, Rig, image
 

@@ -3,15 +3,15 @@
 import numpy as np
 from pydantic import TypeAdapter
 
+from bnn_perception.classes import TypedClasses
 from bnn_perception.datasets.labels import VOID
-from bnn_perception.evaluation.metrics.histogram import merged
-from bnn_perception.evaluation.metrics.segmentation import (
+from bnn_perception.metrics.histogram import merged
+from bnn_perception.metrics.segmentation import (
     ScoredFrame,
     merged_probabilities,
     pixel_scores,
     published_labels,
 )
-from bnn_perception.model.manifest import TypedClasses
 from second_opinion import labelled, parser_of, scored_frames
 from theirs import CAMVID, espnet_logits
 

@@ -15,9 +15,9 @@ from matplotlib.ticker import LogLocator
 import contenders
 from bnn_perception import Perception
 from bnn_perception.evaluation.bench import hardware, picture, with_random_backbone
-from bnn_perception.inference.runtimes import choose_device
 from bnn_perception.model.bundle import Bundle, load_bundle
 from bnn_perception.model.stored import TrainedModel
+from bnn_perception.runtime.runtimes import choose_device
 from race import race
 
 HEADLINE = (32, 1920, 1080)

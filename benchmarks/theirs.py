@@ -8,7 +8,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from bnn_perception import Detection
-from bnn_perception.model.runtime import new_session
+from bnn_perception.model.sessions import new_session
 
 TOPIC = "/their/answer"
 CAMVID = "sky building pole road pavement tree sign fence car pedestrian bicyclist unlabelled"

@@ -8,10 +8,10 @@ from bnn_perception.errors import BnnError
 
 if TYPE_CHECKING:
     from bnn_perception.answers import Detection
-    from bnn_perception.inference.perception import Perception
     from bnn_perception.inference.prediction import Prediction
     from bnn_perception.model.network import Network
     from bnn_perception.posterior.monte_carlo import MonteCarlo
+    from bnn_perception.runtime.perception import Perception
 
 # By default torch's threads spin for milliseconds after each step, on the cores that ONNX Runtime or publishing need
 # just then. Torch reads this when it is imported.
@@ -24,7 +24,7 @@ _LAZY = {
     "Detection": "answers",
     "MonteCarlo": "posterior.monte_carlo",
     "Network": "model.network",
-    "Perception": "inference.perception",
+    "Perception": "runtime.perception",
     "Prediction": "inference.prediction",
 }
 

@@ -5,14 +5,25 @@ intact entry in place.
 """
 
 import hashlib
+import json
 import os
 import re
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _CHECKSUM_BYTES = 64
+
+
+def digest(*values: object, fingerprint: Callable[[Any], object] = str) -> str:
+    """Give a key that changes with any of the values. `fingerprint` stands in for those that JSON cannot hold."""
+    return hashlib.sha256(json.dumps(values, default=fingerprint, sort_keys=True).encode()).hexdigest()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bnn_perception"
 
 
 def write_entry(path: Path, contents: bytes) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.messages import standard
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.messages.standard import Fields
-from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.replay.recording import Serialized, open_recording, serialize
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE
 from bnn_perception.staging import new_folder

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from bnn_perception.cli.demo import DEMO_DRIVE, MONITORED_DRIVE
 from bnn_perception.datasets.truth import StampMatcher
-from bnn_perception.render import legend
-from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.messages import legend
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.replay.recording import typestore
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.source import stamp_ns

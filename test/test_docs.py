@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from support.bags import write_answered_bag
 from support.commands import BIN, ROOT, here
 from support.launch import launch_commands

@@ -12,7 +12,7 @@ import venv
 import pytest
 
 import bnn_perception
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from support.bags import drive, read_recording, write_bag
 from support.commands import BIN, ROOT
 from support.launch import launch_commands

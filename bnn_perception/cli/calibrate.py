@@ -1,17 +1,14 @@
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bnn_perception.answers import answer_topic_of
 from bnn_perception.cli import options
 from bnn_perception.console import say, warn
 from bnn_perception.errors import ConfigError
 
 if TYPE_CHECKING:
-    from bnn_perception.ood.risk import RiskSpec
-    from bnn_perception.training.labelled import LabelChoice
+    from bnn_perception.datasets.description import Labels
 
 
 def _rate(value: float) -> float:
@@ -72,56 +69,38 @@ def calibrate(
 ) -> None:
     """Fit the alarm to your own camera: what counts as familiar changes, and what the heads have learned does not."""
     from bnn_perception.cli.parameters import node_parameters
-    from bnn_perception.sources import open_source
+    from bnn_perception.datasets.description import Contents, Input
 
     parameters = node_parameters(context, params_file, node)
-    choice = _label_choice(labels, void, confidence)
-    with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path, parameters.pixel_range, msg_path or [])) for path in paths]
-        cameras = [source.camera(topic, answer_topic_of(parameters.model)) for source in sources]
-        from bnn_perception.training.calibrate import calibrate_model
-        from bnn_perception.training.labelled import Footage
+    if labels is None and (void or confidence != 0.9):
+        raise ConfigError("--void and --confidence apply to labels. Add --labels.")
+    spec, root = _labels(labels, void or []) if labels else (None, Path())
+    contents = Contents(topic=topic, rate=rate, limit=limit, pixel_range=parameters.pixel_range, labels=spec)
+    from bnn_perception.training.calibrate import calibrate_model
 
-        footage = [Footage(source, camera, rate, limit) for source, camera in zip(sources, cameras, strict=True)]
-        calibration = calibrate_model(
-            parameters,
-            footage,
-            out,
-            false_alarm_rate=false_alarm_rate,
-            frames=frames,
-            labels=choice,
-            harmful_error=harmful_error,
-        )
+    calibration = calibrate_model(
+        parameters,
+        [Input(str(path), path.absolute(), root, contents) for path in paths],
+        out,
+        msg_path=msg_path or [],
+        false_alarm_rate=false_alarm_rate,
+        frames=frames,
+        confidence=confidence,
+        harmful_error=harmful_error,
+    )
     for warning in calibration.warnings:
         warn(warning)
-    say(f"Calibrated for a false-alarm rate of {100 * false_alarm_rate:g}%, on {calibration.description}.")
-    if calibration.risk:
-        say_risk(calibration.risk, calibration.accuracy)
+    for sentence in calibration.sentences:
+        say(sentence)
     say(f"{calibration.kind}: {out}")
 
 
-def say_risk(risk: "RiskSpec", accuracy: float | None) -> None:
-    """`accuracy` is there if the risk has just been fitted to labels."""
-    if accuracy is not None:
-        say(f"The mask's accuracy on the labelled pixels is {accuracy:.1%}.")
-        say(f"Fitted the expected error to {risk.calibrated_on}, at a temperature of {risk.temperature:.2f}.")
-    say(f"A frame's expected error is flagged above {risk.limit:.1%}.")
-    if risk.frame.bound is None:
-        say("No error bound is claimed, since none was fitted to enough labels from this footage.")
-    else:
-        say(f"The {risk.confidence:.0%} error bound is claimed only on frames like the labelled ones that set it.")
-
-
-def _label_choice(path: Path | None, void: list[int] | None, confidence: float) -> "LabelChoice | None":
-    if path is None:
-        if void or confidence != 0.9:
-            raise ConfigError("--void and --confidence apply to labels. Add --labels.")
-        return None
+def _labels(path: Path, void: list[int]) -> tuple["Labels", Path]:
+    """Also give the folder at which their relative paths start."""
     from bnn_perception.datasets.description import Labels
     from bnn_perception.datasets.truth import export_reader
     from bnn_perception.schema import read_yaml
-    from bnn_perception.training.labelled import LabelChoice
 
     is_yaml = path.is_file() and not export_reader(path)
     labels, root = (read_yaml(path, Labels), path.parent) if is_yaml else (Labels(folder="."), path)
-    return LabelChoice(labels.model_copy(update={"void": [*labels.void, *void]}) if void else labels, root, confidence)
+    return labels.model_copy(update={"void": [*labels.void, *void]}) if void else labels, root

@@ -32,8 +32,19 @@ def demo(
 
     def play(drive: Path, name: str, folder: Path) -> None:
         parameters = validated(Parameters, {"model": name, "device": device})
-        settings = {"rate": rate, "limit": limit, "record": True, "overwrite": True}
-        run_replay([drive], folder, parameters, topic, live=True, speed=speed, domain=domain, **settings)
+        run_replay(
+            [drive],
+            folder,
+            parameters,
+            topic,
+            rate=rate,
+            limit=limit,
+            live=True,
+            speed=speed,
+            domain=domain,
+            record=True,
+            overwrite=True,
+        )
 
     if path is None:
         say("Playing a simulated drive: highway, an unknown obstacle from 7 s, then a dirt track from 10 s.")

@@ -20,8 +20,8 @@ def export(
     ] = None,
 ) -> None:
     """Write the whole predictor as one ONNX graph, to run without this package."""
-    from bnn_perception.inference import export as exporting
-    from bnn_perception.inference.perception import Perception
+    from bnn_perception.runtime import export as exporting
+    from bnn_perception.runtime.perception import Perception
     from bnn_perception.sources.folder import read_mask
 
     ignore = read_mask(ignore_mask) if ignore_mask else None

@@ -32,6 +32,7 @@ def play(
     camera_only: Annotated[bool, typer.Option("--camera-only", help="Leave out odometry and transforms.")] = False,
 ) -> None:
     """Publish an input's camera, calibration, odometry and static transforms, in this shell's ROS domain."""
+    from bnn_perception.datasets.description import Contents, Input
     from bnn_perception.progress import track
     from bnn_perception.ros.common.context import require_ros
     from bnn_perception.sources import open_source, vehicle
@@ -42,9 +43,9 @@ def play(
         raise ConfigError(f"{model} is no folder of a bundle that listens to a topic. Leave out --model.")
     with open_source(path, pixel_range) as source:
         camera = source.camera(topic, listened)
-        theirs = None
+        drive, theirs = Input.of(path, Contents(topic=camera.name, rate=rate, limit=limit)), None
         if listened:
-            source.frames(camera, answers=listened)  # This refuses an input whose answers cannot be paired.
+            drive.frames(source, listened)  # This refuses an input whose answers cannot be paired.
             theirs = next(
                 each
                 for each in source.topics
@@ -62,8 +63,7 @@ def play(
             to, odom_to if odometry else None, theirs, transforms, clock=clock, wait=wait, warn=warn
         ) as playback:
             while True:
-                frames = source.frames(camera, rate=rate, limit=limit)
-                shown = track(frames, path.name, camera.expected(rate=rate, limit=limit))
+                shown = track(drive.frames(source), path.name, drive.expected(source))
                 poses = source.messages(odometry[0]) if odometry else []
                 answers = source.messages(theirs) if theirs else []
                 if not (published := playback.play(shown, poses, answers, speed=speed or 1.0)):

@@ -96,12 +96,14 @@ def run_replay(
     parameters: "Parameters",
     topic: str | None,
     *,
+    rate: float | None,
+    limit: int | None,
     live: bool,
     speed: float | None,
     domain: int | None,
     **run_options: Any,
 ) -> None:
-    from bnn_perception.sources import open_source
+    from bnn_perception.datasets.description import Contents, Input
 
     def make_engine() -> "Engine":
         if live:
@@ -111,21 +113,23 @@ def run_replay(
             from bnn_perception.ros.harness.live import LiveEngine
 
             return LiveEngine(parameters, speed=speed, domain=domain)
-        from bnn_perception.inference.loop import FrameLoop
         from bnn_perception.replay.engine import OfflineEngine
+        from bnn_perception.runtime.loop import FrameLoop
 
         return OfflineEngine(FrameLoop.load(parameters), parameters)
 
+    contents = Contents(topic=topic, rate=rate, limit=limit, pixel_range=parameters.pixel_range)
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path, parameters.pixel_range)) for path in paths]
+        inputs = [(each, stack.enter_context(each.open())) for each in (Input.of(path, contents) for path in paths)]
         if (answers := answer_topic_of(parameters.model)) and parameters.answer_topic:
             answers = answers.model_copy(update={"topic": parameters.answer_topic})
-        cameras = [(source, source.camera(topic, answers)) for source in sources]
+        for _, source in inputs:
+            source.camera(topic, answers)  # A wrong topic is refused before torch is loaded.
         from bnn_perception.replay.run import replay as run
         from bnn_perception.reports.page import render_report
 
         run_options |= {"parameters": parameters, "answers": answers, "settings": {"live": live, "speed": speed}}
-        summary = run(cameras, make_engine, out, render_report=render_report, **run_options)
+        summary = run(inputs, make_engine, out, render_report=render_report, **run_options)
     for fallback in summary["fallbacks"]:
         warn(f"{fallback}.")
     for drive in summary["inputs"]:

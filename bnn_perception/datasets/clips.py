@@ -1,7 +1,7 @@
 """The frames that a training config names, each paired with its truth."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.datasets.description import Input
-from bnn_perception.datasets.entries import Cityscapes, Comma10k, Described, Labelled, Steered, UdacityLog
-from bnn_perception.datasets.labels import Colour, Legend
+from bnn_perception.datasets.entries import Cityscapes, Comma10k, Labelled, Steered, UdacityLog
+from bnn_perception.datasets.labels import Legend
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
 from bnn_perception.datasets.steering import read_driving_log
 from bnn_perception.datasets.truth import PixelReader, TruthFinder, export_reader
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.model.manifest import SemanticClass
+from bnn_perception.progress import track
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.folder import read_image
 
@@ -36,13 +37,22 @@ class Clip(Generic[T]):
     truths: list[T]
     merged: Sequence[int] = ()
     """The label of each class, if its labels cannot tell some classes apart."""
+    warnings: Sequence[str] = ()
+    """Of damage that was worked round."""
+
+    @property
+    def seconds(self) -> list[float]:
+        """Return each frame's time since the first. It never goes back, even if the recording's clock does."""
+        return (np.diff(self.times_ns, prepend=self.times_ns[0]).clip(0).cumsum() / 1e9).tolist()
 
     def map(self, change: Callable[[T], U]) -> "Clip[U]":
-        return Clip(self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths], self.merged)
+        return Clip(
+            self.path, self.times_ns, self.frames, [change(truth) for truth in self.truths], self.merged, self.warnings
+        )
 
     def only(self, kept: Sequence[bool]) -> "Clip[T]":
         times, truths = list(itertools.compress(self.times_ns, kept)), list(itertools.compress(self.truths, kept))
-        return Clip(self.path, times, lambda: itertools.compress(self.frames(), kept), truths, self.merged)
+        return replace(self, times_ns=times, frames=lambda: itertools.compress(self.frames(), kept), truths=truths)
 
 
 def labelled_clips(
@@ -101,12 +111,25 @@ def steered_clips(
 
 
 def unlabelled_clips(
-    entry: Described, answers: AnswerTopic | None = None, msg_path: Sequence[Path] = ()
+    inputs: Iterable[Input], answers: AnswerTopic | None = None, msg_path: Sequence[Path] = ()
 ) -> list[Clip[bool]]:
     return [
-        _clip(drive, lambda _: lambda frame: True, "its camera", answers, msg_path, by_name=False)
-        for drive in entry.inputs()
+        _clip(drive, lambda _: lambda frame: True, "its camera", answers, msg_path, by_name=False) for drive in inputs
     ]
+
+
+def frames_of(clips: Sequence[Clip[T]], label: str) -> Iterator[tuple[Frame, T]]:
+    """Give each frame with its truth, under a progress bar."""
+    pairs = (pair for clip in clips for pair in zip(clip.frames(), clip.truths, strict=True))
+    return track(pairs, label, frame_count(clips))
+
+
+def frame_count(clips: Sequence[Clip[T]]) -> int:
+    return sum(len(clip.truths) for clip in clips)
+
+
+def warnings_of(clips: Iterable[Clip[T]]) -> list[str]:
+    return list(dict.fromkeys(warning for clip in clips for warning in clip.warnings))
 
 
 def common_merging(clips: Sequence[Clip[PixelReader]]) -> Sequence[int]:
@@ -118,7 +141,7 @@ def common_merging(clips: Sequence[Clip[PixelReader]]) -> Sequence[int]:
 
 def thinned(clips: Sequence[Clip[T]], most: int) -> list[Clip[T]]:
     """Keep at most this many frames of all the clips, evenly spaced."""
-    return only(clips, evenly_spaced(sum(len(clip.truths) for clip in clips), most))
+    return only(clips, evenly_spaced(frame_count(clips), most))
 
 
 def evenly_spaced(total: int, most: int) -> NDArray[np.bool_]:
@@ -161,7 +184,9 @@ def _clip(
             yield from itertools.compress(_usable(drive, source, answers), (truth is not None for _, _, truth in found))
 
     times = [time for _, time, truth in found if truth is not None]
-    return Clip(drive.path, times, frames, [truth for _, _, truth in found if truth is not None], truths.merged)
+    return Clip(
+        drive.path, times, frames, [truth for _, _, truth in found if truth is not None], truths.merged, source.warnings
+    )
 
 
 def _usable(drive: Input, source: Source, answers: AnswerTopic | None) -> Iterator[Frame]:

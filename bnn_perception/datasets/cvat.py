@@ -14,10 +14,10 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.datasets.drawings import UNREAD_FORMATS, Drawing, Export
-from bnn_perception.datasets.labels import VOID, Colour, Legend
+from bnn_perception.datasets.labels import VOID, Legend
 from bnn_perception.errors import InputError, one_line
-from bnn_perception.model.manifest import SemanticClass
 
 LABEL_MAP = "labelmap.txt"
 _MASKS = "SegmentationClass"

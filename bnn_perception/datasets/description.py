@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictInt, model_validator
 
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.errors import InputError
-from bnn_perception.model.manifest import Colour, SemanticClass
 from bnn_perception.schema import DataPaths, NonZero, Schema
 from bnn_perception.sources import Frame, Source, open_source
 from bnn_perception.sources.images import PixelRangeText
@@ -131,7 +131,7 @@ class Dataset(Contents):
 
 @dataclass(frozen=True)
 class Input:
-    """This is one bag, video or folder of a dataset."""
+    """This is one bag, video or folder, with how it is read. Every command takes its footage as these."""
 
     name: str
     """What messages and results call it."""
@@ -139,6 +139,10 @@ class Input:
     root: Path
     """The folder at which relative paths start."""
     contents: Contents
+
+    @classmethod
+    def of(cls, path: Path, contents: Contents, root: Path = Path()) -> "Input":
+        return cls(str(path), path, root, contents)
 
     def open(self, msg_path: Sequence[Path] = ()) -> Source:
         return open_source(self.path, self.contents.pixel_range, msg_path)
@@ -149,6 +153,11 @@ class Input:
             source.camera(contents.topic, answers), rate=contents.rate, limit=contents.limit, answers=answers
         )
         return itertools.islice(frames, None, None, contents.every)
+
+    def expected(self, source: Source, answers: AnswerTopic | None = None) -> int | None:
+        """Return about how many frames it gives, for a progress bar. Thinning makes that unknown."""
+        count = source.camera(self.contents.topic, answers).count
+        return None if self.contents.rate else len(range(count)[: self.contents.limit : self.contents.every])
 
     def located(self, text: str) -> Path:
         """Resolve a path of ground truth, in which `{input}` is this input's path and `{stem}` its bare name."""

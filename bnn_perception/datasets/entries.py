@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, StrictInt, Tag, ValidationInfo, model_validator
 
+from bnn_perception.classes import Colour
 from bnn_perception.datasets.description import Angles, Contents, Dataset, Input, Labels
-from bnn_perception.model.manifest import Colour
 from bnn_perception.schema import DataPath, DataPaths, NonZero, Positive, Schema
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, has_stamps, list_files, without_masks
 
@@ -52,7 +52,7 @@ class Folder(Schema):
         is_mined = "rate" not in self.model_fields_set and (self.images.parent / PICKED).is_file()
         rate = None if is_stamped else _UNRELATED if is_mined else self.rate
         contents = Contents().model_copy(update={"every": self.every, "rate": rate} | truth)
-        return [Input(str(self.images), self.images, Path(), contents)]
+        return [Input.of(self.images, contents)]
 
 
 class LabelledFolder(Folder):
@@ -90,7 +90,7 @@ class Bags(Schema):
 
     def _inputs(self, **truth: object) -> list[Input]:
         contents = Contents().model_copy(update={"topic": self.topic, "every": self.every} | truth)
-        return [Input(str(path), path, Path(), contents) for path in self.bags]
+        return [Input.of(path, contents) for path in self.bags]
 
 
 class LabelledBags(Bags):

@@ -20,10 +20,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.classes import SemanticClass
 from bnn_perception.datasets.drawings import DISPUTED, UNREAD_FORMATS, Drawing, Export
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import FrameError, InputError, one_line
-from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.sources.images import check_size
 
 Labels = NDArray[np.uint8]

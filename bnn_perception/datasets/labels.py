@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
+import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
 
+from bnn_perception.classes import Colour
 from bnn_perception.errors import FrameError, InputError, one_line
 from bnn_perception.sources.images import is_compressed, opened
 from bnn_perception.sources.source import Frame
@@ -18,7 +20,6 @@ VOID = 255
 _BAND_PIXELS = 2_200_000
 _JPEG = b"\xff\xd8"
 _LOSSY = "which changes the values along every edge. Export the labels again as PNG; converting them does not undo that"
-Colour = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -135,3 +136,7 @@ def check_cover(labels: tuple[int, ...], frame: tuple[int, ...]) -> None:
             f"A label image of {labels[1]}x{labels[0]} cannot cover its frame of {frame[1]}x{frame[0]}. "
             "They must have the same proportions."
         )
+
+
+def resized(mask: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    return np.asarray(cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)

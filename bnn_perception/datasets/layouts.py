@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bnn_perception.datasets.labels import VOID, Colour, Legend
+from bnn_perception.classes import Colour, SemanticClass
+from bnn_perception.datasets.labels import VOID, Legend
 from bnn_perception.errors import InputError
-from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
 
 

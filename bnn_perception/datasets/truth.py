@@ -15,13 +15,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.description import Angles, Input, Labels, PixelTruth
 from bnn_perception.datasets.drawings import UNREAD_FORMATS, Export, filled
 from bnn_perception.datasets.labels import VOID, Legend, check_cover
 from bnn_perception.datasets.steering import Signal, front_wheels, read_signal, read_steering_log, unsound_stamps
 from bnn_perception.errors import InputError
-from bnn_perception.model.manifest import Colour, Description, SemanticClass
 from bnn_perception.sources import Frame, Source
 from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.decoder import header_of
@@ -51,16 +51,17 @@ class Truth:
 class TruthReader:
     """Ask for frames in order. A frame with no truth near it gets `None`, and is counted in `missing`."""
 
-    def __init__(self, source: Source, drive: Input, manifest: Description) -> None:
+    def __init__(self, source: Source, drive: Input, classes: Sequence[SemanticClass], kinds: Collection[str]) -> None:
+        """Of `labels` and `steering`, only the `kinds` that the model can be scored against are read."""
         self._name, contents = drive.name, drive.contents
         self._finder = finder = TruthFinder(source, drive)
         self._labels = self._anomalies = self._steering = None
-        if contents.labels and (task := manifest.segmentation or manifest.detection):
-            self._labels = finder.labels(contents.labels, task.classes)
+        if contents.labels and "labels" in kinds:
+            self._labels = finder.labels(contents.labels, classes)
         if masks := contents.anomalies:
             meaning = dict.fromkeys(masks.void, VOID) | dict.fromkeys(masks.values, 1)
             self._anomalies = finder.pixels(masks, Legend(meaning, otherwise=0))
-        if contents.steering and manifest.steering:
+        if contents.steering and "steering" in kinds:
             self._steering = finder.angles(contents.steering)
         readers = {"labels": self._labels, "anomalies": self._anomalies, "steering": self._steering}
         self.missing = {kind: 0 for kind, reader in readers.items() if reader}

@@ -7,8 +7,8 @@ from bnn_perception.decision.grid import BLOCKED_FROM, FREE_UP_TO, NOVEL, Grid
 from bnn_perception.decision.hazards import tracks
 from bnn_perception.decision.planner import Action, Decision, PlannerSettings
 from bnn_perception.decision.poses import Pose
-from bnn_perception.render import legend
-from bnn_perception.render.legend import Colour, Picture
+from bnn_perception.messages import legend
+from bnn_perception.messages.legend import Colour, Picture
 
 _CELLS = {
     "unknown": (70, 76, 86),

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from bnn_perception.cache import checksum
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.evaluation.gate import Baseline, Check
-from bnn_perception.evaluation.metrics.table import Need, metric
 from bnn_perception.evaluation.run import suite_identity
-from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite, class_names
-from bnn_perception.evaluation.tasks import Scoring
-from bnn_perception.inference.loop import load_model
+from bnn_perception.evaluation.scoring import Scoring
+from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite
+from bnn_perception.metrics.table import Need, metric
 from bnn_perception.model.manifest import Description
-from bnn_perception.replay.drive import Clock
+from bnn_perception.runtime.loop import load_model
+from bnn_perception.sources.source import Clock
 
 _KEYS = {"labels": Need.LABELS, "anomalies": Need.ANOMALIES, "steering": Need.ANGLES, "shifts": Need.SHIFTS}
 
@@ -30,7 +30,7 @@ def check_suite(suite: Suite, jobs: Sequence[Job], settings: Settings, baseline:
             yield Check(False, f"{job.name}: {error}")
     offered = _offers(plain, Scoring(manifest, settings).offers)
     for limit in suite.limits:
-        if cause := _obstacle(limit, offered, class_names(manifest)):
+        if cause := _obstacle(limit, offered, manifest.class_names):
             yield Check(False, f"The limit on {limit.score} of {limit.group} cannot be computed: {cause}.")
     if baseline and len(read) == len(plain) and (cause := baseline.obstacle(suite_identity(read, settings))):
         yield Check(False, cause)

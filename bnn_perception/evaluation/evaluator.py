@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.cache import checksum
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.evaluation.metrics.ood import Stretch
+from bnn_perception.evaluation.scoring import Scoring
 from bnn_perception.evaluation.shard import (
     INDEX,
     ROWS,
@@ -25,16 +25,19 @@ from bnn_perception.evaluation.shard import (
 )
 from bnn_perception.evaluation.shifts import Kind, shifted
 from bnn_perception.evaluation.suite import FrameGroup, Job, Settings
-from bnn_perception.evaluation.tasks import COLUMNS, Case, FrameScores, Scoring
-from bnn_perception.inference.loop import FrameLoop, Result
-from bnn_perception.model.manifest import Description
+from bnn_perception.inference.prediction import Result
+from bnn_perception.messages.legend import to_jpeg
+from bnn_perception.metrics.ood import Stretch
 from bnn_perception.progress import track
-from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.replay.drive import PICTURE_WIDTH, Clock, Drive, draw_pictures
+from bnn_perception.replay.drive import PICTURE_WIDTH, Drive, draw_pictures
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import FrameCsv
 from bnn_perception.replay.timeline import draw_timelines, time_span
+from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.sources import Frame, Source, Topic
+from bnn_perception.sources.source import Clock
+from bnn_perception.tasks import TRUTH_COLUMNS, Tasks
+from bnn_perception.tasks.task import Case, FrameScores
 
 SNAPSHOTS = 60
 SHOWN = 3
@@ -69,11 +72,11 @@ class _Pass:
         self._drive = Drive(
             name=job.name,
             topic=self._camera.name,
-            manifest=manifest,
+            tasks=loop.tasks,
             alarm_sources=self._sources,
             max_snapshots=snapshots,
         )
-        self._gallery = Gallery(manifest)
+        self._gallery = Gallery(loop.tasks)
         self._blocks = Blocks(settings.block_seconds)
         loop.restart()
         self._alarm: bool | None = None
@@ -82,12 +85,12 @@ class _Pass:
         self._gaps: deque[float] = deque(maxlen=9)
 
     def write(self, archive: ZipFile, *, quiet: bool) -> None:
-        rate, limit = self._job.contents.rate, self._job.contents.limit
-        frames = self._job.frames(self._source, self._loop.perception.manifest.answers)
-        shown = frames if quiet else track(frames, self._job.label, self._camera.expected(rate=rate, limit=limit))
+        answers = self._loop.perception.manifest.answers
+        frames = self._job.frames(self._source, answers)
+        shown = frames if quiet else track(frames, self._job.label, self._job.expected(self._source, answers))
         rows = archive.open(ROWS, "w", force_zip64=True)
         with io.TextIOWrapper(rows, encoding="utf-8", errors="backslashreplace", newline="") as file:
-            self._replay(shown, FrameCsv(file, ("distribution", *COLUMNS)))
+            self._replay(shown, FrameCsv(file, ("distribution", *TRUTH_COLUMNS)))
 
         blocks = []
         for number, (block, accumulators) in enumerate(self._blocks):
@@ -108,7 +111,7 @@ class _Pass:
             write_pictures(archive, number, pictures)
         if self._plain:
             out = [(part.start, part.stop) for part in self._job.contents.ranges if part.distribution == "out"]
-            for width, svg in draw_timelines(self._drive, self._loop.perception.manifest, marked=out).items():
+            for width, svg in draw_timelines(self._drive, list(self._loop.tasks), marked=out).items():
                 archive.writestr(TIMELINE + width, svg)
         index = Index(
             blocks=blocks,
@@ -165,7 +168,16 @@ class _Pass:
 
     def _measure(self, frame: Frame, result: Result, time: float, group: FrameGroup, table: FrameCsv) -> None:
         truth, out = self._truths.of(frame, result.rgb.shape), group.distribution == "out"
-        found = self._scoring.frame(Case(result, truth, out, self._loop.perception.ignore))
+        found = self._scoring.frame(
+            Case(
+                result,
+                truth,
+                out,
+                self._loop.perception.ignore,
+                self._settings.large_error,
+                self._settings.harmful_error,
+            )
+        )
         accumulators = {family: sums for family, sums in found.accumulators.items() if sums}
         # The median, so that a hole in the recording does not count as time without a false alarm.
         period = statistics.median(self._gaps or [0])
@@ -179,8 +191,8 @@ class _Pass:
         if self._plain:
             self._gallery.offer(result, found, time=time, file=frame.name)
         self._blocks.add(group, time, accumulators, frames=1, seconds=period)
-        if row := self._drive.add(Step(frame, result), true_angle=truth.steering):
-            table.write(row, group.distribution, *map(found.columns.get, COLUMNS))
+        if row := self._drive.add(Step(frame, result), scored=found.columns):
+            table.write(row, group.distribution, *map(found.columns.get, TRUTH_COLUMNS))
 
     def _end_stretch(self) -> None:
         if self._stretch:
@@ -227,12 +239,12 @@ def _shifted(frame: Frame, kind: Kind, severity: int, number: int) -> Frame:
 class Gallery:
     """This keeps the frames of one input that went worst."""
 
-    def __init__(self, manifest: Description) -> None:
-        self._manifest = manifest
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._kept: dict[str, list[tuple[PicturedFrame, dict[str, bytes]]]] = defaultdict(list)
 
     def offer(self, result: Result, found: FrameScores, *, time: float, file: str) -> None:
-        pictures, p_value = None, result.prediction.ood.p_value if self._manifest.novelty else None
+        pictures, p_value = None, result.prediction.ood.p_value if self._tasks.manifest.novelty else None
         for section, fault in found.faults.items():
             kept = self._kept[section]
             near = [pictured for pictured, _ in kept if abs(pictured.time - time) < _APART]
@@ -249,7 +261,7 @@ class Gallery:
         return [pair for kept in self._kept.values() for pair in kept]
 
     def _draw(self, result: Result, found: FrameScores) -> dict[str, bytes]:
-        pictures = draw_pictures(result, self._manifest)
+        pictures = draw_pictures(result, self._tasks)
         if "mistakes" in found.pictures:
             pictures.pop("novelty", None)  # It makes room for them.
         return pictures | {name: to_jpeg(draw(width=PICTURE_WIDTH)) for name, draw in found.pictures.items()}

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from bnn_perception.evaluation.metrics.table import metric, score_words, words
 from bnn_perception.evaluation.scores import counted, note_on, unnoticed, value_of
+from bnn_perception.metrics.table import metric, score_words, words
 from bnn_perception.replay.wording import by, withheld_bounds
 
 Summary = Mapping[str, Any]

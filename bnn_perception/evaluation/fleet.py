@@ -5,9 +5,7 @@ Results come back through Ray, so only the inputs and the bundle need be at the 
 
 import dataclasses
 import functools
-import hashlib
 import importlib.util
-import json
 import logging
 import os
 import re
@@ -23,11 +21,12 @@ from typing import Any, Protocol
 
 import torch
 
+from bnn_perception.cache import digest, is_intact, write_entry
 from bnn_perception.datasets.description import Input
 from bnn_perception.errors import BnnError, BundleError, ConfigError, one_line
-from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.progress import track
+from bnn_perception.runtime.loop import FrameLoop
 
 _TRIES = 3
 
@@ -63,7 +62,18 @@ class Workers:
     def local(self) -> Worker:
         return self.kind(self.settings)
 
-    def run(self, jobs: Sequence[Input], scratch: Path) -> Generator[tuple[int, str], None, None]:
+    def finish(self, jobs: Sequence[Input], shards: Sequence[Path], scratch: Path) -> dict[int, str]:
+        """Run each job that has no intact shard yet. Returns why any failed, by its place."""
+        pending, problems = [index for index, shard in enumerate(shards) if not is_intact(shard)], {}
+        with closing(self._run([jobs[index] for index in pending], scratch)) as outcomes:
+            for done, problem in outcomes:
+                if problem:
+                    problems[pending[done]] = problem
+                else:
+                    write_entry(shards[pending[done]], scratch.read_bytes())
+        return dict(sorted(problems.items()))
+
+    def _run(self, jobs: Sequence[Input], scratch: Path) -> Generator[tuple[int, str], None, None]:
         """Yield each job's index as it ends, with why it failed. If it did not, its result is at `scratch`."""
         if self.cluster and jobs:
             with closing(_on_ray(jobs, dataclasses.replace(self), self.cluster)) as outcomes:
@@ -182,10 +192,6 @@ class _RayWorker:
         with tempfile.TemporaryDirectory(prefix="bnn-shard-") as folder:
             problem = _attempt(worker, job, target := Path(folder, "shard"), quiet=True)
             return b"" if problem else target.read_bytes(), problem
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()
 
 
 def file_states(paths: Iterable[Path]) -> str:

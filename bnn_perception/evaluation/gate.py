@@ -15,9 +15,9 @@ import pydantic
 from numpy.typing import NDArray
 
 from bnn_perception.errors import ConfigError, one_line
-from bnn_perception.evaluation.metrics.table import metric, score_words
 from bnn_perception.evaluation.scores import REPLICATES, note_on, value_of
 from bnn_perception.evaluation.suite import Limit, ScoreName, Suite
+from bnn_perception.metrics.table import metric, score_words
 from bnn_perception.schema import explain
 
 _BY_CHANCE = 0.025

@@ -5,27 +5,26 @@ import json
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from bnn_perception import __version__
-from bnn_perception.cache import checksum, is_intact, remove_other_entries, write_entry
+from bnn_perception.cache import checksum, digest, is_intact, remove_other_entries
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.evaluator import Evaluator
 from bnn_perception.evaluation.findings import findings
-from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
+from bnn_perception.evaluation.fleet import Cluster, Workers, file_states
 from bnn_perception.evaluation.gate import Baseline, changes, gate_checks, tolerance_of
 from bnn_perception.evaluation.scores import Scorer, blocks_of, groups_of, pooled_scores, shift_scores
+from bnn_perception.evaluation.scoring import Scoring
 from bnn_perception.evaluation.shard import ROWS, SHARD_FORMAT, Shard
 from bnn_perception.evaluation.suite import NO_SHIFTS, Job, Settings, Suite
-from bnn_perception.evaluation.tasks import Scoring
-from bnn_perception.inference.loop import load_model
 from bnn_perception.model.interface import Model
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
+from bnn_perception.runtime.loop import load_model
 from bnn_perception.staging import Outputs, new_files
 
 _FILES = ("frames.csv", "report.html", "junit.xml", "summary.md", "summary.json")
@@ -58,22 +57,11 @@ def evaluate(
     with new_files(out, Outputs("evaluate", _FILES, _unrecorded), inputs=inputs, overwrite=overwrite) as folder:
         (out / "shards").mkdir(exist_ok=True)
         paths = [out / "shards" / f"{key}.zip" for key in _keys(jobs, settings, model.fingerprint)]
-        shards = {index: Shard.open(path) for index, path in enumerate(paths) if is_intact(path)}
-        resumed, problems = len(shards), {}
-        pending = [index for index in range(len(jobs)) if index not in shards]
-        scratch, todo = folder / "shard.zip", [jobs[index] for index in pending]
-        with closing(Workers(Evaluator, settings, model.fingerprint, cluster).run(todo, scratch)) as outcomes:
-            for done, problem in outcomes:
-                if problem:
-                    problems[pending[done]] = problem
-                else:
-                    write_entry(paths[pending[done]], scratch.read_bytes())
-                    shards[pending[done]] = Shard.open(paths[pending[done]])
-
-        unreadable: dict[str, str] = {}
-        for index in sorted(problems):
-            unreadable.setdefault(jobs[index].name, problems[index])
-        whole = [(jobs[index], shards[index]) for index in sorted(shards) if jobs[index].name not in unreadable]
+        resumed, unreadable = sum(map(is_intact, paths)), dict[str, str]()
+        workers = Workers(Evaluator, settings, model.fingerprint, cluster)
+        for index, problem in workers.finish(jobs, paths, folder / "shard.zip").items():
+            unreadable.setdefault(jobs[index].name, problem)
+        whole = [(job, Shard.open(path)) for job, path in zip(jobs, paths, strict=True) if job.name not in unreadable]
         if not whole:
             raise InputError(f"No input could be evaluated. {next(iter(unreadable.values()))}")
         summary = summarise(whole, unreadable, suite=suite, settings=settings, model=model, baseline=baseline)

@@ -12,12 +12,12 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Accumulator, Floats, Histogram, Scores, merged, named
-from bnn_perception.evaluation.metrics.table import FRAME_MEASURES, metric
 from bnn_perception.evaluation.shard import ROWS, BlockInfo, Shard
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES
 from bnn_perception.evaluation.suite import FrameGroup, Job
-from bnn_perception.evaluation.tasks import Family
+from bnn_perception.metrics.histogram import Accumulator, Floats, Histogram, Scores, merged, named
+from bnn_perception.metrics.table import FRAME_MEASURES, metric
+from bnn_perception.tasks.task import Family
 
 REPLICATES = 200
 LEAST_UNITS = 4

@@ -10,8 +10,8 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bnn_perception.evaluation.metrics.histogram import Accumulator, Histogram, merged
 from bnn_perception.evaluation.suite import Distribution, FrameGroup
+from bnn_perception.metrics.histogram import Accumulator, Histogram, merged
 from bnn_perception.schema import Schema
 
 ROWS, TIMELINE, INDEX = "frames.csv", "timeline/", "index.json"

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.render.jpeg import to_jpeg
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.sources.images import Rgb, decode_file
 
 Kind = Literal["fog", "darkness", "glare", "blur", "noise", "dirty_lens", "compression"]

@@ -14,12 +14,13 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 from bnn_perception.datasets.description import Contents, Count, Dataset, Input, Number, Seconds
 from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import ConfigError, InputError
-from bnn_perception.evaluation.metrics.table import metric
 from bnn_perception.evaluation.shifts import KINDS, SEVERITIES, Kind
 from bnn_perception.inference.parameters import LoopParameters
+from bnn_perception.metrics.table import metric
 from bnn_perception.model.manifest import Description
 from bnn_perception.schema import DataPath, Positive, Schema
 from bnn_perception.sources import Source
+from bnn_perception.tasks import Tasks
 
 NO_SHIFTS = "No shift can be drawn, since this bundle listens: a recorded answer would not change with the picture."
 Distribution = Literal["in", "out"]
@@ -147,18 +148,12 @@ class Suite(Schema):
         """Refuse what this model would pass over in silence."""
         if model.answers and any(entry.shifts for entry in self.inputs):
             raise ConfigError(f"{NO_SHIFTS} Leave out `shifts` and --shifts.")
-        names = class_names(model)
+        names = model.class_names
         for score in self.tolerances:
             if (name := metric(score).of_class) and name not in names:
                 nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
                 hint = f"; the nearest is {score.removesuffix(name)}{nearest[0]}" if nearest else ""
                 raise ConfigError(f"tolerances: {model.name} has no class {name!r}{hint}.")
-
-
-def class_names(model: Description) -> list[str]:
-    """Name the classes that label images stand for."""
-    task = model.segmentation or model.detection
-    return [entry.name for entry in task.classes] if task else []
 
 
 def simple_suite(familiar: Sequence[str], strange: Sequence[str], root: Path, *, shifts: bool) -> Suite:
@@ -196,11 +191,11 @@ class Job(Input):
         return f"{self.name}, {self.shift} {self.severity}" if self.shift else f"{self.name}, before shifts"
 
     def truths(self, source: Source, model: Description) -> TruthReader:
-        """For a detector, the label values that are given no class are the background."""
-        contents, labels = self.contents, self.contents.labels
-        if model.detection and labels and labels.classes and not labels.otherwise:
-            labels = labels.model_copy(update={"otherwise": class_names(model)[0]})
-        return TruthReader(source, replace(self, contents=contents.model_copy(update={"labels": labels})), model)
+        tasks, labels = Tasks(model), self.contents.labels
+        for task in tasks:
+            labels = labels and task.completed(labels)
+        drive = replace(self, contents=self.contents.model_copy(update={"labels": labels}))
+        return TruthReader(source, drive, model.classes, {task.truth for task in tasks})
 
 
 def plan(suite: Suite, root: Path) -> list[Job]:

@@ -9,8 +9,8 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from bnn_perception.classes import SemanticClass
 from bnn_perception.examples import to_batch
-from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.model.network import Network
 
 CLASSES: list[str | SemanticClass] = [

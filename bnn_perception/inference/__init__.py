@@ -1,1 +1,1 @@
-"""From a frame to a `Prediction`, on the CPU or on CUDA."""
+"""What inference is given, and what is said of a frame, whichever task and runtime say it."""

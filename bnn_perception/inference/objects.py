@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
 from bnn_perception.inference.prediction import Map, ReportedObject
-from bnn_perception.model.manifest import DetectionTask
+from bnn_perception.model.manifest import DetectionSpec
 from bnn_perception.ood.novelty import NoveltySpec
 
 Mask = NDArray[np.bool_]
@@ -40,7 +40,7 @@ def painted(box: Detection, camera: tuple[int, int], size: tuple[int, ...]) -> N
     return np.outer(along(box.y, box.height, 0), along(box.x, box.width, 1)).astype(np.float32)
 
 
-def _presence(probabilities: NDArray[np.float32], task: DetectionTask) -> NDArray[np.float32]:
+def _presence(probabilities: NDArray[np.float32], task: DetectionSpec) -> NDArray[np.float32]:
     """The head learned where boxes lie, and a weak detector boxes only some objects (Elkan and Noto, 2008)."""
     return np.minimum(1, (1 - probabilities[0]) / task.recall, dtype=np.float32)
 
@@ -48,7 +48,7 @@ def _presence(probabilities: NDArray[np.float32], task: DetectionTask) -> NDArra
 def missed_objects(
     probabilities: NDArray[np.float32],
     boxes: Sequence[Detection],
-    task: DetectionTask,
+    task: DetectionSpec,
     camera: tuple[int, int],
     counted: Mask,
 ) -> tuple[list[ReportedObject], float]:
@@ -73,7 +73,7 @@ def missed_objects(
 def doubted_objects(
     probabilities: NDArray[np.float32],
     boxes: Sequence[Detection],
-    task: DetectionTask,
+    task: DetectionSpec,
     camera: tuple[int, int],
     counted: Mask,
 ) -> Iterator[ReportedObject]:

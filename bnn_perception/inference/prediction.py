@@ -1,5 +1,6 @@
 """What the network says about one frame. Nothing here is overwritten by a later call."""
 
+import enum
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
+from bnn_perception.errors import FrameError
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.ood.risk import Risk
 from bnn_perception.uncertainty.regression import Z_90
@@ -104,3 +106,48 @@ class Prediction:
     """A vector that points the same way for frames that are novel in the same way."""
     detections: Detections | None = None
     objects: tuple[ReportedObject, ...] = ()
+
+
+class State(enum.IntEnum):
+    """These are the constants of `bnn_msgs/Status`."""
+
+    OK = 0
+    BLANK = 1
+    FROZEN = 2
+    REJECTED = 3
+    FAILED = 4
+    NO_INPUT = 5
+    STALLED = 6
+    NO_MODEL = 7
+
+    @property
+    def answers_a_frame(self) -> bool:
+        return self <= State.FAILED
+
+    @classmethod
+    def of(cls, error: Exception) -> "State":
+        """Return the state of a frame that raised `error`."""
+        return cls.REJECTED if isinstance(error, FrameError) else cls.FAILED
+
+
+@dataclass(frozen=True)
+class Result:
+    stamp_ns: int
+    frame_id: str
+    rgb: NDArray[np.uint8]
+    prediction: Prediction
+    alarm: bool
+    state: State
+    samples: int
+    inference_time: float
+    """Seconds."""
+    change: str = ""
+    """How the camera's clock or mode broke with the frame before, if it did."""
+    flagged_by: tuple[str, ...] = ()
+    """The tasks' flags that count this frame towards the alarm."""
+    detail: str = ""
+    """Why the state is not OK."""
+
+    @property
+    def flagged(self) -> bool:
+        return bool(self.flagged_by)

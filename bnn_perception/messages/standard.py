@@ -38,6 +38,11 @@ def image(header: Fields, pixels: NDArray[Any]) -> Fields:
     }
 
 
+def pixels(image: Any, dtype: str) -> NDArray[Any]:
+    """Undo `image`, for a message with one channel."""
+    return np.frombuffer(image.data, dtype).reshape(image.height, image.width)
+
+
 def jpeg(header: Fields, data: bytes) -> Fields:
     return {"header": header, "format": "rgb8; jpeg compressed bgr8", "data": np.frombuffer(data, np.uint8)}
 

@@ -12,32 +12,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.answers import Answer
-from bnn_perception.errors import ConfigError
+from bnn_perception.heads.reduction import resized_labels
+from bnn_perception.heads.second_opinion import SegmentationOpinion, SteeringOpinion
+from bnn_perception.heads.segmentation import MAP_SCALE
+from bnn_perception.heads.steering import SampledAngles
 from bnn_perception.model.bundle import AdoptedBundle
 from bnn_perception.model.interface import Draw, Samples
 from bnn_perception.model.onnx_network import OnnxNetwork
-from bnn_perception.model.runtime import Providers
+from bnn_perception.model.sessions import Providers
 from bnn_perception.model.stored import StoredModel
 from bnn_perception.posterior.networks import Networks, drawn_networks
-from bnn_perception.tasks.reduction import resized_labels
-from bnn_perception.tasks.second_opinion import SegmentationOpinion, SteeringOpinion
-from bnn_perception.tasks.segmentation import MAP_SCALE
-from bnn_perception.tasks.steering import SampledAngles
 from bnn_perception.uncertainty.tensors import Tensors, constant
 
 _TIE_BREAK = 1e-3
 
 
 class AdoptedModel(StoredModel[AdoptedBundle]):
-    def __init__(self, bundle: AdoptedBundle, *, steering: bool = True, calibration: Path | None = None) -> None:
-        if not steering and bundle.manifest.steering:
-            raise ConfigError("This network only steers, so its steering cannot be switched off.")
+    def __init__(self, bundle: AdoptedBundle, calibration: Path | None = None) -> None:
         super().__init__(bundle, calibration)
-        self._spec, drivable = bundle.manifest.network, bundle.manifest.drivable
-        self._unseen = drivable.index(False) if False in drivable else 0
-        """The label of what the crop cuts away."""
+        self._spec, self.has_own_mask = bundle.manifest.network, bundle.manifest.has_own_mask
         self._providers: Providers | None = None
-        self.has_own_mask = bundle.manifest.has_own_mask
 
     def with_own_head(self) -> "AdoptedModel":
         """Give a copy whose second opinion can be trained apart from this one's."""
@@ -64,11 +58,22 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         super().ask(frame, answer, draw)
         return self.network(self._spec.input.of(frame), draw.masks)
 
+    def _sampled_passes(self, passes: Tensor, *, deterministic: bool) -> Tensor:
+        """Put them in the order of the networks. If there is only the ordinary one, it stands for all."""
+        if passes.shape[1] == 1:
+            return passes
+        return torch.cat([passes[:, 1:], passes[:, :1]], dim=1) if deterministic else passes[:, 1:]
+
+
+class AdoptedMasks(AdoptedModel):
+    @functools.cached_property
+    def _unseen(self) -> int:
+        """Return the label of what the crop cuts away."""
+        drivable = self.description.drivable
+        return drivable.index(False) if False in drivable else 0
+
     def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
-        """`passes` is `batch x passes x ...`: each one's numbers, or its logits for the whole frame as a map."""
-        if self._spec.angles:
-            numbers = [[self._spec.output.logits(values.reshape(1, -1)) for values in outputs] for outputs in said]
-            return {"passes": torch.stack([torch.cat(passes) for passes in numbers])}
+        """`passes` is `batch x passes x classes x h x w`: each one's logits for the whole frame."""
         size, seen = self.map_size(camera), self._spec.input.seen(camera)
         labels, passes = [], []
         for outputs in said:
@@ -80,21 +85,13 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         return {"passes": torch.stack(passes), "seen": inside, "mask": resized_labels(whole, size), "labels": whole}
 
     def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
-        uncertainty_head, features, passes = self.bundle.uncertainty_head, inputs["features"], inputs["passes"]
-        own = passes[:, :1]
-        if passes.shape[1] > 1:  # They are put in the order of the networks. Otherwise the one pass stands for all.
-            passes = torch.cat([passes[:, 1:], own], dim=1) if deterministic else passes[:, 1:]
-        if not self._spec.angles and not uncertainty_head.opinion:
-            return {"segmentation": uncertainty_head.sample(features, inputs["images"], passes, networks)}
-        term = uncertainty_head.distance_term(features, networks[0])
-        if not isinstance(uncertainty_head.opinion, SegmentationOpinion):
-            angles = self._steering(features, own, passes, term, networks, deterministic=deterministic)
-            has_bins = self._spec.angles and self._spec.angles.bins and inputs["passes"].shape[1] > 1
-            return {"steering": angles._replace(bin_logits=passes if has_bins else None)}
+        head, features, own = self.bundle.uncertainty_head, inputs["features"], inputs["passes"][:, :1]
+        passes = self._sampled_passes(inputs["passes"], deterministic=deterministic)
+        if not isinstance(head.opinion, SegmentationOpinion):
+            return {"segmentation": head.sample(features, inputs["images"], passes, networks)}
+        term = head.distance_term(features, networks[0])
         count, seen = term.shape[1] - deterministic, inputs["seen"]
-        logits = uncertainty_head.opinion.sample(
-            features, networks[1], term, own=own, passes=passes, seen=seen, samples=count
-        )
+        logits = head.opinion.sample(features, networks[1], term, own=own, passes=passes, seen=seen, samples=count)
         return {"segmentation": logits}
 
     def _mask_and_logits(self, outputs: Iterable[Tensor], camera: tuple[int, int]) -> tuple[Tensor, Iterable[Tensor]]:
@@ -116,28 +113,28 @@ class AdoptedModel(StoredModel[AdoptedBundle]):
         lean = tuple(_TIE_BREAK * (label == self._unseen) for label in range(len(self.description.drivable)))
         return box.within(fitted, size) + constant(lean, fitted.device).view(-1, 1, 1)
 
-    def _steering(
-        self,
-        features: Tensor,
-        ordinary: Tensor,
-        passes: Tensor,
-        term: Tensor,
-        networks: list[Networks],
-        *,
-        deterministic: bool,
-    ) -> SampledAngles:
+
+class AdoptedAngles(AdoptedModel):
+    def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
+        """`passes` is `batch x passes x numbers`."""
+        numbers = [[self._spec.output.logits(values.reshape(1, -1)) for values in outputs] for outputs in said]
+        return {"passes": torch.stack([torch.cat(passes) for passes in numbers])}
+
+    def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
         """The samples are centred on the network's own angle, so that their mean is exactly that."""
-        angles = self._spec.angles
+        head, features, angles = self.bundle.uncertainty_head, inputs["features"], self._spec.angles
         assert angles
-        own, (means, noise) = angles.in_radians(ordinary)[:, 0], angles.in_radians(passes).unbind(1)
-        means = means + term.mean(dim=(2, 3, 4))
-        if isinstance(opinion := self.bundle.uncertainty_head.opinion, SteeringOpinion):
+        passes = self._sampled_passes(inputs["passes"], deterministic=deterministic)
+        own, (means, noise) = angles.in_radians(inputs["passes"][:, :1])[:, 0], angles.in_radians(passes).unbind(1)
+        means = means + head.distance_term(features, networks[0]).mean(dim=(2, 3, 4))
+        if isinstance(head.opinion, SteeringOpinion):
             samples = means.shape[1] - deterministic
-            means, noise = opinion.sample(
+            means, noise = head.opinion.sample(
                 features, networks[1], own=own, spread=means - own, noise=noise, samples=samples
             )
         sampled = means[:, :-1] if deterministic else means
         means = sampled - sampled.mean(dim=1, keepdim=True) + own
         if deterministic:
             means = torch.cat([means, own], dim=1)
-        return SampledAngles(means, noise.expand_as(means))
+        has_bins = angles.bins and inputs["passes"].shape[1] > 1
+        return {"steering": SampledAngles(means, noise.expand_as(means), passes if has_bins else None)}

@@ -6,16 +6,18 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
+from bnn_perception.classes import MAX_CLASSES
+from bnn_perception.heads.reduction import labels_of
 from bnn_perception.model.angles import AngleOutput, Number
 from bnn_perception.model.framing import InputSpec, Layout
-from bnn_perception.model.manifest import MAX_CLASSES, BundleManifest, DistanceTermSpec, DropoutRate, Width
+from bnn_perception.model.manifest import BundleManifest, DistanceTermSpec, DropoutRate, Width
 from bnn_perception.model.resizing import Enlarge, enlarged, top_classes
 from bnn_perception.schema import Schema
-from bnn_perception.tasks.reduction import labels_of
 
 Holds = Literal["logits", "probabilities", "sigmoid"]
 ArgmaxAt = Literal["frame", "input"]
 _LEAST_PROBABILITY = 1e-7
+_TASKS = "segmentation", "steering", "detection"
 
 
 class OutputSpec(Schema):
@@ -121,13 +123,16 @@ class AdoptedManifest(BundleManifest):
     """Only a bundle of format 2 has this, and it has no second opinion."""
 
     @property
+    def task(self) -> str:
+        return next(name for name in _TASKS if getattr(self, name))
+
+    @property
     def has_own_mask(self) -> bool:
         return not (self.correction or (self.second_opinion and self.second_opinion.replaces_mask))
 
     @model_validator(mode="after")
     def _has_one_task(self) -> "AdoptedManifest":
-        tasks = [task for task in (self.segmentation, self.steering, self.detection) if task]
-        if len(tasks) != 1 or bool(self.steering) != bool(self.network.angles):
+        if sum(bool(getattr(self, name)) for name in _TASKS) != 1 or bool(self.steering) != bool(self.network.angles):
             raise ValueError("an adopted network either segments, detects, or steers and has `angles`")
         if bool(self.answers) != bool(self.listening) or (
             self.detection and not (self.answers and self.second_opinion)

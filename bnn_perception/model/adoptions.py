@@ -3,20 +3,21 @@
 It names the user's footage, so it stays in the cache, and does not travel with the bundle.
 """
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bnn_perception.cache import read_entry, write_entry
+from bnn_perception.cache import cache_folder, digest, read_entry, write_entry
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.onnx_network import SHARED
-from bnn_perception.model.runtime import cache_folder
 
 
 def remember_adoption(manifest: Description, config: dict[str, Any]) -> None:
-    """`manifest` is that of the written bundle. On a read-only disk, nothing is remembered."""
+    """`manifest` is that of the written bundle. On a read-only disk, nothing is remembered.
+
+    The config names the user's footage, so it stays in the cache, and does not travel with the bundle.
+    """
     with suppress(OSError):
         write_entry(_path(manifest), json.dumps(config).encode())
 
@@ -28,5 +29,8 @@ def remembered_adoption(manifest: Description) -> dict[str, Any]:
 
 def _path(manifest: Description) -> Path:
     """The key holds through `bnn calibrate` and `bnn pack`."""
-    key = json.dumps([manifest.name, manifest.sha256.get(SHARED) or manifest.sha256["surround.safetensors"]])
-    return cache_folder() / "adoptions" / hashlib.sha256(key.encode()).hexdigest()
+    return (
+        cache_folder()
+        / "adoptions"
+        / digest(manifest.name, manifest.sha256.get(SHARED) or manifest.sha256["surround.safetensors"])
+    )

@@ -15,6 +15,9 @@ from torch import nn
 
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError, one_line
+from bnn_perception.heads.second_opinion import Correction, SegmentationOpinion, SteeringOpinion, UncertaintyHead
+from bnn_perception.heads.segmentation import SegmentationHead
+from bnn_perception.heads.steering import SteeringHead
 from bnn_perception.model.adopted_manifest import AdoptedManifest
 from bnn_perception.model.backbone import Backbone, backbone_checksum, backbone_files, format_1_stride, locate_backbone
 from bnn_perception.model.manifest import (
@@ -29,7 +32,7 @@ from bnn_perception.model.manifest import (
 )
 from bnn_perception.model.onnx_backbone import onnx_backbone
 from bnn_perception.model.onnx_network import SAMPLED, SHARED
-from bnn_perception.model.runtime import Providers
+from bnn_perception.model.sessions import Providers
 from bnn_perception.ood.novelty import NoveltyReference
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
@@ -38,9 +41,6 @@ from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.variational import GaussianPerceptron
 from bnn_perception.schema import explain
 from bnn_perception.staging import flush_to_disk, new_folder
-from bnn_perception.tasks.second_opinion import Correction, SegmentationOpinion, SteeringOpinion, UncertaintyHead
-from bnn_perception.tasks.segmentation import SegmentationHead
-from bnn_perception.tasks.steering import SteeringHead
 
 _SKYLINE = 0.4
 """The share of the frame's height that a second opinion on steering leaves out."""
@@ -92,7 +92,7 @@ class Bundle(_WithBackbone):
         heads = {"segmentation": self.segmentation, "steering": self.steering, "novelty": self.novelty}
         return {f"{name}.safetensors": head for name, head in heads.items() if head is not None}
 
-    def segmentation_identity(self) -> object:
+    def head_identity(self) -> object:
         return self.manifest.sha256.get("segmentation.safetensors")
 
 
@@ -108,7 +108,7 @@ class AdoptedBundle(_WithBackbone):
     def heads(self) -> dict[str, nn.Module]:
         return {"surround.safetensors": self.uncertainty_head, "novelty.safetensors": self.novelty}
 
-    def segmentation_identity(self) -> object:
+    def head_identity(self) -> object:
         return self.manifest.network, self.manifest.sha256 | {"novelty.safetensors": ""}
 
 

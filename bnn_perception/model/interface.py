@@ -12,9 +12,8 @@ from torch import Tensor
 from bnn_perception.answers import Answer, Detection
 from bnn_perception.errors import FrameError
 from bnn_perception.model.manifest import Description
-from bnn_perception.model.runtime import Providers
-from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.model.sessions import Providers
+from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference
 from bnn_perception.posterior.networks import Networks
 from bnn_perception.samples import MAX_SAMPLES
 from bnn_perception.uncertainty.tensors import Tensors
@@ -107,5 +106,5 @@ class Model(ABC):
         """Take the `images`, the `answers` and the `features`. This neither reads from the host nor waits for it."""
 
     @abstractmethod
-    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
-        """Fill an empty folder with the model's new calibration. Returns what the folder is called in messages."""
+    def write_calibration(self, calibrated: Description, reference: NoveltyReference, folder: Path) -> str:
+        """Fill an empty folder, from the model's description with new limits. Returns what messages call that."""

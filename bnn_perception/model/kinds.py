@@ -1,17 +1,22 @@
 """The one place that tells the kinds of model apart."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.errors import ConfigError
+from bnn_perception.model.adopted import AdoptedAngles, AdoptedMasks, AdoptedModel
 from bnn_perception.model.bundle import AdoptedBundle, AnyBundle, is_factory, load_bundle
 from bnn_perception.model.interface import Model
-from bnn_perception.model.listening import ListeningModel
+from bnn_perception.model.listening import HeardAngles, HeardBoxes, HeardMasks
 from bnn_perception.model.live import LiveModel
 from bnn_perception.model.network import Network, load_network
 from bnn_perception.model.stored import TrainedModel
 from bnn_perception.ood.masks import IgnoreMask
 
 ModelSource = AnyBundle | Network
+_ByTask = dict[str, Callable[[AdoptedBundle, Path | None], AdoptedModel]]
+_RUN: _ByTask = {"segmentation": AdoptedMasks, "steering": AdoptedAngles}
+_HEARD: _ByTask = {"segmentation": HeardMasks, "steering": HeardAngles, "detection": HeardBoxes}
 
 
 def read_model(name: str | Path) -> ModelSource:
@@ -21,13 +26,12 @@ def read_model(name: str | Path) -> ModelSource:
 
 def make_model(source: ModelSource, *, steering: bool, calibration: str | Path | None, ignore: IgnoreMask) -> Model:
     folder = Path(calibration).expanduser() if calibration else None
-    if isinstance(source, Network):
-        return LiveModel(source, steering=steering, calibration=folder, ignore=ignore)
-    if isinstance(source, AdoptedBundle):
-        return adopted_model(source, steering=steering, calibration=folder)
-    return TrainedModel(source, steering=steering, calibration=folder)
+    if not isinstance(source, Network | AdoptedBundle):
+        return TrainedModel(source, steering=steering, calibration=folder)
+    if not steering and (source if isinstance(source, Network) else source.manifest).task == "steering":
+        raise ConfigError("This network only steers, so its steering cannot be switched off.")
+    return LiveModel(source, folder, ignore) if isinstance(source, Network) else adopted_model(source, folder)
 
 
-def adopted_model(bundle: AdoptedBundle, *, steering: bool = True, calibration: Path | None = None) -> AdoptedModel:
-    kind = ListeningModel if bundle.manifest.answers else AdoptedModel
-    return kind(bundle, steering=steering, calibration=calibration)
+def adopted_model(bundle: AdoptedBundle, calibration: Path | None = None) -> AdoptedModel:
+    return (_HEARD if bundle.manifest.answers else _RUN)[bundle.manifest.task](bundle, calibration)

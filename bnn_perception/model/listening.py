@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -15,14 +16,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.answers import Answer, Detection
+from bnn_perception.classes import SemanticClass
 from bnn_perception.errors import FrameError
-from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.heads.reduction import resized_labels
+from bnn_perception.heads.second_opinion import SegmentationOpinion
+from bnn_perception.model.adopted import AdoptedAngles, AdoptedMasks, AdoptedModel
 from bnn_perception.model.adopted_manifest import ListeningSpec
 from bnn_perception.model.interface import Draw, Samples
-from bnn_perception.model.manifest import SemanticClass
 from bnn_perception.posterior.networks import Networks
-from bnn_perception.tasks.reduction import resized_labels
-from bnn_perception.tasks.second_opinion import SegmentationOpinion
 from bnn_perception.uncertainty.tensors import Tensors
 
 _DOUBT = 0.05
@@ -102,41 +103,63 @@ class ListeningModel(AdoptedModel):
         assert self.bundle.manifest.listening
         return self.bundle.manifest.listening
 
-    @functools.cached_property
-    def _read_mask(self) -> MaskReader:
-        return MaskReader(self.listening, self.description.classes)
-
-    def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer:
-        if self.description.steering:
-            return 0.0
-        if self.description.detection:
-            return []
-        if self.listening.has_colours:
-            return np.full((*camera, 3), self.description.classes[0].colour, np.uint8)
-        return np.full(camera, min(map(int, self.listening.values)))
-
     def ask(self, frame: Tensor, answer: Answer | None, draw: Draw) -> Iterable[Tensor]:
-        """A detector's boxes are no input of the samples, and meet them only in the result."""
         if answer is None:
             assert self.description.answers
             raise FrameError(
                 f"{self.description.name} monitors {self.description.answers.topic}, so each frame needs that node's "
                 "answer. In Python, call perception(rgb, answer)."
             )
-        if self.description.detection:
-            return ()
-        if self.description.segmentation:
-            return [torch.from_numpy(self._read_mask(answer))[None].to(self.device)]
+        return self._heard(answer)
+
+    @abstractmethod
+    def _heard(self, answer: Answer) -> Iterable[Tensor]: ...
+
+
+class HeardMasks(ListeningModel, AdoptedMasks):
+    @functools.cached_property
+    def _read_mask(self) -> MaskReader:
+        return MaskReader(self.listening, self.description.classes)
+
+    def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer:
+        if self.listening.has_colours:
+            return np.full((*camera, 3), self.description.classes[0].colour, np.uint8)
+        return np.full(camera, min(map(int, self.listening.values)))
+
+    def _heard(self, answer: Answer) -> Iterable[Tensor]:
+        return [torch.from_numpy(self._read_mask(answer))[None].to(self.device)]
+
+    def _mask_and_logits(self, outputs: Iterable[Tensor], camera: tuple[int, int]) -> tuple[Tensor, Iterable[Tensor]]:
+        """Each logit is that of the share of a map's pixel that the mask gives to the class."""
+        (mask,), given, count = outputs, self._spec.input, len(self.description.classes)
+        if given.letterbox:
+            mask = given.filled(camera).scaled(given.shape, (mask.shape[1], mask.shape[2])).of(mask)
+        seen = given.seen(camera)
+        box = seen.scaled(camera, self.map_size(camera))
+        fine = resized_labels(mask, (2 * box.height, 2 * box.width))[:, None].float()
+        shares = functional.avg_pool2d((fine == torch.arange(count, device=fine.device).view(-1, 1, 1)).float(), 2)
+        return resized_labels(mask, (seen.height, seen.width)), [((1 - _DOUBT) * shares + _DOUBT / count).log()]
+
+
+class HeardAngles(ListeningModel, AdoptedAngles):
+    def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer:
+        return 0.0
+
+    def _heard(self, answer: Answer) -> Iterable[Tensor]:
         if not isinstance(answer, Real) or not math.isfinite(answer):
             raise FrameError(f"The answer must be a finite steering angle, but is {_described(answer)}.")
         return [torch.tensor([float(answer)], device=self.device)]
 
-    def answers(self, said: Sequence[Iterable[Tensor]], camera: tuple[int, int]) -> Tensors:
-        return {} if self.description.detection else super().answers(said, camera)
+
+class HeardBoxes(ListeningModel):
+    def any_answer(self, camera: tuple[int, int] = (48, 64)) -> Answer:
+        return []
+
+    def _heard(self, answer: Answer) -> Iterable[Tensor]:
+        """The boxes are no input of the samples, and meet them only in the result."""
+        return ()
 
     def boxes(self, answer: Answer | None, camera: tuple[int, int]) -> list[Detection]:
-        if not self.description.detection:
-            return []
         if not isinstance(answer, list | tuple) or not all(isinstance(box, Detection) for box in answer):
             raise FrameError(f"The answer must be a list of bnn_perception.Detection, but is {_described(answer)}.")
         if not all(math.isfinite(box.probability + box.x + box.y + box.width + box.height) for box in answer):
@@ -149,9 +172,7 @@ class ListeningModel(AdoptedModel):
         ]
 
     def sample(self, inputs: Tensors, networks: list[Networks], *, deterministic: bool = False) -> Samples:
-        """For a detector, the distance term is left out: it would put objects wherever the scene is strange."""
-        if not self.description.detection:
-            return super().sample(inputs, networks, deterministic=deterministic)
+        """The distance term is left out: it would put objects wherever the scene is strange."""
         opinion = self.bundle.uncertainty_head.opinion
         assert isinstance(opinion, SegmentationOpinion)
         return {"detection": opinion.sample_alone(inputs["features"], networks[1])}
@@ -163,17 +184,6 @@ class ListeningModel(AdoptedModel):
         across, down = seen.width / filled.width, seen.height / filled.height
         x, y = seen.left + across * (box.x - filled.left), seen.top + down * (box.y - filled.top)
         return dataclasses.replace(box, x=x, y=y, width=across * box.width, height=down * box.height)
-
-    def _mask_and_logits(self, outputs: Iterable[Tensor], camera: tuple[int, int]) -> tuple[Tensor, Iterable[Tensor]]:
-        """Each logit is that of the share of a map's pixel that the mask gives to the class."""
-        (mask,), given, count = outputs, self._spec.input, len(self.description.classes)
-        if given.letterbox:
-            mask = given.filled(camera).scaled(given.shape, (mask.shape[1], mask.shape[2])).of(mask)
-        seen = given.seen(camera)
-        box = seen.scaled(camera, self.map_size(camera))
-        fine = resized_labels(mask, (2 * box.height, 2 * box.width))[:, None].float()
-        shares = functional.avg_pool2d((fine == torch.arange(count, device=fine.device).view(-1, 1, 1)).float(), 2)
-        return resized_labels(mask, (seen.height, seen.width)), [((1 - _DOUBT) * shares + _DOUBT / count).log()]
 
 
 def _described(answer: object) -> str:

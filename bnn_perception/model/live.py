@@ -15,11 +15,13 @@ from torch import Tensor, nn
 
 from bnn_perception.answers import Answer
 from bnn_perception.errors import BundleError, ConfigError, one_line
+from bnn_perception.heads.segmentation import SampledLogits
+from bnn_perception.heads.steering import SampledAngles
 from bnn_perception.model.bundle import read_tensors, write_tensors
 from bnn_perception.model.interface import Draw, Encode, Model, Samples
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.network import Network
-from bnn_perception.model.runtime import Providers
+from bnn_perception.model.sessions import Providers
 from bnn_perception.ood.fitting import CENTRES, check_enough_frames, fit_novelty
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference, NoveltySpec
@@ -29,8 +31,6 @@ from bnn_perception.posterior.networks import Networks
 from bnn_perception.posterior.switching import MAIN, chosen_output, ordinary_pass
 from bnn_perception.schema import Schema, explain
 from bnn_perception.staging import flush_to_disk
-from bnn_perception.tasks.segmentation import SampledLogits
-from bnn_perception.tasks.steering import SampledAngles
 from bnn_perception.uncertainty.tensors import Tensors
 
 _FOLDS = 5
@@ -39,11 +39,7 @@ _FOLDS = 5
 class LiveModel(Model):
     """The module is given one frame at a time, so that every frame meets the same dropout masks."""
 
-    def __init__(
-        self, network: Network, *, steering: bool = True, calibration: Path | None = None, ignore: IgnoreMask
-    ) -> None:
-        if not steering and network.task == "steering":
-            raise ConfigError("This network only steers, so its steering cannot be switched off.")
+    def __init__(self, network: Network, calibration: Path | None, ignore: IgnoreMask) -> None:
         self._network, self._calibration, self._ignore = network, calibration, ignore
         self._output = MAIN if network.output is None else network.output
         self._sampler = MonteCarlo(network.module, samples=1, seed=0, output=self._output)
@@ -143,8 +139,15 @@ class LiveModel(Model):
             )
         return {"segmentation": SampledLogits(outputs[:, :, 0])}
 
-    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
-        write_calibration(detector, risk, self._identity, folder)
+    def write_calibration(self, calibrated: Description, reference: NoveltyReference, folder: Path) -> str:
+        manifest = _Manifest(
+            network=self._identity,
+            channels=reference.centres.shape[1],
+            sha256=write_tensors(reference, folder / "novelty.safetensors"),
+            **calibrated.model_dump(include={"novelty", "risk"}),
+        )
+        (folder / "calibration.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        flush_to_disk(folder)
         return "Calibration, to pass as --calibration beside --model"
 
     def _input(self, frame: Tensor) -> Tensor:
@@ -216,14 +219,6 @@ class _Manifest(Schema):
     novelty: NoveltySpec
     risk: RiskSpec | None = None
     sha256: str
-
-
-def write_calibration(detector: NoveltyDetector, risk: RiskSpec | None, network: str, folder: Path) -> None:
-    sha256 = write_tensors(detector.reference, folder / "novelty.safetensors")
-    channels = detector.reference.centres.shape[1]
-    manifest = _Manifest(network=network, channels=channels, novelty=detector.spec, risk=risk, sha256=sha256)
-    (folder / "calibration.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    flush_to_disk(folder)
 
 
 def read_calibration(folder: Path, network: str, classes: int) -> tuple[NoveltyDetector, RiskSpec | None]:

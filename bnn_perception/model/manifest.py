@@ -1,28 +1,23 @@
 """`bundle.json`: everything about a bundle except its tensors. Nothing in it names code to run."""
 
-import colorsys
 import hashlib
-import itertools
 import json
-from collections import Counter
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
+from pydantic import Field, StrictInt, field_validator, model_validator
 
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.classes import Classes, SemanticClass
 from bnn_perception.ood.novelty import NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.samples import MAX_SAMPLES
 from bnn_perception.schema import Schema
 
 FORMAT_VERSION = 3
-MAX_CLASSES = 128
 
 Method = Literal["mc_dropout", "ensemble", "variational", "hmc"]
 Noise = Literal["learned", "fixed"]
-Byte = Annotated[StrictInt, Field(ge=0, le=255)]
-Colour = tuple[Byte, Byte, Byte]
 Width = Annotated[StrictInt, Field(ge=2, le=2048)]
 DropoutRate = Annotated[float, Field(gt=0, lt=1, strict=True)]
 SkipTop = Annotated[float, Field(ge=0, le=0.9, strict=True)]
@@ -55,49 +50,15 @@ class BackboneSpec(BackboneChoice):
         return self.sha256 if self.precision == "float32" else f"{self.sha256} {self.precision}"
 
 
-class SemanticClass(Schema):
-    name: Annotated[str, Field(min_length=1, max_length=64)]
-    colour: Colour
-    drivable: bool = False
-
-
-Classes = Annotated[list[SemanticClass], Field(min_length=2, max_length=MAX_CLASSES)]
-
-
-def coloured(entries: Any) -> Any:
-    """Complete a list of classes as people type it: a bare name stands for a class, and a colour may be left out."""
-    if not isinstance(entries, list):
-        return entries
-    entries = [{"name": entry} if isinstance(entry, str) else entry for entry in entries]
-    # Golden steps of hue keep neighbours apart.
-    colours = (
-        [round(255 * part) for part in colorsys.hsv_to_rgb(0.618 * n % 1, 0.75, 0.95)] for n in itertools.count()
-    )
-    return [
-        {"colour": rgb} | entry if isinstance(entry, dict) else entry
-        for entry, rgb in zip(entries, colours, strict=False)
-    ]
-
-
-def _distinct(classes: list[SemanticClass]) -> list[SemanticClass]:
-    ((name, count),) = Counter(entry.name for entry in classes).most_common(1)
-    if count > 1:
-        raise ValueError(f"two classes are called {name!r}")
-    return classes
-
-
-TypedClasses = Annotated[Classes, BeforeValidator(coloured), AfterValidator(_distinct)]
-
-
-class SegmentationTask(Schema):
+class MaskSpec(Schema):
     classes: Classes
 
 
-class SteeringTask(Schema):
+class AngleSpec(Schema):
     wheelbase: Annotated[float, Field(gt=0)]
 
 
-class DetectionTask(Schema):
+class DetectionSpec(Schema):
     classes: Classes
     """The first is the background."""
     recall: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -128,11 +89,11 @@ class DistanceTermSpec(DistanceTermChoice):
     """The distance from the centres within which a feature counts as learned."""
 
 
-class SegmentationSpec(SegmentationTask, HeadSpec):
+class SegmentationSpec(MaskSpec, HeadSpec):
     distance_term: DistanceTermSpec | None = None
 
 
-class SteeringSpec(SteeringTask, HeadSpec):
+class SteeringSpec(AngleSpec, HeadSpec):
     channels: Annotated[int, Field(ge=1, le=65536)]
     skip_top: SkipTop
     linear_spread: bool
@@ -145,9 +106,9 @@ class Description(Schema):
     name: str
     licence: str
     trained_on: str
-    segmentation: SegmentationTask | None
-    steering: SteeringTask | None
-    detection: DetectionTask | None = None
+    segmentation: MaskSpec | None
+    steering: AngleSpec | None
+    detection: DetectionSpec | None = None
     answers: AnswerTopic | None = None
     """Where their network's answers are heard, if the bundle does not run it."""
     novelty: NoveltySpec | None
@@ -166,6 +127,10 @@ class Description(Schema):
     def classes(self) -> list[SemanticClass]:
         """Return those of its mask or its boxes."""
         return task.classes if (task := self.segmentation or self.detection) else []
+
+    @property
+    def class_names(self) -> list[str]:
+        return [entry.name for entry in self.classes]
 
     @property
     def drivable(self) -> list[bool]:

@@ -9,16 +9,10 @@ import pydantic
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
+from bnn_perception.classes import MAX_CLASSES, SemanticClass, coloured
 from bnn_perception.errors import BnnError, ConfigError, one_line
 from bnn_perception.model.angles import AngleOutput
-from bnn_perception.model.manifest import (
-    MAX_CLASSES,
-    Description,
-    SegmentationTask,
-    SemanticClass,
-    SteeringTask,
-    coloured,
-)
+from bnn_perception.model.manifest import AngleSpec, Description, MaskSpec
 from bnn_perception.ood.novelty import FalseAlarmRate, NoveltySpec
 from bnn_perception.schema import explain
 
@@ -73,8 +67,8 @@ class Network(AngleOutput):
             name=self.name or type(self.module).__name__,
             licence=self.licence,
             trained_on=self.trained_on,
-            segmentation=SegmentationTask(classes=coloured(self.classes)) if self.classes else None,
-            steering=SteeringTask(wheelbase=self.wheelbase) if self.task == "steering" else None,
+            segmentation=MaskSpec(classes=coloured(self.classes)) if self.classes else None,
+            steering=AngleSpec(wheelbase=self.wheelbase) if self.task == "steering" else None,
             novelty=novelty,
         )
 

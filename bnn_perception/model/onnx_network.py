@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bnn_perception.errors import BnnError, BundleError, one_line
 from bnn_perception.model.adopted_manifest import DropoutSite
-from bnn_perception.model.runtime import Providers, new_session
+from bnn_perception.model.sessions import Providers, new_session
 from bnn_perception.posterior.networks import sample_generator
 from bnn_perception.uncertainty.tensors import Tensors
 

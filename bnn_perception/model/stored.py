@@ -10,18 +10,17 @@ from torch import Tensor
 
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError
+from bnn_perception.heads.images import resize
+from bnn_perception.heads.segmentation import SegmentationHead
+from bnn_perception.heads.steering import SampledAngles, SteeringHead
 from bnn_perception.model.backbone import input_size
 from bnn_perception.model.bundle import AdoptedBundle, Bundle, load_bundle, write_bundle
 from bnn_perception.model.interface import Draw, Encode, Model, Samples
-from bnn_perception.model.manifest import BundleManifest
+from bnn_perception.model.manifest import BundleManifest, Description
 from bnn_perception.model.mobile import is_mobile
-from bnn_perception.model.runtime import Providers
-from bnn_perception.ood.novelty import NoveltyDetector
-from bnn_perception.ood.risk import RiskSpec
+from bnn_perception.model.sessions import Providers
+from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference
 from bnn_perception.posterior.networks import Networks, drawn_networks
-from bnn_perception.tasks.images import resize
-from bnn_perception.tasks.segmentation import SegmentationHead
-from bnn_perception.tasks.steering import SampledAngles, SteeringHead
 from bnn_perception.uncertainty.tensors import Tensors
 
 B = TypeVar("B", Bundle, AdoptedBundle)
@@ -61,16 +60,17 @@ class StoredModel(Model, Generic[B]):
     def input_size(self, camera: tuple[int, int]) -> tuple[int, int]:
         return input_size(*camera, self.bundle.manifest.trunk.pixels, self.stride)
 
-    def write_calibration(self, detector: NoveltyDetector, risk: RiskSpec | None, folder: Path) -> str:
+    def write_calibration(self, calibrated: Description, reference: NoveltyReference, folder: Path) -> str:
         """The result is a whole bundle, which is packed if this one is."""
-        manifest = self._whole_bundle.manifest.model_copy(update={"novelty": detector.spec, "risk": risk})
-        bundle = dataclasses.replace(self._whole_bundle, manifest=manifest, novelty=detector.reference)
+        fitted = {name: getattr(calibrated, name) for name in ("novelty", "risk", "detection")}
+        manifest = self._whole_bundle.manifest.model_copy(update=fitted)
+        bundle = dataclasses.replace(self._whole_bundle, manifest=manifest, novelty=reference)
         write_bundle(bundle, folder, packed=bundle.packed)
         return "Bundle"
 
 
 def _with_calibration(bundle: B, folder: Path) -> B:
-    """Take the novelty reference from another bundle on the same backbone, and the risk if it segments alike.
+    """Take the novelty reference from another bundle on the same backbone, and the limits if it has the same head.
 
     Otherwise the bundle keeps its own risk, without the bounds, whose footage the other reference does not know.
     """
@@ -83,13 +83,13 @@ def _with_calibration(bundle: B, folder: Path) -> B:
         if is_shipped and isinstance(other, type(bundle)) and other.manifest.name == bundle.manifest.name:
             return other  # It was made of an earlier release's model of that name, and holds all of it.
         raise BundleError(f"{folder} was calibrated on other features than {bundle.manifest.name}'s. Calibrate again.")
-    risk = bundle.manifest.risk and bundle.manifest.risk.without_bounds()
-    if other.segmentation_identity() == bundle.segmentation_identity():
-        risk = other.manifest.risk
+    fitted: dict[str, object] = {"risk": bundle.manifest.risk and bundle.manifest.risk.without_bounds()}
+    if other.head_identity() == bundle.head_identity():
+        fitted = {"risk": other.manifest.risk, "detection": other.manifest.detection}
     elif other.manifest.risk and other.manifest.risk.calibrated_on:
         raise BundleError(f"{folder} was calibrated on labels for another segmentation head. Calibrate again.")
     checksums = bundle.manifest.sha256 | {name: other.manifest.sha256[name]}
-    manifest = bundle.manifest.model_copy(update={"novelty": other.manifest.novelty, "risk": risk, "sha256": checksums})
+    manifest = bundle.manifest.model_copy(update=fitted | {"novelty": other.manifest.novelty, "sha256": checksums})
     return dataclasses.replace(bundle, manifest=manifest, novelty=other.novelty)
 
 

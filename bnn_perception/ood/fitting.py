@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
+from bnn_perception.heads.segmentation import to_map
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference, NoveltySpec, cell_novelty
 from bnn_perception.posterior.distance import directions_of, distances
 from bnn_perception.progress import track
-from bnn_perception.tasks.segmentation import to_map
 
 CENTRES = 512
 """For a model that does not say how many it wants."""

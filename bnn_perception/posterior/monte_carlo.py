@@ -42,6 +42,8 @@ class MonteCarlo:
         """This names any layers that are random in training, but that cannot be sampled."""
         self._output = output
         self._signature: object = None
+        self._split: Sampler | None = None
+        self._layout: Any = None
 
     @property
     def samples(self) -> int:

@@ -5,7 +5,7 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnn_perception.decision.planner import Action, Decision
-from bnn_perception.inference.loop import Result, State
-from bnn_perception.messages.outputs import draw_overlay, overlay_names
-from bnn_perception.model.manifest import Description
+from bnn_perception.inference.prediction import Result, State
+from bnn_perception.messages.legend import Picture, to_jpeg
+from bnn_perception.messages.overlays import fit_width
 from bnn_perception.ood.risk import HARM_CASES, Risk
-from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.legend import Picture
-from bnn_perception.render.overlays import fit_width
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.table import Row
 from bnn_perception.replay.wording import by
-from bnn_perception.sources import Frame
+from bnn_perception.sources.source import Clock
+from bnn_perception.tasks import TRUTH_COLUMNS, Tasks
 
 _MEANS = (
     "steering_mean",
@@ -37,7 +35,7 @@ _MEANS = (
     "expected_error",
     "drivable_expected_error",
 )
-_SERIES = (*_MEANS, "ood_p_value", "ood_flagged", "alarm", "error_bound", "risk_flagged", "missed_area")
+_SERIES = [field.name for field in dataclasses.fields(Row) if field.type is not str] + TRUTH_COLUMNS
 PICTURE_WIDTH = 480
 _MAX_REASONS = 5
 _MOST_ONSETS = 24
@@ -65,36 +63,15 @@ class Event:
     reason: str
 
 
-class Clock:
-    """This counts the seconds of recording since the first frame.
-
-    They never go back, even if the recording's clock does.
-    """
-
-    def __init__(self) -> None:
-        self._last_ns: int | None = None
-        self._elapsed_ns = 0
-
-    @property
-    def time(self) -> float:
-        return self._elapsed_ns / 1e9
-
-    def advance(self, frame: Frame) -> float:
-        if self._last_ns is not None:
-            self._elapsed_ns += max(0, frame.time_ns - self._last_ns)
-        self._last_ns = frame.time_ns
-        return self.time
-
-
-def draw_panels(result: Result, manifest: Description) -> dict[str, Picture]:
+def draw_panels(result: Result, tasks: Tasks) -> dict[str, Picture]:
     """Return the camera's picture and each overlay."""
-    overlays = {name: draw_overlay(name, result, manifest, width=PICTURE_WIDTH) for name in overlay_names(manifest)}
+    overlays = {name: tasks.draw(name, result, width=PICTURE_WIDTH) for name in tasks.overlays}
     return {"camera": fit_width(result.rgb, PICTURE_WIDTH)} | overlays
 
 
-def draw_pictures(result: Result, manifest: Description) -> dict[str, bytes]:
+def draw_pictures(result: Result, tasks: Tasks) -> dict[str, bytes]:
     """Return those as JPEG files."""
-    return {name: to_jpeg(picture) for name, picture in draw_panels(result, manifest).items()}
+    return {name: to_jpeg(picture) for name, picture in draw_panels(result, tasks).items()}
 
 
 def order_of(decision: Decision) -> tuple[Action, str]:
@@ -109,7 +86,7 @@ def why_no_bound(risk: Risk | None) -> str:
 
 class Drive:
     def __init__(
-        self, *, name: str, topic: str, manifest: Description, alarm_sources: Sequence[str], max_snapshots: int = 0
+        self, *, name: str, topic: str, tasks: Tasks, alarm_sources: Sequence[str], max_snapshots: int = 0
     ) -> None:
         self.name = name
         self.topic = topic
@@ -123,7 +100,7 @@ class Drive:
         self.states: Counter[str] = Counter()
         self.state_details: dict[str, str] = {}
         """What was wrong with the first frame of each state but OK."""
-        self._manifest = manifest
+        self._tasks = tasks
         self._series = {column: array("f") for column in _SERIES}
         self._times = array("d")
         self._flags = {source: array("b") for source in alarm_sources}
@@ -141,8 +118,6 @@ class Drive:
         self._stride = 1
         self._evenly: list[Snapshot] = []
         self._onsets: list[Snapshot] = []
-        self.true_angles = array("f")
-        """In radians, and NaN where there is none."""
         self.strangest: Snapshot | None = None
 
     @property
@@ -162,7 +137,10 @@ class Drive:
         """Return a column of `frames.csv`, with NaN for an empty cell."""
         return np.array(self._series[column], np.float64)
 
-    def add(self, step: Step, decision: Decision | None = None, *, true_angle: float | None = None) -> Row | None:
+    def add(
+        self, step: Step, decision: Decision | None = None, *, scored: Mapping[str, float | None] = {}
+    ) -> Row | None:
+        """`scored` holds the columns that an evaluation adds."""
         self.clock.advance(step.frame)
         if decision:
             self._note_order(decision)
@@ -174,7 +152,7 @@ class Drive:
             else:
                 self.rejections["Other causes."] += 1
             return None
-        row = Row.of(step.result, self._manifest, step.frame, self.name, self.clock.time)
+        row = Row.of(step.result, self._tasks, step.frame, self.name, self.clock.time)
         self._keep_pictures(step.result, row)
         self.states[row.state] += 1
         if step.result.state != State.OK:
@@ -187,10 +165,9 @@ class Drive:
         if decision:
             self.speeds.append(decision.speed)
         self.objects.update(found.kind for found in step.result.prediction.objects)
-        self.true_angles.append(math.nan if true_angle is None else true_angle)
         self._times.append(self.clock.time)
         for column, values in self._series.items():
-            value = getattr(row, column)
+            value = getattr(row, column, scored.get(column))
             values.append(math.nan if value is None else value)
         return row
 
@@ -255,7 +232,7 @@ class Drive:
 
     def _harm(self) -> dict[str, int] | None:
         """Count the frames by whether they are strange, and by whether they are expected to be wrong."""
-        if not self._manifest.novelty or not self.risk or math.isnan(self.risk.limit):
+        if not self._tasks.manifest.novelty or not self.risk or math.isnan(self.risk.limit):
             return None
         counts = Counter(zip(self._series["ood_flagged"], self._series["risk_flagged"], strict=True))
         return {name: counts[flags] for flags, name in HARM_CASES.items()}
@@ -276,7 +253,7 @@ class Drive:
         is_onset = result.alarm and not was_up and len(self._onsets) < _MOST_ONSETS
         if not (self._max_snapshots and (due or stranger or is_onset)):
             return
-        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._manifest), is_onset)
+        snapshot = Snapshot(self.frames, self.clock.time, row, draw_pictures(result, self._tasks), is_onset)
         if is_onset:
             self._onsets.append(snapshot)
         if stranger:

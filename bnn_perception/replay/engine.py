@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from bnn_perception.errors import BnnError
-from bnn_perception.inference.loop import FrameLoop, Result, State
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
-from bnn_perception.messages.outputs import overlay_names
+from bnn_perception.inference.prediction import Result, State
 from bnn_perception.messages.standard import Fields, Message, header
-from bnn_perception.messages.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.model.manifest import Description
 from bnn_perception.replay.recording import Serialized, serialize
+from bnn_perception.runtime.loop import FrameLoop
+from bnn_perception.runtime.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.sources import Frame
 
 
@@ -53,7 +53,7 @@ class OfflineEngine:
 
     def __init__(self, loop: FrameLoop, parameters: Parameters | None = None) -> None:
         self.manifest = loop.perception.manifest
-        self.has_objects = "objects" in overlay_names(self.manifest)
+        self.has_objects = "objects" in loop.tasks.overlays
         self._loop = loop
         self._topics = Topics(self.manifest, parameters or Parameters())
 

@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 
 from bnn_perception.decision.planner import Decision
-from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.legend import Picture
+from bnn_perception.messages.legend import Picture, to_jpeg
 from bnn_perception.replay.drive import PICTURE_WIDTH, draw_panels, order_of, why_no_bound
 from bnn_perception.replay.engine import Engine, Step
 from bnn_perception.replay.stack import StackStep
 from bnn_perception.replay.table import Row
+from bnn_perception.tasks import Tasks
 
 EVENLY_SPACED = 600
 """About so many frames are pictured whatever happens, over all inputs."""
@@ -48,6 +48,8 @@ class Film:
     def __init__(self, engine: Engine, *, evenly: int, total: int | None, shows_steering: bool) -> None:
         """`total` is the number of frames to come, if that is known."""
         self._engine, self._evenly, self._total, self.shows_steering = engine, evenly, total or 0, shows_steering
+        self.tasks = Tasks(engine.manifest if shows_steering else engine.manifest.model_copy(update={"steering": None}))
+        """Those that the report shows."""
         self.moments: list[Moment] = []
         self.frames = 0
         self.is_cut_short = False
@@ -106,9 +108,7 @@ class Film:
             self.is_cut_short = True
             return
         if (result := step.result) and moment.row:
-            if not self.shows_steering:
-                result = dataclasses.replace(result, prediction=dataclasses.replace(result.prediction, steering=None))
-            pictures = draw_panels(result, self._engine.manifest)
+            pictures = draw_panels(result, self.tasks)
             if not self._engine.has_objects:
                 pictures.pop("objects", None)
             if planned:

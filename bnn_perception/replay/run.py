@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 from bnn_perception import __version__
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.datasets.description import Input
 from bnn_perception.errors import InputError
-from bnn_perception.inference.loop import alarm_sources
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
@@ -20,14 +20,15 @@ from bnn_perception.replay.film import EVENLY_SPACED, Film
 from bnn_perception.replay.recording import open_recording
 from bnn_perception.replay.stack import StackOptions, StackReplay
 from bnn_perception.replay.table import DecisionCsv, FrameCsv, ObjectCsv
-from bnn_perception.sources import Frame, Source, Topic
+from bnn_perception.sources import Frame, Source
 from bnn_perception.staging import Outputs, new_files
+from bnn_perception.tasks import Tasks
 
 SUMMARY_VERSION = 1
 
 
 def replay(
-    cameras: Sequence[tuple[Source, Topic]],
+    inputs: Sequence[tuple[Input, Source]],
     make_engine: Callable[[], Engine],
     out: Path,
     *,
@@ -35,8 +36,6 @@ def replay(
     settings: Mapping[str, Any],
     render_report: Callable[[Sequence[tuple[Drive, Film]], Mapping[str, Any], Description], str],
     answers: AnswerTopic | None = None,
-    rate: float | None = None,
-    limit: int | None = None,
     record: bool = False,
     overwrite: bool = False,
     stack: StackOptions | None = None,
@@ -47,13 +46,16 @@ def replay(
     """
     names = [name for name, wanted in (("recording", record), ("decisions.csv", stack)) if wanted]
     outputs = Outputs("replay", [*names, "frames.csv", "objects.csv", "report.html", "summary.json"], _unrecorded)
-    inputs = [path for source, _ in cameras for path in (source.path, *source.files)]
+    read = [path for _, source in inputs for path in (source.path, *source.files)]
+    cameras = [source.camera(each.contents.topic, answers) for each, source in inputs]
     if stack and answers and answers.kind != "mask":
         raise InputError(f"--stack needs a mask of the drivable ground, and this bundle listens to {answers.kind}.")
-    stacks = [StackReplay(source, topic, stack) if stack else None for source, topic in cameras]
-    with new_files(out, outputs, inputs=inputs, overwrite=overwrite) as folder:
+    stacks = [
+        StackReplay(source, topic, stack) if stack else None for (_, source), topic in zip(inputs, cameras, strict=True)
+    ]
+    with new_files(out, outputs, inputs=read, overwrite=overwrite) as folder:
         engine, drives = make_engine(), []
-        sources = alarm_sources(parameters, engine.manifest)
+        sources = (tasks := Tasks(engine.manifest)).alarm_sources(parameters)
         if stack:
             stack.check(engine.manifest)
         with ExitStack() as files:
@@ -69,20 +71,19 @@ def replay(
                 ObjectCsv(new_csv("objects.csv")) if engine.has_objects else None,
                 DecisionCsv(new_csv("decisions.csv")) if stack else None,
             )
-            for number, ((source, topic), stages) in enumerate(zip(cameras, stacks, strict=True), 1):
-                drive = Drive(name=str(source.path), topic=topic.name, manifest=engine.manifest, alarm_sources=sources)
-                total, evenly = topic.expected(rate=rate, limit=limit), max(1, EVENLY_SPACED // len(cameras))
+            for number, ((each, source), topic, stages) in enumerate(zip(inputs, cameras, stacks, strict=True), 1):
+                drive = Drive(name=str(source.path), topic=topic.name, tasks=tasks, alarm_sources=sources)
+                total, evenly = each.expected(source, answers), max(1, EVENLY_SPACED // len(cameras))
                 shows_steering = not stack or stack.planner.path_from == "steering"
                 film = Film(engine, evenly=evenly, total=total, shows_steering=shows_steering)
                 bag = folder / "recording" / (str(number) if len(cameras) > 1 else "")
-                frames = source.frames(topic, rate=rate, limit=limit, answers=answers)
-                run.replay(frames, drive, film, stages, bag if record else None, total)
+                run.replay(each.frames(source, answers), drive, film, stages, bag if record else None, total)
                 drive.warnings = source.warnings
-                if rate and source.was_thinned and sources:
+                if (rate := each.contents.rate) and source.was_thinned and sources:
                     source.warn(drive.thinning_warning(rate))
                 drives.append((drive, film))
         noted = {**parameters.model_dump(include=set(LoopParameters.model_fields)), **settings}
-        noted |= {"samples": drives[0][0].samples, "rate": rate, "limit": limit}
+        noted |= {"samples": drives[0][0].samples, **inputs[0][0].contents.model_dump(include={"rate", "limit"})}
         summary = _summary([drive for drive, _ in drives], engine, noted)
         report = render_report(drives, summary, engine.manifest)
         (folder / "report.html").write_text(report, encoding="utf-8", errors="backslashreplace")

@@ -15,15 +15,15 @@ from bnn_perception.decision.picture import draw_ground
 from bnn_perception.decision.planner import Action, Decision
 from bnn_perception.decision.poses import Pose
 from bnn_perception.errors import InputError
-from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
+from bnn_perception.messages.legend import Picture
 from bnn_perception.messages.standard import Message
-from bnn_perception.messages.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.model.manifest import Description
-from bnn_perception.render.legend import Picture
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.recording import Serialized, build_message, serialize
+from bnn_perception.runtime.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.sources import Source, Topic, vehicle
 from bnn_perception.sources.source import CAMERA_INFO, camera_info_topic, stamp_ns
 from bnn_perception.sources.vehicle import POINT_CLOUD, decode_cloud
@@ -46,7 +46,7 @@ class StackOptions:
     def check(self, manifest: Description) -> None:
         if not any(manifest.drivable):
             raise InputError(f"--stack needs a segmentation with a drivable class, and {manifest.name} has none.")
-        if self.planner.path_from == "steering" and not manifest.steering:
+        if self.planner.path_from == "steering" and "steering" not in Topics(manifest).types():
             raise InputError(f"{manifest.name} does not steer. Pass --path-from odometry, or command.")
 
 

@@ -10,11 +10,9 @@ from typing import Any, TextIO
 import numpy as np
 
 from bnn_perception.decision.planner import Decision
-from bnn_perception.inference.loop import Result
-from bnn_perception.inference.prediction import ReportedObject
-from bnn_perception.messages.outputs import columns_of
-from bnn_perception.model.manifest import Description
+from bnn_perception.inference.prediction import ReportedObject, Result
 from bnn_perception.sources import Frame
+from bnn_perception.tasks import Tasks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +44,8 @@ class Row:
     seconds: float
 
     @classmethod
-    def of(cls, result: Result, manifest: Description, frame: Frame, input_name: str, seconds: float) -> "Row":
-        of_tasks: dict[str, Any] = columns_of(result.prediction, manifest)
+    def of(cls, result: Result, tasks: Tasks, frame: Frame, input_name: str, seconds: float) -> "Row":
+        of_tasks: dict[str, Any] = tasks.columns(result.prediction)
         return cls(
             stamp_ns=result.stamp_ns,
             ood_flagged=int(result.prediction.ood.flagged),
@@ -62,34 +60,34 @@ class Row:
         )
 
 
-class _Csv:
+class Csv:
     def __init__(self, file: TextIO, columns: Iterable[str]) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
-        self._write(*columns)
+        self.row(*columns)
 
-    def _write(self, *values: object) -> None:
-        self._writer.writerow(map(csv_cell, values))
+    def row(self, *values: object) -> None:
+        self._writer.writerow(map(_cell, values))
 
 
-class FrameCsv(_Csv):
+class FrameCsv(Csv):
     def __init__(self, file: TextIO, extra: Sequence[str] = ()) -> None:
         """`extra` names more columns."""
         super().__init__(file, [*(field.name for field in dataclasses.fields(Row)), *extra])
 
     def write(self, row: Row, *extra: object) -> None:
-        self._write(*dataclasses.astuple(row), *extra)
+        self.row(*dataclasses.astuple(row), *extra)
 
 
-class DecisionCsv(_Csv):
+class DecisionCsv(Csv):
     def __init__(self, file: TextIO) -> None:
         super().__init__(file, ["stamp_ns", "action", "speed", "reason", "angle", "free_distance", "input", "seconds"])
 
     def write(self, stamp_ns: int, decision: Decision, input_name: str, seconds: float) -> None:
         order = decision.action.name, decision.speed, decision.reason, decision.angle
-        self._write(stamp_ns, *order, _number(decision.free_distance), input_name, seconds)
+        self.row(stamp_ns, *order, _number(decision.free_distance), input_name, seconds)
 
 
-class ObjectCsv(_Csv):
+class ObjectCsv(Csv):
     def __init__(self, file: TextIO) -> None:
         columns = "stamp_ns", "kind", "class", "probability", "x", "y", "width", "height", "input", "file", "seconds"
         super().__init__(file, columns)
@@ -97,14 +95,14 @@ class ObjectCsv(_Csv):
     def write(self, row: Row, objects: Iterable[ReportedObject]) -> None:
         for found in objects:
             numbers = map(float, (found.probability, found.x, found.y, found.width, found.height))
-            self._write(row.stamp_ns, found.kind, found.name, *numbers, row.input, row.file, row.seconds)
+            self.row(row.stamp_ns, found.kind, found.name, *numbers, row.input, row.file, row.seconds)
 
 
 def _number(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def csv_cell(value: object) -> object:
+def _cell(value: object) -> object:
     if isinstance(value, float):
         return np.float32(value)  # The precision of the messages, so that live and offline tables are the same.
     if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from bnn_perception.model.manifest import Description
 from bnn_perception.replay.drive import Drive
-from bnn_perception.uncertainty.regression import Z_90
+from bnn_perception.tasks.task import Panel, Task
 
 AXES = {"wide": (0.075, 0.99), "narrow": (0.15, 0.98)}
 """Where the time axis begins and ends, as shares of the figure's width, for a desk's screen and for a phone's."""
@@ -19,7 +18,7 @@ _INCHES = {"wide": 12, "narrow": 3.7}
 _LETTERS_AN_INCH = 11
 
 _MAX_POINTS = 1500
-_BLUE, _ORANGE, _RED = "#1f6fc4", "#d9730d", "#d62c20"
+_RED = "#d62c20"
 
 
 def time_span(drive: Drive) -> tuple[float, float]:
@@ -28,20 +27,15 @@ def time_span(drive: Drive) -> tuple[float, float]:
 
 
 def draw_timelines(
-    drive: Drive, manifest: Description, *, marked: Sequence[tuple[float, float]] = (), shows_steering: bool = True
+    drive: Drive, tasks: Sequence[Task], *, marked: Sequence[tuple[float, float]] = ()
 ) -> dict[str, bytes]:
     """Draw it at each width of `AXES`. `marked` are spans of seconds that are known to be out of distribution."""
-    return {width: _draw(drive, manifest, marked, width, shows_steering) for width in AXES}
+    return {width: _draw(drive, tasks, marked, width) for width in AXES}
 
 
-def _draw(
-    drive: Drive, manifest: Description, marked: Sequence[tuple[float, float]], width: str, shows_steering: bool
-) -> bytes:
-    # A long drive is drawn from the strangest frame of each stretch, a flagged one first, so that no peak is lost.
-    score = drive.series(
-        "ood_score" if manifest.novelty else "entropy" if manifest.segmentation else "steering_epistemic_variance"
-    )
-    peaks = score if "novelty" in drive.alarm_sources or not drive.risk else drive.series("expected_error")
+def _draw(drive: Drive, tasks: Sequence[Task], marked: Sequence[tuple[float, float]], width: str) -> bytes:
+    # A long drive is drawn from the worst frame of each stretch, a flagged one first, so that no peak is lost.
+    peaks = drive.series(next((task for task in tasks if task.flag in drive.alarm_sources), tasks[0]).peak)
     peaks = peaks + drive.flagged * np.ptp(peaks) * 2
     stretches = np.array_split(np.arange(drive.frames), min(drive.frames, _MAX_POINTS))
     shown = np.array([stretch[peaks[stretch].argmax()] for stretch in stretches])
@@ -51,75 +45,26 @@ def _draw(
     if len(steps := np.diff(times)):  # No line is drawn across a hole in the recording.
         holes = 1 + np.flatnonzero(steps > max(1, 10 * np.median(steps)))
         times, shown = np.insert(times, holes, np.nan), np.insert(shown, holes, shown[holes])
-    classifies, detects = not np.isnan(drive.series("entropy")).all(), bool(manifest.detection)
-    steers = bool(manifest.steering) and shows_steering
-    panels = 2 * (bool(manifest.novelty) + classifies + steers) + bool(drive.speeds) + bool(drive.risk) + detects
-    (left, right), for_titles = AXES[width], 0.4 if width == "narrow" else 0
-    figure = Figure(figsize=(_INCHES[width], height := (1.3 + for_titles) * panels + 0.5))
-    axes = figure.subplots(panels, sharex=True)
-    figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.62 + for_titles)
-    remaining = iter(axes)
-
-    def panel(title: str, unit: str, values: NDArray[np.float64], colour: str = _BLUE) -> Axes:
-        axis: Axes = next(remaining)
-        axis.plot(times, values[shown], color=colour, linewidth=1.2, marker="." if len(times) < 40 else "")
-        axis.set_title(textwrap.fill(title, int(_LETTERS_AN_INCH * _INCHES[width])), loc="left", fontsize=10, pad=3)
-        axis.set_ylabel(unit, fontsize=9)
-        return axis
-
+    first, *others = (panel for task in tasks for panel in task.panels(drive))
+    key = "; red marks the alarm" if drive.alarm_sources else ""
+    key += (
+        f"{', and' if key else ';'} a black bar {'' if key else 'marks '}what is out of distribution" if marked else ""
+    )
+    panels = [first._replace(title=first.title + key), *others]
     if drive.speeds:
-        panel("Speed ordered by the planner", "m/s", speeds).set_ylim(
-            min(0, 1.1 * speeds.min()), 1.1 * max(0.1, speeds.max())
-        )
-    if detection := manifest.detection:
-        title = f"Area of missed objects: {_limit(drive, 'missed_objects', f'above {detection.limit:.1%}')}"
-        axis = panel(title, "% of the frame", 100 * drive.series("missed_area"))
-        axis.axhline(100 * detection.limit, color=_RED, linestyle="--", linewidth=0.9)
-        axis.set_ylim(bottom=0)
-    if manifest.novelty:
-        rate = manifest.novelty.least_p_value
-        title = f"Frame p-value: {_limit(drive, 'novelty', f'below {rate:g}')}; red marks the alarm"
-        axis = panel(
-            f"{title}, and a black bar what is out of distribution" if marked else title,
-            "p",
-            drive.series("ood_p_value"),
-        )
-        for start, stop in marked:
-            axis.axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
-        axis.axhline(rate, color=_RED, linestyle="--", linewidth=0.9)
-        axis.set(yscale="log", ylim=(0.6 / (manifest.novelty.calibration_frames + 1), 1.5))
-        panel("Novelty score: mean distance from the training features", "score", score)
-    if risk := drive.risk:
-        title, bound = "Expected share of wrong pixels", 100 * drive.series("error_bound")
-        is_claimed = bound < 100
-        title += f", with its {risk.confidence:.0%} bound (shaded)" if is_claimed.any() else ""
-        title += " where one is claimed" if is_claimed.any() and not is_claimed.all() else ""
-        title += "" if np.isnan(risk.limit) else f": {_limit(drive, 'expected_error', f'above {risk.limit:.1%}')}"
-        axis = panel(title, "%", 100 * drive.series("expected_error"))
-        if is_claimed.any():
-            axis.fill_between(times, 0, bound[shown], where=is_claimed[shown], color=_BLUE, alpha=0.2, linewidth=0)
-        axis.axhline(100 * risk.limit, color=_RED, linestyle="--", linewidth=0.9)
-        axis.set_ylim(bottom=0)
-    if classifies:
-        what = "Segmentation" if manifest.segmentation else "Steering bins'"
-        panel(f"{what} entropy: total uncertainty", "nat", drive.series("entropy")).set_ylim(bottom=0)
-        axis = panel(f"{what} mutual information: the epistemic part", "nat", drive.series("mutual_information"))
-        axis.set_ylim(bottom=0)
-    if steers:
-        mean = np.degrees(drive.series("steering_mean"))
-        noise, doubt = drive.series("steering_aleatoric_variance"), drive.series("steering_epistemic_variance")
-        reach = Z_90 * np.degrees(np.sqrt(noise + doubt))
-        title, truth = "Front-wheel angle, left positive, with its 90% interval", np.degrees(drive.true_angles)[shown]
-        axis = panel(title if np.isnan(truth).all() else f"{title}, and the true angle (black)", "degrees", mean)
-        axis.plot(times, truth, ".-", color="black", linewidth=0.9, markersize=1.5)
-        axis.fill_between(times, (mean - reach)[shown], (mean + reach)[shown], color=_BLUE, alpha=0.2, linewidth=0)
-        title = "Steering deviation: epistemic (orange) and aleatoric (grey)"
-        axis = panel(title, "degrees", np.degrees(np.sqrt(doubt)), _ORANGE)
-        axis.plot(times, np.degrees(np.sqrt(noise))[shown], color="grey", linewidth=1)
-        axis.set_ylim(bottom=0)
-
+        panels.insert(0, Panel("Speed ordered by the planner", "m/s", speeds, bottom=min(0, 1.1 * speeds.min())))
+    (left, right), for_titles = AXES[width], 0.4 if width == "narrow" else 0
+    figure = Figure(figsize=(_INCHES[width], height := (1.3 + for_titles) * len(panels) + 0.5))
+    axes = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.62 + for_titles)
+    for start, stop in marked:
+        axes[bool(drive.speeds)].axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
     alarm = drive.series("alarm")[shown] > 0
-    for axis in axes:
+    for axis, panel in zip(axes, panels, strict=True):
+        _plot(axis, panel, times, shown)
+        axis.set_title(
+            textwrap.fill(panel.title, int(_LETTERS_AN_INCH * _INCHES[width])), loc="left", fontsize=10, pad=3
+        )
         across = axis.get_xaxis_transform()
         axis.fill_between(times, 0, alarm, step="post", transform=across, color=_RED, alpha=0.12, linewidth=0)
         axis.spines[["top", "right"]].set_visible(False)
@@ -132,7 +77,16 @@ def _draw(
     return svg.getvalue()
 
 
-def _limit(drive: Drive, source: str, side: str) -> str:
-    if source in drive.alarm_sources:
-        return f"flagged {side} (dashed)"
-    return f"it would be flagged {side} (dashed), but alarm_on leaves it out"
+def _plot(axis: Axes, panel: Panel, times: NDArray[np.float64], shown: NDArray[np.int64]) -> None:
+    axis.plot(times, panel.values[shown], color=panel.colour, linewidth=1.2, marker="." if len(times) < 40 else "")
+    if panel.beside:
+        axis.plot(times, panel.beside[0][shown], ".-", color=panel.beside[1], linewidth=0.9, markersize=1.5)
+    if panel.band:
+        low, high = panel.band
+        axis.fill_between(times, low[shown], high[shown], color=panel.colour, alpha=0.2, linewidth=0)
+    axis.axhline(panel.limit, color=_RED, linestyle="--", linewidth=0.9)
+    axis.set_ylabel(panel.unit, fontsize=9)
+    if panel.is_logarithmic:
+        axis.set(yscale="log", ylim=(panel.bottom, 1.5))
+    else:
+        axis.set_ylim(bottom=panel.bottom)

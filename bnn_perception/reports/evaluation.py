@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bnn_perception import tasks
 from bnn_perception.evaluation import scores
 from bnn_perception.evaluation.evaluator import SHOWN
 from bnn_perception.evaluation.findings import comparison_rows, headlines
-from bnn_perception.evaluation.metrics import ranking, segmentation
-from bnn_perception.evaluation.metrics.objects import LEAST_AREA
-from bnn_perception.evaluation.metrics.table import HIGHER, LOWER, METRICS, metric, words
 from bnn_perception.evaluation.scores import value_of
 from bnn_perception.evaluation.shard import PicturedFrame, Shard
-from bnn_perception.evaluation.tasks import SECTIONS
+from bnn_perception.metrics import ranking, segmentation
+from bnn_perception.metrics.objects import LEAST_AREA
+from bnn_perception.metrics.table import HIGHER, LOWER, METRICS, metric, words
 from bnn_perception.model.manifest import Description
 from bnn_perception.reports import for_ci, plots
 from bnn_perception.reports.page import render_page
@@ -67,7 +67,7 @@ def render_report(summary: Mapping[str, Any], shards: Mapping[str, Shard], manif
         tables=_tables(shown),
         plots={name: plots.draw_curves(curves, name) for name in ("ood.frame", "ood.pixel", "segmentation", "steering")}
         | {"shifts": plots.draw_severity(summary["shifts"]), "risk": plots.draw_risk(curves)},
-        galleries=[(section, _worst(shards, key)) for key, section in SECTIONS.items()],
+        galleries=[(section, _worst(shards, key)) for kind in tasks.SHOWN for key, section in kind.sections.items()],
         timelines=[
             (name, shards[name], _snapshots(name, shards[name], _SNAPSHOTS // len(pictured))) for name in pictured
         ],

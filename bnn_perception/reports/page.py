@@ -13,6 +13,7 @@ from bnn_perception.model.manifest import Description
 from bnn_perception.replay import timeline, wording
 from bnn_perception.replay.drive import Drive
 from bnn_perception.replay.film import Film
+from bnn_perception.tasks import Tasks
 
 _TERMS = {
     "in distribution": "ordinary footage, as the suite marks it. The monitor should be quiet unless the network errs",
@@ -64,6 +65,7 @@ def render_page(template: str, **content: object) -> str:
     environment.filters["percent"] = wording.percent
     environment.filters["figure"] = _figure
     environment.globals |= {"terms_in": terms_in, "wording": wording, "narrow": "screen and (max-width: 760px)"}
+    environment.globals["tasks_of"] = Tasks
     return environment.get_template(template).render(axes=timeline.AXES, **content)
 
 
@@ -94,7 +96,7 @@ def render_report(drives: Sequence[tuple[Drive, Film]], summary: Mapping[str, An
             "summary": entry,
             "film": film,
             "events": drive.events(),
-            "timeline": timeline.draw_timelines(drive, manifest, shows_steering=film.shows_steering),
+            "timeline": timeline.draw_timelines(drive, list(film.tasks)),
             "limit": drive.risk.limit if drive.risk else None,
             "span": timeline.time_span(drive),
         }

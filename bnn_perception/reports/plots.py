@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import blended_transform_factory
 
-from bnn_perception.evaluation.metrics.table import metric, words
+from bnn_perception.metrics.table import metric, words
 
 
 class Plot(NamedTuple):

@@ -29,10 +29,6 @@ class Topic:
     type: str
     count: int
 
-    def expected(self, *, rate: float | None, limit: int | None) -> int | None:
-        """Return how many frames `Source.frames` will give, for a progress bar. Thinning makes that unknown."""
-        return None if rate else min(self.count, limit or self.count)
-
 
 @dataclass(frozen=True)
 class Frame:
@@ -146,3 +142,24 @@ def calibration_mismatch(info: Any, height: int, width: int) -> str:
         f"The camera_info is for {across}x{down}, but the images are {width}x{height}. They are taken to be stretched. "
         "If they are cropped, the grid will be wrong: set the roi, or calibrate again."
     )
+
+
+class Clock:
+    """This counts the seconds of recording since the first frame.
+
+    They never go back, even if the recording's clock does.
+    """
+
+    def __init__(self) -> None:
+        self._last_ns: int | None = None
+        self._elapsed_ns = 0
+
+    @property
+    def time(self) -> float:
+        return self._elapsed_ns / 1e9
+
+    def advance(self, frame: Frame) -> float:
+        if self._last_ns is not None:
+            self._elapsed_ns += max(0, frame.time_ns - self._last_ns)
+        self._last_ns = frame.time_ns
+        return self.time

@@ -62,7 +62,7 @@ class Split:
     @classmethod
     def of_clips(cls, clips: Iterable[Clip[PixelReader]], *, block_seconds: float, confidence: float) -> "Split":
         drives = [
-            [Still.of((frame.time_ns - clip.times_ns[0]) / 1e9, frame.decode()) for frame in clip.frames()]
+            [Still.of(seconds, frame.decode()) for seconds, frame in zip(clip.seconds, clip.frames(), strict=True)]
             for clip in clips
         ]
         return cls.of(drives, block_seconds=block_seconds, confidence=confidence)
@@ -165,7 +165,7 @@ def calibration_folds(drives: Sequence[Sequence[float]]) -> NDArray[np.int64]:
 
 def too_short(drives: Sequence[Sequence[float]], false_alarm_rate: float) -> list[str]:
     """Give a warning if these drives, in seconds, hold too few independent frames for the rate."""
-    blocks = sum(len({time // BLOCK_SECONDS for time in drive}) for drive in drives)
+    blocks = 1 + time_blocks(drives, BLOCK_SECONDS).max()
     if blocks >= (needed := math.ceil(1 / false_alarm_rate)):
         return []
     return [

@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bnn_perception.model.manifest import Description, DetectionSpec
 from bnn_perception.ood.fitting import fit_novelty, with_labelled_footage
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.ood.risk import RISK_SHARE, RiskSpec
 from bnn_perception.training.features import load_features
 from bnn_perception.training.risk import fit_limit, harmful_on_familiar
+
+_MOST_MISSED = 0.05
+"""Missed objects that cover more of a frame flag it, however often the detector does that on familiar footage."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,32 @@ class AlarmSettings:
         """Novelty has what the limit leaves of the rate. A limit whose rate is as high comes on top of it."""
         rest = round(1 - self.limit_rate / self.false_alarm_rate, 6)
         return rest if self.has_limit and rest > 0 else 1
+
+
+def with_missed_limit(spec: DetectionSpec, areas: Sequence[float], settings: AlarmSettings) -> DetectionSpec:
+    """Fit a detector's limit to the areas of its missed objects, on familiar frames that the head has not learned."""
+    return spec.model_copy(update={"limit": min(_MOST_MISSED, float(np.quantile(areas, 1 - settings.limit_rate)))})
+
+
+def limit_sentences(model: Description, accuracy: float | None) -> list[str]:
+    """Say what was fitted. `accuracy` is there if the risk has just been fitted to labels."""
+    if model.detection:
+        return [f"A frame is flagged if missed objects cover more than {model.detection.limit:.1%} of it."]
+    if not (risk := model.risk):
+        return []
+    sentences = []
+    if accuracy is not None:
+        sentences.append(f"The mask's accuracy on the labelled pixels is {accuracy:.1%}.")
+        sentences.append(
+            f"Fitted the expected error to {risk.calibrated_on}, at a temperature of {risk.temperature:.2f}."
+        )
+    sentences.append(f"A frame's expected error is flagged above {risk.limit:.1%}.")
+    if risk.frame.bound is None:
+        return [*sentences, "No error bound is claimed, since none was fitted to enough labels from this footage."]
+    return [
+        *sentences,
+        f"The {risk.confidence:.0%} error bound is claimed only on frames like the labelled ones that set it.",
+    ]
 
 
 def calibrate_alarm(

@@ -13,20 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from bnn_perception.classes import Colour, TypedClasses
 from bnn_perception.datasets.entries import Labelled, Steered, Unlabelled
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.model.manifest import (
-    BackboneChoice,
-    Colour,
-    DistanceTermChoice,
-    DropoutRate,
-    Method,
-    Noise,
-    SkipTop,
-    TypedClasses,
-    Width,
-)
+from bnn_perception.model.manifest import BackboneChoice, DistanceTermChoice, DropoutRate, Method, Noise, SkipTop, Width
 from bnn_perception.ood.novelty import FalseAlarmRate
 from bnn_perception.ood.risk import Confidence, HarmfulError
 from bnn_perception.schema import Positive, Schema, read_yaml

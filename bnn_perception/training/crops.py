@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.datasets.labels import VOID
+from bnn_perception.datasets.labels import VOID, resized
+from bnn_perception.heads.images import resize
+from bnn_perception.heads.segmentation import MAP_SCALE, SampledLogits, SegmentationHead
 from bnn_perception.posterior.networks import Networks
-from bnn_perception.tasks.images import resize
-from bnn_perception.tasks.segmentation import MAP_SCALE, SampledLogits, SegmentationHead
 from bnn_perception.training.features import load_features
 
 CROP = 16
@@ -39,7 +38,7 @@ class SegmentationExample:
     ) -> "SegmentationExample":
         """`image` is the backbone's input; `labels` may have any size."""
         height, width = (MAP_SCALE * side // cell for side in image.shape[1:])
-        small = cv2.resize(np.ascontiguousarray(labels), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        small = resized(np.ascontiguousarray(labels), (height, width))
         return cls(features, resize(image[None], (2 * height, 2 * width))[0], torch.from_numpy(small), [*merged])
 
     def sampled(self, head: SegmentationHead, networks: list[Networks]) -> SampledLogits:

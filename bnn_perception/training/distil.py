@@ -13,17 +13,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bnn_perception.cache import is_intact, read_entry, write_entry
-from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.clips import Clip, frame_count
 from bnn_perception.errors import OutputError
-from bnn_perception.inference.perception import Perception
+from bnn_perception.heads.reduction import mean_probabilities
+from bnn_perception.heads.segmentation import MAP_SCALE, SegmentationHead
 from bnn_perception.model.backbone import IMAGENET, input_size
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.mobile import STRIDE, WIDTH, MobileBackbone, read_pretrained
 from bnn_perception.posterior.distance import directions_of
 from bnn_perception.progress import track
+from bnn_perception.runtime.perception import Perception
 from bnn_perception.sources.images import Rgb
-from bnn_perception.tasks.reduction import mean_probabilities
-from bnn_perception.tasks.segmentation import MAP_SCALE, SegmentationHead
 from bnn_perception.training.config import DistilConfig
 from bnn_perception.training.crops import CROP, crop_start, soft_iou
 from bnn_perception.training.optimise import Stage, optimise
@@ -142,7 +142,7 @@ def _write_views(
 
 
 def _decoded(clips: Sequence[Clip[Any]], pixels: int) -> list[Rgb]:
-    step = -(-sum(len(clip.truths) for clip in clips) // _MOST_FRAMES)
+    step = -(-frame_count(clips) // _MOST_FRAMES)
     frames = itertools.islice((frame for clip in clips for frame in clip.frames()), None, None, step)
     pictures = (frame.decode() for frame in track(frames, "frames"))
     return [

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.clips import Clip, frames_of
 from bnn_perception.datasets.labels import VOID, check_cover
 from bnn_perception.datasets.truth import PixelReader, Pixels
 from bnn_perception.model.manifest import SteeringSpec
-from bnn_perception.progress import track
 from bnn_perception.sources.images import Rgb
 from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.features import FeatureCache
@@ -72,6 +71,4 @@ def _zoomed(rgb: Rgb, labels: Pixels, random: np.random.Generator) -> tuple[Rgb,
 
 
 def _decoded(clips: Sequence[Clip[T]]) -> Iterator[tuple[Rgb, T]]:
-    pairs = (pair for clip in clips for pair in zip(clip.frames(), clip.truths, strict=True))
-    for frame, truth in track(pairs, "features", sum(len(clip.truths) for clip in clips)):
-        yield frame.decode(), truth
+    return ((frame.decode(), truth) for frame, truth in frames_of(clips, "features"))

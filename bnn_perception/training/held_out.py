@@ -8,11 +8,11 @@ import numpy as np
 
 from bnn_perception.datasets.clips import thinned
 from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.heads.reduction import mean_probabilities
+from bnn_perception.heads.segmentation import SegmentationHead
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.risk import HARMFUL_ERROR, RiskSpec
 from bnn_perception.progress import track
-from bnn_perception.tasks.reduction import mean_probabilities
-from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training import examples
 from bnn_perception.training.calibration import ExpectedErrors
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
@@ -84,7 +84,7 @@ def familiar_errors(
         for example in examples.without_labels(others, cache):
             doubts, _ = doubts_of(mean_probabilities(example.sampled(head, networks)), drivable, IgnoreMask())
             expected.append(float(risk.frame.expected_error(doubts)))
-        seconds = [[stamp / 1e9 for stamp in clip.times_ns] for clip in others]
+        seconds = [clip.seconds for clip in others]
         blocks = np.concatenate([blocks, blocks.max() + 1 + time_blocks(seconds, config.block_seconds)])
 
     return risk, ExpectedErrors(expected, blocks, old.limit or 0 if old and config.keep else 0)

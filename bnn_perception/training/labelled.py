@@ -1,4 +1,4 @@
-"""The drives that `bnn calibrate` is given, and refitting the expected error and its bound to their labelled frames."""
+"""Refitting the expected error and its bound to the labelled frames of some footage."""
 
 import functools
 import itertools
@@ -8,47 +8,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bnn_perception.answers import Answer, AnswerTopic
-from bnn_perception.datasets.description import Contents, Input, Labels
-from bnn_perception.datasets.labels import VOID, check_cover
+from bnn_perception.answers import Answer
+from bnn_perception.datasets.clips import evenly_spaced
+from bnn_perception.datasets.description import Input
+from bnn_perception.datasets.labels import VOID, check_cover, resized
 from bnn_perception.datasets.truth import PixelReader, TruthFinder
 from bnn_perception.errors import ConfigError, FrameError, InputError
-from bnn_perception.inference.loop import answer_of, usable_picture
-from bnn_perception.inference.perception import Perception
+from bnn_perception.heads.reduction import judging_probabilities
+from bnn_perception.heads.segmentation import SampledLogits
 from bnn_perception.model.manifest import Description
 from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
-from bnn_perception.replay.drive import Clock
-from bnn_perception.sources import Frame, Source, Topic
+from bnn_perception.runtime.loop import answer_of, usable_picture
+from bnn_perception.runtime.perception import Perception
+from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
-from bnn_perception.tasks.reduction import judging_probabilities
-from bnn_perception.tasks.segmentation import SampledLogits
+from bnn_perception.sources.source import Clock
 from bnn_perception.training.blocks import BLOCK_SECONDS, Split, Still
 from bnn_perception.training.risk import Observation, doubts_of, fit_risk
 from bnn_perception.training.temperature import LabelledPixels
-
-
-@dataclass(frozen=True)
-class Footage:
-    source: Source
-    camera: Topic
-    rate: float | None = None
-    limit: int | None = None
-    answers: AnswerTopic | None = None
-
-    def frames(self) -> Iterator[Frame]:
-        return self.source.frames(self.camera, rate=self.rate, limit=self.limit, answers=self.answers)
-
-    def times(self) -> list[float]:
-        return list(map(Clock().advance, self.frames()))
-
 
 LEAST_FRAMES = 4
 _LEAST_ACCURACY = 0.25
@@ -77,36 +61,34 @@ class LabelFit:
     """The share of the labelled pixels that the published mask has right, as a mean over the frames."""
 
 
-@dataclass(frozen=True)
-class LabelChoice:
-    labels: Labels
-    root: Path
-    """The folder at which a relative `labels.folder` starts."""
-    confidence: float = 0.9
-
-
 class LabelledFrames:
     """These are the frames of some footage that have labels. Making it checks them, and runs no network."""
 
-    def __init__(self, footage: Sequence[Footage], choice: LabelChoice, model: Description, *, most: int) -> None:
-        if not model.segmentation:
+    def __init__(
+        self, inputs: Sequence[Input], model: Description, msg_path: Sequence[Path], *, confidence: float, most: int
+    ) -> None:
+        if not model.drivable:
             raise ConfigError(f"--labels are for segmentation, and {model.name} does not segment.")
-        self._footage, self._choice, self._classes = footage, choice, model.segmentation.classes
+        self._inputs, self._model, self._msg_path = inputs, model, msg_path
         self._merged: Sequence[int] = ()
+        self.warnings: list[str] = []
         found = [(drive, time) for drive, time, _, _ in self._matched()]
-        self._chosen = set(np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int).tolist())
+        self._chosen = set(np.flatnonzero(evenly_spaced(len(found), most)).tolist())
         examples = ((index, _example(frame, read)) for index, frame, read in self._numbered())
         stills = {index: Still.of(found[index][1], example[0]) for index, example in examples if example}
         self._chosen = set(stills)
         if len(self._chosen) < LEAST_FRAMES:
-            where = choice.labels.topic or choice.root / (choice.labels.folder or "")
+            labels = inputs[0].contents.labels
+            assert labels
+            where = labels.topic or inputs[0].root / (labels.folder or "")
             raise InputError(
                 f"Only {len(self._chosen)} usable frames have labels in {where}, and calibrating needs "
                 f"{LEAST_FRAMES}. A label image must have its frame's name or stamp, and not be all void."
             )
         by_drive = itertools.groupby(stills, key=lambda index: found[index][0])
         drives = [[stills[index] for index in indices] for _, indices in by_drive]
-        self.split = Split.of(drives, block_seconds=BLOCK_SECONDS, confidence=choice.confidence)
+        self.split = Split.of(drives, block_seconds=BLOCK_SECONDS, confidence=confidence)
+        self.warnings += self.split.warnings
 
     def fit(self, perception: Perception) -> LabelFit:
         def answers(label: str) -> Iterator[tuple[SampledFrame, NDArray[np.uint8]]]:
@@ -126,17 +108,16 @@ class LabelledFrames:
 
     def _matched(self) -> Iterator[tuple[int, float, Frame, PixelReader]]:
         """Give the drive, the time and the labels of each frame that has some."""
-        for number, each in enumerate(self._footage):
-            drive, clock = (
-                Input(str(each.source.path), each.source.path.resolve(), self._choice.root, Contents()),
-                Clock(),
-            )
-            find = (finder := TruthFinder(each.source, drive)).labels(self._choice.labels, self._classes)
-            self._merged = finder.merged
-            for frame in each.frames():
-                time = clock.advance(frame)
-                if read := find(frame):
-                    yield number, time, frame, read
+        for number, drive in enumerate(self._inputs):
+            assert drive.contents.labels
+            with drive.open(self._msg_path) as source:
+                find = (finder := TruthFinder(source, drive)).labels(drive.contents.labels, self._model.classes)
+                self._merged, clock = finder.merged, Clock()
+                for frame in drive.frames(source, self._model.answers):
+                    time = clock.advance(frame)
+                    if read := find(frame):
+                        yield number, time, frame, read
+            self.warnings = list(dict.fromkeys([*self.warnings, *source.warnings]))
 
 
 def sampled_frame(perception: Perception, rgb: Rgb, heard: Answer | None) -> tuple[SampledFrame, Tensor | None]:
@@ -161,7 +142,7 @@ def fit_to_labels(
     parts = []
     for (logits, _), labels in itertools.compress(frames("temperature"), split.is_fitted):
         height, width = logits.map_size
-        small = cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        small = resized(labels, (height, width))
         small[~ignore.counted((height, width))] = VOID
         parts.append(LabelledPixels.of(logits, torch.from_numpy(small), frames=int(split.is_fitted.sum())))
     pixels = LabelledPixels.joined(parts)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from bnn_perception.cache import read_entry, write_entry
+from bnn_perception.cache import digest, read_entry, write_entry
 from bnn_perception.errors import ConfigError
 from bnn_perception.progress import track
 
@@ -34,8 +33,7 @@ class Stage:
     """Of the whole run, by label."""
 
     def within(self, label: str, *inputs: object) -> "Stage":
-        text = json.dumps([self.key, label, inputs], default=_fingerprint, sort_keys=True)
-        key = hashlib.sha256(text.encode()).hexdigest()
+        key = digest(self.key, label, inputs, fingerprint=_fingerprint)
         return Stage(self.folder, key, ", ".join(filter(None, [self.label, label])), self.curves)
 
     def seed(self) -> None:

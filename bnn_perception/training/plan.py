@@ -8,7 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bnn_perception.datasets.clips import Clip, common_merging, labelled_clips, only, steered_clips
+from bnn_perception.datasets.clips import (
+    Clip,
+    common_merging,
+    frame_count,
+    labelled_clips,
+    only,
+    steered_clips,
+    warnings_of,
+)
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.ood.fitting import check_enough_frames
@@ -74,6 +82,7 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = (), teach: Teac
     clips: list[Clip[Any]] = [*train, *val, *steered, *steered_val]
     familiar = list({clip.path.resolve(): clip for clip in clips}.values())
     familiar_folds = folds(familiar)
+    warnings += warnings_of(clips)
     if not (config.start_from and config.keep):  # Otherwise the old bundle's calibration frames count too.
         check_enough_frames(len(familiar_folds), config.novelty.false_alarm_rate)
 
@@ -82,7 +91,7 @@ def make_plan(config: TrainingConfig, msg_path: Sequence[Path] = (), teach: Teac
         train, val = only(train, ~last), only(train, last)
     held_out = []
     if steered_val:
-        held_out = [np.repeat([False, True], [sum(len(c.truths) for c in part) for part in (steered, steered_val)])]
+        held_out = [np.repeat([False, True], [frame_count(part) for part in (steered, steered_val)])]
     elif steered:
         fold = folds(steered)
         held_out = [fold == number for number in np.unique(fold)]

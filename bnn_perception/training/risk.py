@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from bnn_perception.datasets.labels import VOID, bands
-from bnn_perception.evaluation.metrics.segmentation import (
+from bnn_perception.metrics.segmentation import (
     Mistakes,
     ScoredPixels,
     merged_probabilities,

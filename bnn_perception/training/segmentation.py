@@ -8,13 +8,13 @@ from torch.nn import functional
 
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
+from bnn_perception.heads.segmentation import SegmentationHead, neighbours
 from bnn_perception.model.bundle import new_distance_term, new_segmentation_head
 from bnn_perception.model.manifest import BackboneSpec, DistanceTermChoice, DistanceTermSpec, SegmentationSpec
 from bnn_perception.ood.fitting import fit_centres, joined_centres, usual_distance
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.problem import Layout, Problem
 from bnn_perception.progress import track
-from bnn_perception.tasks.segmentation import SegmentationHead, neighbours
 from bnn_perception.training.config import PosteriorConfig, SegmentationConfig
 from bnn_perception.training.crops import SegmentationExample, batch_of_crops, crop_size, segmentation_loss
 from bnn_perception.training.features import load_features

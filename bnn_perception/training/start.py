@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from bnn_perception.errors import ConfigError
+from bnn_perception.heads.segmentation import SegmentationHead
+from bnn_perception.heads.steering import SteeringHead
 from bnn_perception.model.bundle import Bundle, load_bundle
 from bnn_perception.model.manifest import BackboneChoice, SegmentationSpec
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.problem import Layout
-from bnn_perception.tasks.segmentation import SegmentationHead
-from bnn_perception.tasks.steering import SteeringHead
 from bnn_perception.training.config import TrainingConfig
 
 BEFORE = "before_"

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
+from bnn_perception.heads.steering import LOG_NOISE_RANGE, SteeringHead
 from bnn_perception.model.bundle import new_steering_head
 from bnn_perception.model.manifest import BackboneSpec, SteeringSpec
 from bnn_perception.posterior.problem import Layout, Problem
-from bnn_perception.tasks.steering import LOG_NOISE_RANGE, SteeringHead
 from bnn_perception.training.config import SteeringConfig
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import Stage, optimise

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from bnn_perception.datasets.clips import Clip, thinned, unlabelled_clips
-from bnn_perception.datasets.truth import PixelReader, Pixels
+from bnn_perception.datasets.labels import resized
+from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import ConfigError
+from bnn_perception.heads.segmentation import SegmentationHead
 from bnn_perception.model.backbone import Backbone, backbone_checksum, locate_backbone
 from bnn_perception.model.manifest import BackboneSpec, SegmentationSpec
 from bnn_perception.model.mobile import PRETRAINED, STRIDE, MobileBackbone, write_mobile
 from bnn_perception.progress import track
-from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training.config import DistilConfig, SegmentationConfig, SteeringConfig, TrainingConfig
 from bnn_perception.training.distil import Teacher, distil
 from bnn_perception.training.optimise import Stage
@@ -62,7 +62,7 @@ def taught_clips(
     """
     assert teacher
     random, labelled, steered = np.random.default_rng(seed), list[Clip[Any]](), list[Clip[Any]]()
-    for clip in thinned([clip for entry in settings.frames for clip in unlabelled_clips(entry)], _MOST_TAUGHT):
+    for clip in thinned([clip for entry in settings.frames for clip in unlabelled_clips(entry.inputs())], _MOST_TAUGHT):
         labels, angles = [], []
         for frame in track(clip.frames(), "the teacher's labels", len(clip.truths)):
             answer = teacher(rgb := frame.decode())
@@ -70,16 +70,12 @@ def taught_clips(
                 drawn = (shares.numpy().cumsum(axis=0)[:-1] < random.random(shares.shape[1:])).sum(
                     axis=0, dtype=np.uint8
                 )
-                labels.append(functools.partial(_enlarged, drawn, rgb.shape[1], rgb.shape[0]))
+                labels.append(functools.partial(resized, drawn, rgb.shape))
             if answer.steering:
                 angles.append(random.normal(answer.steering[0], answer.steering[1] ** 0.5))
         labelled += [dataclasses.replace(clip, truths=labels)] if labels else []  # type: ignore[arg-type]
         steered += [dataclasses.replace(clip, truths=angles)] if angles else []
     return labelled, steered
-
-
-def _enlarged(labels: Pixels, width: int, height: int) -> Pixels:
-    return np.asarray(cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
 
 
 def distil_backbone(
@@ -94,7 +90,7 @@ def distil_backbone(
             channels=sum(channels), classes=len(spec.classes), width=spec.width, dropout=spec.dropout
         )
         origin = Origin(head, spec, keep=0.0)
-    entries: Sequence[list[Clip[bool]]] = [unlabelled_clips(entry) for entry in settings.frames]
+    entries: Sequence[list[Clip[bool]]] = [unlabelled_clips(entry.inputs()) for entry in settings.frames]
     pretrained, pixels = locate_backbone(config.trunk.name), config.trunk.pixels
     network = distil(
         teacher, entries, settings, pretrained, origin.head if origin else None, pixels=pixels, stage=stage

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.datasets.labels import VOID
-from bnn_perception.tasks.segmentation import SampledLogits, to_map
+from bnn_perception.heads.segmentation import SampledLogits, to_map
 
 SAMPLES = 16
 _NUMBERS = 32_000_000

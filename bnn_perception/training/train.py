@@ -11,17 +11,17 @@ import torch
 from bnn_perception import __version__
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.truth import PixelReader
-from bnn_perception.evaluation.metrics.histogram import Accumulator, merged
-from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
-from bnn_perception.inference.runtimes import choose_device
+from bnn_perception.heads.reduction import mean_probabilities
+from bnn_perception.heads.segmentation import SegmentationHead
+from bnn_perception.metrics.histogram import Accumulator, merged
+from bnn_perception.metrics.segmentation import ScoredFrame, merged_probabilities, pixel_scores
 from bnn_perception.model.bundle import Bundle, load_bundle, write_bundle
 from bnn_perception.model.manifest import BackboneSpec, Manifest
 from bnn_perception.ood.novelty import NoveltyDetector
 from bnn_perception.posterior.hmc import require_pyro
 from bnn_perception.progress import track
+from bnn_perception.runtime.runtimes import choose_device
 from bnn_perception.staging import new_folder
-from bnn_perception.tasks.reduction import mean_probabilities
-from bnn_perception.tasks.segmentation import SegmentationHead
 from bnn_perception.training import examples
 from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.config import TrainingConfig

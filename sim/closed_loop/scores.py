@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bnn_perception.decision.planner import GAMMA, chernoff_bound
-from bnn_perception.evaluation.metrics import ranking
-from bnn_perception.evaluation.metrics.histogram import Histogram
+from bnn_perception.metrics import ranking
+from bnn_perception.metrics.histogram import Histogram
 from sim.closed_loop.driver import BASELINE, PLANNERS
 from sim.closed_loop.episodes import HIGHWAY, Episode
 from sim.protocol import PERIOD

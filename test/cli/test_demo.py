@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bnn_perception.cli.demo import DEMO_DRIVE, MONITORED_DRIVE
-from bnn_perception.render.overlays import BOXES
+from bnn_perception.messages.overlays import BOXES
 from bnn_perception.sources.images import decode_message
 from sim.picture import draw, draw_monitor
 from sim.protocol import CLASSES

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bnn_perception.errors import BnnError
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
 from bnn_perception.replay.recording import serialize
 from support import bags

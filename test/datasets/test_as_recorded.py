@@ -9,7 +9,7 @@ import pytest
 from bnn_perception.datasets.clips import labelled_clips, steered_clips
 from bnn_perception.datasets.labels import bands
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.metrics.segmentation import ScoredFrame, ScoredPixels, accumulate_pixels, pixel_scores
+from bnn_perception.metrics.segmentation import ScoredFrame, ScoredPixels, accumulate_pixels, pixel_scores
 from bnn_perception.training.config import SegmentationConfig, SteeringConfig
 from support.bags import PERIOD, ROS2, START, header, raw, write_bag
 from support.scenes import CLASSES, road, save, scene

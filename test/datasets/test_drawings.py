@@ -8,13 +8,13 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from bnn_perception.classes import SemanticClass
 from bnn_perception.datasets import label_studio
 from bnn_perception.datasets.clips import labelled_clips
 from bnn_perception.datasets.entries import Described
 from bnn_perception.datasets.label_studio import encode_brush
 from bnn_perception.datasets.labels import VOID
 from bnn_perception.errors import InputError
-from bnn_perception.model.manifest import SemanticClass
 from support.bags import ROS2, START, drive, header, write_bag
 from support.scenes import save
 from support.video import write_video

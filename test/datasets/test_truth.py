@@ -7,7 +7,6 @@ from rosbags import rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from bnn_perception.datasets.labels import VOID
-from bnn_perception.datasets.truth import TruthReader
 from bnn_perception.errors import InputError
 from bnn_perception.evaluation.suite import Suite, plan
 from bnn_perception.model.bundle import load_bundle
@@ -25,7 +24,7 @@ def truths(tmp_path, tiny):
         fields = {"inputs": [{"path": "drive", "distribution": "in", **keys}]}
         (job,) = plan(Suite.model_validate(fields, context={"data": tmp_path}), tmp_path)
         with job.open(msg_path) as source:
-            reader = TruthReader(source, job, load_bundle(tiny).manifest)
+            reader = job.truths(source, load_bundle(tiny).manifest)
             return [reader.of(frame, (96, 128, 3)) for frame in source.frames(source.camera())]
 
     return read

@@ -9,8 +9,8 @@ from bnn_perception.decision.grid import Grid, obstacle_cloud, occupancy_grid
 from bnn_perception.decision.planner import Action, Decision, Planner
 from bnn_perception.decision.poses import Pose
 from bnn_perception.messages.standard import header
-from bnn_perception.messages.topics import Topics
 from bnn_perception.ros.common.convert import to_message
+from bnn_perception.runtime.topics import Topics
 
 HEADER = header(10**9, "base_link")
 LEFT = Decision(Action.SLOW, "", speed=3.0, angle=0.1)

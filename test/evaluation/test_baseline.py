@@ -8,8 +8,8 @@ import pytest
 from bnn_perception.errors import ConfigError
 from bnn_perception.evaluation.findings import comparison_rows
 from bnn_perception.evaluation.gate import Baseline, changes
-from bnn_perception.evaluation.metrics.histogram import Histogram, merged
 from bnn_perception.evaluation.scores import packed, replicates
+from bnn_perception.metrics.histogram import Histogram, merged
 
 BLOCKS = np.linspace(0.3, 0.9, 12)
 """The blocks differ much more than the models do, as real footage does."""

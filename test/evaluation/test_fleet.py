@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -154,5 +155,7 @@ def test_a_numbered_gpu_becomes_the_only_one_of_a_local_cluster(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr("ray.init", lambda *_, **__: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]))
     monkeypatch.setattr(fleet, "_deal", lambda ray, jobs, workers, cpus: seen.append(workers.settings.device) or [])
-    list(fleet.Workers(None, LoopParameters(device="cuda:1"), "", fleet.Cluster("local", 1)).run([None], None))
+    fleet.Workers(None, LoopParameters(device="cuda:1"), "", fleet.Cluster("local", 1)).finish(
+        [None], [Path("none")], None
+    )
     assert (seen, os.environ["CUDA_VISIBLE_DEVICES"]) == (["6", "cuda"], "4,6")

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from bnn_perception.evaluation.metrics.segmentation import to_size
-from bnn_perception.evaluation.metrics.table import METRICS, Need
 from bnn_perception.evaluation.shifts import shifted
+from bnn_perception.metrics.segmentation import to_size
+from bnn_perception.metrics.table import METRICS, Need
 from bnn_perception.sources import open_source
 from support.browser import unfolded
 from support.commands import read_rows

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from bnn_perception.evaluation.metrics.histogram import Histogram
 from bnn_perception.evaluation.scores import interval, replicates, unnoticed
+from bnn_perception.metrics.histogram import Histogram
 
 
 def test_only_a_fall_in_accuracy_without_a_rise_in_doubt_is_counted():

@@ -1,6 +1,6 @@
-from bnn_perception.evaluation.metrics.histogram import Histogram
 from bnn_perception.evaluation.shard import Blocks
 from bnn_perception.evaluation.suite import FrameGroup
+from bnn_perception.metrics.histogram import Histogram
 
 
 def test_a_long_drive_has_few_blocks_and_loses_no_frame():

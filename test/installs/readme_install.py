@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from installs.systems import SYSTEMS, build_system, conda_environment, run
 from support.bags import drive, write_bag
 from support.commands import ROOT, read_rows

@@ -6,11 +6,12 @@ import pytest
 from bnn_msgs.msg import Status
 from rclpy.serialization import deserialize_message, serialize_message
 
-from bnn_perception.inference.loop import FrameLoop, State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
-from bnn_perception.messages.topics import Counts, Topics, result_status
 from bnn_perception.replay.recording import serialize
 from bnn_perception.ros.common.convert import message_class, to_message
+from bnn_perception.runtime.loop import FrameLoop
+from bnn_perception.runtime.topics import Counts, Topics, result_status
 from support.bags import ROS1, camera_info
 from support.commands import ROOT
 from support.scenes import frame_of, scene

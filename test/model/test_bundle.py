@@ -7,9 +7,9 @@ import pytest
 from bnn_perception import Perception
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError, OutputError
-from bnn_perception.inference.loop import FrameLoop
-from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import load_bundle, pack_bundle
+from bnn_perception.runtime.loop import FrameLoop
+from bnn_perception.runtime.topics import Topics
 from support.scenes import frame_of, road
 
 

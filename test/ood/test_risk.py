@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bnn_perception import Perception
+from bnn_perception.heads.reduction import resized_labels
 from bnn_perception.ood.risk import NOT_FAMILIAR, NOT_FITTED, ErrorModel, RiskSpec, pixel_doubts
-from bnn_perception.tasks.reduction import resized_labels
 from support.risk import assess
 from support.scenes import road, strange
 

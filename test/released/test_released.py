@@ -16,11 +16,11 @@ from bnn_perception.decision.parameters import FusionParameters, PlannerParamete
 from bnn_perception.errors import BundleError
 from bnn_perception.evaluation.suite import Suite
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.messages.outputs import RISK_FIELDS
 from bnn_perception.ood.risk import NOT_FAMILIAR
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
+from bnn_perception.tasks.segmentation import RISK_FIELDS
 from bnn_perception.training.adoption.config import read_adoption
 from bnn_perception.training.config import TrainingConfig
 from support.commands import here, read_rows

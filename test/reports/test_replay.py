@@ -3,12 +3,12 @@ import pytest
 from playwright.sync_api import expect
 
 from bnn_perception import Perception
-from bnn_perception.inference.loop import FrameLoop
+from bnn_perception.datasets.description import Contents, Input
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.replay import run
 from bnn_perception.replay.engine import OfflineEngine
 from bnn_perception.reports.page import render_report
-from bnn_perception.sources import open_source
+from bnn_perception.runtime.loop import FrameLoop
 from support.bags import PERIOD, raw, write_bag
 from support.browser import opened
 from support.scenes import road, strange
@@ -31,9 +31,9 @@ def pictures(count):
 def report(perception, folder, count, inputs=1):
     messages = [(HOSTILE, raw(rgb, index * PERIOD)) for index, rgb in enumerate(pictures(count))]
     parameters = LoopParameters(alarm_on="novelty")
-    with open_source(write_bag(folder / "bag", messages)) as source:
+    with (drive := Input.of(write_bag(folder / "bag", messages), Contents())).open() as source:
         run.replay(
-            [(source, source.camera())] * inputs,
+            [(drive, source)] * inputs,
             lambda: OfflineEngine(FrameLoop(perception, parameters)),
             folder,
             parameters=parameters,

@@ -144,14 +144,14 @@ def test_a_silence_gives_frames_that_say_so_and_clips_leave_them_out(tmp_path):
     assert found.pop(20) == 20
     assert set(found) - {16} == {17, 18, 19}
     assert all("No answer has come on /their/answer" in text for text in found.values())
-    (clip,) = unlabelled_clips(Described(path=str(bag)), ANGLE)
+    (clip,) = unlabelled_clips(Described(path=str(bag)).inputs(), ANGLE)
     assert [frame.answer() for frame in clip.frames()] == [0, 20]
     assert clip.times_ns == [START, START + 20 * PERIOD]
 
 
 def test_a_clip_with_no_usable_answer_gives_the_cause(tmp_path):
     with pytest.raises(InputError, match=r"has a usable answer.*angle is nan"):
-        unlabelled_clips(Described(path=str(angles_bag(tmp_path, [math.nan] * 2))), ANGLE)
+        unlabelled_clips(Described(path=str(angles_bag(tmp_path, [math.nan] * 2))).inputs(), ANGLE)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from bnn_perception import Network
-from bnn_perception.model.runtime import write_onnx
+from bnn_perception.model.sessions import write_onnx
 from support.commands import here
 from support.scenes import _PAINT, CLASSES, HEIGHT, WIDTH
 

@@ -9,7 +9,7 @@ import transformers
 from bnn_perception.model.adopted_manifest import AdoptedManifest
 from bnn_perception.model.backbone import backbone_checksum
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head
-from bnn_perception.model.runtime import write_onnx
+from bnn_perception.model.sessions import write_onnx
 
 
 def save_backbone(folder, **shape):

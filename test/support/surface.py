@@ -17,11 +17,11 @@ from bnn_perception.cli.main import app
 from bnn_perception.decision.parameters import FusionParameters, PlannerParameters
 from bnn_perception.inference import prediction
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.ood.risk import Risk
 from bnn_perception.replay.table import Row
+from bnn_perception.runtime.topics import Topics
 from support.commands import ROOT
 
 DOCUMENTED = {

@@ -34,7 +34,7 @@ def test_a_damaged_checkpoint_is_computed_again(tmp_path):
 
 def test_damaged_views_of_a_teacher_are_computed_again(tiny, tmp_path):
     save(tmp_path / "frames/0.png", road())
-    clips = unlabelled_clips(Described.model_validate({"path": "frames"}, context={"data": tmp_path}))
+    clips = unlabelled_clips(Described.model_validate({"path": "frames"}, context={"data": tmp_path}).inputs())
     arguments = Teacher(load_bundle(tiny), "cpu"), [clips], 4, HEIGHT * WIDTH, Stage(tmp_path / "cache")
     held = damage(distil._write_views(*arguments))
     assert {path: path.read_bytes() for path in distil._write_views(*arguments)} == held

@@ -9,8 +9,8 @@ import torch
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
+from bnn_perception.heads.segmentation import neighbours, to_map
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.tasks.segmentation import neighbours, to_map
 from support.scenes import scene, strange
 from support.suites import TRUTH, evaluated, values, write_drive, write_suite
 

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from bnn_perception.cache import read_entry, write_entry
 from bnn_perception.datasets.description import Input
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.inference.loop import FrameLoop, Result, State
 from bnn_perception.inference.parameters import LoopParameters
-from bnn_perception.inference.prediction import Prediction, ReportedObject
+from bnn_perception.inference.prediction import Result, State
 from bnn_perception.progress import track
+from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.sources import Source
 from bnn_perception.sources.folder import ImageFiles, has_stamps
 from bnn_perception.sources.images import Rgb
@@ -53,11 +53,13 @@ class Candidate:
     """At unit length."""
 
     @classmethod
-    def of(cls, result: Result, input_number: int, number: int, clock: "SceneClock", time_ns: int) -> "Candidate":
+    def of(
+        cls, result: Result, score: float, input_number: int, number: int, clock: "SceneClock", time_ns: int
+    ) -> "Candidate":
         prediction, thumbnail = result.prediction, _thumbnail(result.rgb)
         pattern = _unit(thumbnail - thumbnail.mean())
         embedding = pattern if prediction.embedding is None else _unit(prediction.embedding)
-        return cls(input_number, number, clock.advance(time_ns, pattern), _score(prediction), thumbnail, embedding)
+        return cls(input_number, number, clock.advance(time_ns, pattern), score, thumbnail, embedding)
 
 
 @dataclass(frozen=True)
@@ -88,21 +90,6 @@ class SceneClock:
             self.seconds += _APART if is_cut else (time_ns - self.last_ns) / 1e9
         self.last_ns, self.last_pattern = time_ns, pattern.tolist()
         return self.seconds
-
-
-def _score(prediction: Prediction) -> float:
-    """With no expected error, missed objects or the angle's spread stand in, times the novelty if that is known."""
-    if prediction.risk:
-        return prediction.risk.expected_error
-    if prediction.steering:
-        doubt: float = prediction.steering.epistemic_variance**0.5
-    else:
-        doubt = 1 + sum(each.probability for each in missed_objects(prediction))
-    return doubt if prediction.novelty is None else doubt * prediction.ood.score
-
-
-def missed_objects(prediction: Prediction) -> list[ReportedObject]:
-    return [each for each in prediction.objects if each.kind == "missed"]
 
 
 class Pool:
@@ -218,7 +205,8 @@ class Miner:
                     facts["unusable"] += 1
                     facts["cause"] = str(result) if isinstance(result, BnnError) else result.detail
                 else:
-                    pool.offer(Candidate.of(result, job.number, facts["frames"], clock, frame.time_ns))
+                    score = self.loop.tasks.shown[0].worth(result.prediction)
+                    pool.offer(Candidate.of(result, score, job.number, facts["frames"], clock, frame.time_ns))
                 facts["frames"] += 1
                 if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
                     write_entry(job.checkpoint, pack_candidates(pool.candidates, facts | {"clock": vars(clock)}))

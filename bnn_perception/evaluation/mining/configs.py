@@ -10,6 +10,7 @@ from bnn_perception.model.adoptions import remembered_adoption
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.manifest import Description
 from bnn_perception.model.onnx_network import SHARED
+from bnn_perception.tasks import Tasks
 
 _NEW_LABELS = "{images: images, labels: export.zip}  # CVAT's export, or export.json from Label Studio"
 
@@ -24,7 +25,7 @@ class NextConfig:
     @classmethod
     def of(cls, manifest: Description, model: str) -> "NextConfig | None":
         """`model` names it from any folder. A model that does not segment has no use for masks."""
-        if not manifest.segmentation:
+        if not Tasks(manifest).shown[0].has_pre_labels:
             return None
         if isinstance(manifest, AdoptedManifest):
             return _adoption(_from_bundle(manifest, model))
@@ -53,11 +54,10 @@ def _adoption(fields: dict[str, Any]) -> NextConfig:
 
 def _from_bundle(manifest: AdoptedManifest, model: str) -> dict[str, Any]:
     """A bundle holds its network whole, or its topic, unless it was split at its dropout. It names no footage."""
-    assert manifest.segmentation
     fields = manifest.model_dump(mode="json", include={"name", "licence", "trained_on"})
     fields |= {"false_alarm_rate": manifest.novelty.false_alarm_rate, "correct": not manifest.has_own_mask}
     fields |= remembered_adoption(manifest)
-    fields |= {"classes": manifest.segmentation.model_dump(mode="json")["classes"], "trunk": model}
+    fields |= {"classes": [entry.model_dump(mode="json") for entry in manifest.classes], "trunk": model}
     if manifest.answers:
         fields = fields if "network" in fields else fields | _listening(manifest)
     elif not manifest.network.dropout:
@@ -71,10 +71,9 @@ def _listening(manifest: AdoptedManifest) -> dict[str, Any]:
     """Give the keys that say how their masks are read."""
     assert manifest.answers
     assert manifest.listening
-    assert manifest.segmentation
     values: dict[str, list[str]] = {}
     for value, index in manifest.listening.values.items():
-        values.setdefault(manifest.segmentation.classes[index].name, []).append(value)
+        values.setdefault(manifest.class_names[index], []).append(value)
     framing = manifest.network.input.model_dump(mode="json", include={"size", "crop", "letterbox"}, exclude_none=True)
     return {"network": {"mask_topic": manifest.answers.topic, "values": values}, "input": framing}
 

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -18,21 +18,21 @@ from PIL.PngImagePlugin import PngInfo
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.entries import PICKED
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.metrics.segmentation import published_labels
-from bnn_perception.evaluation.mining.candidates import MiningJob, Pick, has_true_times, missed_objects
+from bnn_perception.evaluation.mining.candidates import MiningJob, Pick, has_true_times
 from bnn_perception.evaluation.mining.configs import NextConfig
-from bnn_perception.inference.loop import FrameLoop, Result
-from bnn_perception.messages.outputs import draw_overlay, overlay_names
+from bnn_perception.inference.prediction import Result
+from bnn_perception.messages import legend
+from bnn_perception.messages.legend import to_jpeg
+from bnn_perception.messages.overlays import fit_width
 from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
-from bnn_perception.render import legend
-from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import fit_width
-from bnn_perception.replay.table import csv_cell
+from bnn_perception.replay.table import Csv
+from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.sources import Frame
 from bnn_perception.sources.folder import ANSWERS, save_answer
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import Outputs
+from bnn_perception.tasks import Tasks
 
 SHEET, PAGE = "contact_sheet.jpg", "contact_sheet.html"
 _TILE, _COLUMNS = (240, 180), 6
@@ -85,40 +85,39 @@ def _unrecorded(out: Path) -> list[str]:
 def write_picked(
     picks: Sequence[Pick], jobs: Sequence[MiningJob], loop: FrameLoop, folder: Path, render: RenderPage | None
 ) -> None:
-    manifest, frames, tiles = loop.perception.manifest, [], {}
+    manifest, tasks, frames, tiles = loop.perception.manifest, loop.tasks, [], {}
     (folder / "images").mkdir()
-    with _writing_masks(folder, manifest) as write_mask:
+    with ExitStack() as files:
+        write_mask = None
         for pick, job, frame, seconds in track(_frames(picks, jobs, manifest), "picked frames", len(picks)):
             # The rank comes first, so that names are distinct and sort by worth.
             origin = frame.key if frame.name else f"{job.path.stem}_{frame.key}"
             name = f"{pick.rank:04}_{re.sub(r'[^A-Za-z0-9_-]', '_', origin)[-80:]}"
             result, image, pictures = loop.process(frame), f"images/{name}.png", {}
             PIL.Image.fromarray(result.rgb).save(folder / image, compress_level=3)
-            if segmentation := result.prediction.segmentation:
-                write_mask(name, segmentation.labels)
+            if (labels := tasks.shown[0].pre_label(result.prediction)) is not None:
+                write_mask = write_mask or files.enter_context(_writing_masks(folder, manifest))
+                write_mask(name, labels)
                 if frame.answer:
                     save_answer(folder / image, np.asarray(frame.answer()))
             if pick.rank <= _MOST_PICTURED:
-                tiles[pick.rank], pictures = _tile(pick, result.rgb), _pictures(result, manifest)
-            source, reason = (job.name, frame.name, frame.stamp_ns, seconds), _reason(pick, result, manifest)
+                tiles[pick.rank], pictures = _tile(pick, result.rgb), _pictures(result, tasks)
+            source, reason = (job.name, frame.name, frame.stamp_ns, seconds), _reason(pick, result, tasks)
             frames.append(PickedFrame(pick.rank, *source, pick.candidate.score, reason, image, pictures))
     frames.sort(key=lambda each: each.rank)
     (folder / SHEET).write_bytes(to_jpeg(_sheet(tiles), quality=85))
     if render:
         (folder / PAGE).write_text(render(manifest.name, frames), encoding="utf-8", errors="backslashreplace")
     with (folder / PICKED).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(columns := ["input", "stamp_ns", "file", "score", "reason", "image"])
-        table.writerows([csv_cell(getattr(each, column)) for column in columns] for each in frames)
+        table = Csv(file, columns := ["input", "stamp_ns", "file", "score", "reason", "image"])
+        for each in frames:
+            table.row(*(getattr(each, column) for column in columns))
 
 
 @contextmanager
 def _writing_masks(folder: Path, manifest: Description) -> Iterator[Callable[[str, NDArray[np.uint8]], None]]:
-    """What is yielded takes a picture's name and its class indices. A model with no masks leaves no files."""
-    if not manifest.segmentation:
-        yield lambda name, labels: None
-        return
-    classes, maker = manifest.segmentation.classes, f"model-labelled by {manifest.name}"
+    """What is yielded takes a picture's name and its class indices."""
+    classes, maker = manifest.classes, f"model-labelled by {manifest.name}"
     (folder / "model_labelled").mkdir()
     with (
         cvat.writing(folder / "cvat", classes) as for_cvat,
@@ -153,11 +152,11 @@ def _frames(
             raise InputError(f"{job.name} has changed since it was mined. Run the command again.")
 
 
-def _pictures(result: Result, manifest: Description) -> dict[str, bytes]:
+def _pictures(result: Result, tasks: Tasks) -> dict[str, bytes]:
     pictures = {"frame": fit_width(result.rgb, _PICTURE_WIDTH)}
-    if name := next((name for name in _MAPS if name in overlay_names(manifest)), None):
+    if name := next((name for name in _MAPS if name in tasks.overlays), None):
         # The frames are not a drive, so the alarm means nothing here.
-        pictures[name] = draw_overlay(name, replace(result, alarm=False), manifest, width=_PICTURE_WIDTH)
+        pictures[name] = tasks.draw(name, replace(result, alarm=False), width=_PICTURE_WIDTH)
     return {name.replace("_", " "): to_jpeg(picture, quality=75) for name, picture in pictures.items()}
 
 
@@ -177,22 +176,9 @@ def _sheet(tiles: Mapping[int, Rgb]) -> Rgb:
     return sheet
 
 
-def _reason(pick: Pick, result: Result, manifest: Description) -> str:
+def _reason(pick: Pick, result: Result, tasks: Tasks) -> str:
     """Say what made its score, and why that was enough."""
-    prediction, parts = result.prediction, []
-    if (segmentation := prediction.segmentation) and prediction.risk and manifest.segmentation:
-        chances = segmentation.error_probability
-        doubt = np.bincount(published_labels(segmentation.labels, chances.shape, ()).ravel(), chances.ravel())
-        name = manifest.segmentation.classes[doubt.argmax()].name
-        parts.append(f"It expects {prediction.risk.expected_error:.0%} of pixels to be wrong, and doubts {name} most.")
-    elif prediction.detections:
-        missed = ", ".join(f"{each.name} ({each.probability:.0%})" for each in missed_objects(prediction))
-        parts.append(f"The detector probably missed: {missed}." if missed else "No missed object was seen.")
-    elif steering := prediction.steering:
-        parts.append(f"The sampled angles differ by {math.degrees(steering.epistemic_variance**0.5):.2f} degrees.")
-    if prediction.novelty is not None:
-        what = "Unlike the familiar frames" if prediction.ood.flagged else "Like the familiar frames"
-        parts.append(f"{what} (p = {prediction.ood.p_value:.3f}).")
+    parts = [task.reason(result.prediction) for task in tasks.shown if task is tasks.shown[0] or task.flag]
     if pick.passed_over:
         others = "a frame" if pick.passed_over == 1 else f"{pick.passed_over} frames"
         parts.append(f"It goes before {others} with a higher score, since it is further from the earlier picks.")

@@ -2,21 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bnn_perception import __version__
-from bnn_perception.cache import is_intact, remove_other_entries, write_entry
+from bnn_perception.cache import digest, remove_other_entries
 from bnn_perception.datasets.description import Contents
 from bnn_perception.errors import InputError, OutputError
-from bnn_perception.evaluation.fleet import Cluster, Workers, digest, file_states
+from bnn_perception.evaluation.fleet import Cluster, Workers, file_states
 from bnn_perception.evaluation.mining.candidates import POOL_FORMAT, Miner, MiningJob, Pool, stored
 from bnn_perception.evaluation.mining.configs import NextConfig
 from bnn_perception.evaluation.mining.picked import RenderPage, outputs_of, write_picked
-from bnn_perception.inference.loop import load_model
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.model.bundle import portable_name
+from bnn_perception.runtime.loop import load_model
 from bnn_perception.sources.bag import ROS2_SUFFIXES
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, list_files
 from bnn_perception.staging import new_files
@@ -54,19 +54,14 @@ def mine(
         shards.append(shard := out / "shards" / f"{digest(shared, file_states([path.resolve()]))}.npz")
         checkpoint = None if cluster else shard.with_suffix(".part.npz")
         jobs.append(MiningJob(str(path), path.absolute(), Path(), contents, msg_path, number, count, checkpoint))
-    workers, problems = Workers(Miner, parameters, fingerprint, cluster), {}
+    workers = Workers(Miner, parameters, fingerprint, cluster)
     inputs = [*masks, *(file for path in paths for file in _with_files(path))]
     with new_files(out, outputs_of(config), inputs=inputs, overwrite=overwrite) as folder:
         (out / "shards").mkdir(exist_ok=True)
         earlier = (stored(shards[job.number]) or stored(job.checkpoint) for job in jobs)
         resumed = sum(found[1]["frames"] for found in earlier if found)
-        pending = [job for job in jobs if not is_intact(shards[job.number])]
-        with closing(workers.run(pending, scratch := folder / "shard.npz")) as outcomes:
-            for index, problem in outcomes:
-                if problem:
-                    problems[pending[index].number] = f"{pending[index].name} was not mined. {problem}"
-                else:
-                    write_entry(shards[pending[index].number], scratch.read_bytes())
+        failed = workers.finish(jobs, shards, folder / "shard.npz")
+        problems = {number: f"{jobs[number].name} was not mined. {problem}" for number, problem in failed.items()}
         if len(problems) == len(jobs):
             raise InputError(problems[0])
 

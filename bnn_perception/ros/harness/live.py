@@ -11,28 +11,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
-from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import FrameError, RosError
-from bnn_perception.inference.loop import Result, State, answer_of, load_model
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
-from bnn_perception.inference.prediction import Detections, ReportedObject
-from bnn_perception.messages.outputs import overlay_names
-from bnn_perception.messages.published import published_result
-from bnn_perception.messages.topics import DETECTIONS, Topics
-from bnn_perception.ood.risk import NOT_FAMILIAR, NOT_FITTED
+from bnn_perception.inference.prediction import Result, State
 from bnn_perception.replay.engine import Step
 from bnn_perception.replay.recording import Serialized
 from bnn_perception.ros.common.context import require_ros, ros_context
 from bnn_perception.ros.common.convert import has_message, message_class
 from bnn_perception.ros.harness.isolation import NodeProcess, node_process, private_domain, stay_on_loopback
 from bnn_perception.ros.harness.player import Player, Repeater, paced
+from bnn_perception.runtime.loop import answer_of, load_model
+from bnn_perception.runtime.topics import DETECTIONS, Topics
 from bnn_perception.sources import Frame
-from bnn_perception.sources.answers import decode_answer
 from bnn_perception.sources.images import is_compressed
 from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
 
@@ -42,7 +36,6 @@ _START_TIMEOUT = 600.0
 _FRAME_TIMEOUT = 120.0
 _LAST_OVERLAYS = _SETTLE = 0.5
 _ANSWERS = "/bnn_replay/answer"
-_OBJECTS = AnswerTopic(kind="detections", topic="objects")
 
 
 class Listener:
@@ -111,9 +104,9 @@ class LiveEngine:
     def __init__(self, parameters: Parameters, *, speed: float | None, domain: int | None) -> None:
         self._model = load_model(parameters)
         self.manifest = self._model.description
-        if self.manifest.detection:
-            require_ros("vision_msgs")
-        self.has_objects = "objects" in overlay_names(self.manifest) and has_message(DETECTIONS)
+        self._topics = Topics(self.manifest, parameters)
+        require_ros(*(package for task in self._topics.tasks for package in task.ros_packages))
+        self.has_objects = "objects" in self._topics.tasks.overlays and has_message(DETECTIONS)
         self.backend = ""
         self.fallbacks = ()  # The node logs its own.
         self._parameters = parameters
@@ -141,29 +134,14 @@ class LiveEngine:
             executor = SingleThreadedExecutor(context=context)
             stack.callback(executor.shutdown, 0)
             executor.add_node(node)
-            types = Topics(self.manifest).recorded_types() | ({"objects": DETECTIONS} if self.has_objects else {})
+            types = self._topics.recorded_types() | ({"objects": DETECTIONS} if self.has_objects else {})
             link = _Link(process, executor, node, Player(node), Listener(node, types), self._result)
             yield from link.exchange(itertools.chain([first], frames), self._speed)
             self.backend = link.listener.diagnostics["backend"]
 
-    def _result(self, messages: Mapping[str, Any], frame: Frame, why_no_bound: str) -> Result:
-        if self.manifest.valid_risk.frame.bound is None:  # A diagnostic gives the reason only once a second.
-            why_no_bound = NOT_FITTED
-        elif messages["status"].ood_flagged:
-            why_no_bound = NOT_FAMILIAR
-        result = published_result(messages, rgb := frame.decode(), self._parameters.alarm_on, why_no_bound)
-        found = messages["objects"].detections if self.has_objects else []
-        boxes = decode_answer(messages["objects"], _OBJECTS) if found else []
-        assert isinstance(boxes, list)
-        objects = tuple(ReportedObject(**vars(box), kind=each.id) for box, each in zip(boxes, found, strict=True))
-        detections, (height, width, _) = None, rgb.shape
-        if spec := self.manifest.detection:
-            # The node publishes no map of objects, so the boxes round the missed ones stand for their area.
-            area = sum(each.width * each.height for each in objects if each.kind == "missed") / (height * width)
-            theirs = tuple(self._model.boxes(answer_of(frame), (height, width)))
-            detections = Detections(theirs, np.zeros((len(spec.classes), 0, 0), np.float32), area, area > spec.limit)
-        prediction = dataclasses.replace(result.prediction, objects=objects, detections=detections)
-        return dataclasses.replace(result, prediction=prediction)
+    def _result(self, messages: Mapping[str, Any], frame: Frame) -> Result:
+        height, width, _ = (rgb := frame.decode()).shape
+        return self._topics.published_result(messages, rgb, self._model.boxes(answer_of(frame), (height, width)))
 
 
 @dataclass
@@ -173,7 +151,7 @@ class _Link:
     node: Node
     player: Player
     listener: Listener
-    rebuild: Callable[[Mapping[str, Any], Frame, str], Result]
+    rebuild: Callable[[Mapping[str, Any], Frame], Result]
     _answers: Repeater | None = None
     _sent: deque[Step] = dataclasses.field(default_factory=deque)
     _done: deque[Step] = dataclasses.field(default_factory=deque)
@@ -236,7 +214,7 @@ class _Link:
             if len(messages) == 1:
                 step = Step(frame, error=status.detail)
             else:
-                step = Step(frame, self.rebuild(messages, frame, self.listener.diagnostics.get("why_no_bound", "")))
+                step = Step(frame, self.rebuild(messages | {"diagnostics": self.listener.diagnostics}, frame))
             self._done.append(dataclasses.replace(step, messages=self.listener.take_serialized()))
 
     def _pass_dropped(self, stamp: int) -> Frame:

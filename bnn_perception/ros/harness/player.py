@@ -14,8 +14,8 @@ from rclpy.validate_topic_name import validate_topic_name
 from bnn_perception.answers import ANSWER_TIMEOUT
 from bnn_perception.errors import ConfigError, FrameError
 from bnn_perception.messages import standard
+from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.messages.standard import odometry_transform, recorded
-from bnn_perception.render.jpeg import to_jpeg
 from bnn_perception.ros.common.context import require_ros, ros_context
 from bnn_perception.ros.common.convert import message_class, to_message
 from bnn_perception.ros.common.publishers import LATCHED

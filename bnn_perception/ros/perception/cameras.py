@@ -9,9 +9,9 @@ from rclpy.node import Node
 
 from bnn_perception.errors import RosError, one_line
 from bnn_perception.inference.parameters import NODE_NAME, Parameters
-from bnn_perception.inference.shared import SharedBackbones
 from bnn_perception.ros.common.parameters import declare_parameters
 from bnn_perception.ros.perception.node import PerceptionNode
+from bnn_perception.runtime.shared import SharedBackbones
 from bnn_perception.schema import Schema
 
 

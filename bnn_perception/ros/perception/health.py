@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from diagnostic_msgs.msg import DiagnosticStatus
 
-from bnn_perception.inference.loop import Result, State
-from bnn_perception.inference.perception import Perception
-from bnn_perception.messages.topics import Counts
+from bnn_perception.inference.prediction import Result, State
 from bnn_perception.ros.common.dds import loss_remedy
+from bnn_perception.runtime.perception import Perception
+from bnn_perception.runtime.topics import Counts
+from bnn_perception.tasks import KINDS
 
 _WINDOW = 5.0
 _FEWEST = 3
@@ -41,11 +42,7 @@ Finding = tuple[bytes, str]
 
 _FAULT_SHOWN_FOR = 3.0
 _FIRST_FRAMES = 15
-_ALARM_CAUSES = {
-    "novelty": "the scene or the camera is unlike the training data (novelty)",
-    "expected_error": "the segmentation's expected error is above its limit",
-    "missed_objects": "the detector is missing objects",
-}
+_ALARM_CAUSES = {kind.flag: kind.cause for kind in KINDS}
 
 
 @dataclass

@@ -17,11 +17,9 @@ from rclpy.subscription import SubscriptionEventCallbacks  # Its own module was 
 from sensor_msgs.msg import CameraInfo
 
 from bnn_perception.errors import BnnError, ConfigError, RestartError, explaining_failed_imports, one_line
-from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters, Transport
-from bnn_perception.inference.shared import SharedBackbones
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages.standard import header
-from bnn_perception.messages.topics import Counts, failure_status
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.ros.common.dds import selected_profile
@@ -29,6 +27,8 @@ from bnn_perception.ros.common.parameters import declare_parameters, updated
 from bnn_perception.ros.common.publishers import Diagnostics, Publishers, every
 from bnn_perception.ros.perception.health import Finding
 from bnn_perception.ros.perception.processor import FrameProcessor
+from bnn_perception.runtime.shared import SharedBackbones
+from bnn_perception.runtime.topics import Counts, failure_status
 from bnn_perception.sources.source import COMPRESSED_IMAGE, COMPRESSED_VIDEO, FFMPEG_PACKET, IMAGE, camera_info_topic
 
 _CHECK_PERIOD = 0.2

@@ -13,12 +13,9 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceError, one_line
-from bnn_perception.inference.cuda import DRIVER_REMEDY, gpu_fault, is_lost
-from bnn_perception.inference.loop import FrameLoop, Result, State, alarm_sources
 from bnn_perception.inference.parameters import Parameters
-from bnn_perception.inference.shared import SharedBackbones
+from bnn_perception.inference.prediction import Result, State
 from bnn_perception.messages.standard import Fields, header
-from bnn_perception.messages.topics import DETECTIONS, Counts, Topics, detections_message, failure_status, result_status
 from bnn_perception.ros.common.context import require_ros
 from bnn_perception.ros.common.convert import has_message
 from bnn_perception.ros.common.dds import loss_remedy
@@ -26,6 +23,10 @@ from bnn_perception.ros.common.publishers import Publishers
 from bnn_perception.ros.perception.answers import AnswerListener
 from bnn_perception.ros.perception.health import Health
 from bnn_perception.ros.perception.threads import InferenceTimer, Mailbox, ReceivedImage
+from bnn_perception.runtime.cuda import DRIVER_REMEDY, gpu_fault, is_lost
+from bnn_perception.runtime.loop import FrameLoop
+from bnn_perception.runtime.shared import SharedBackbones
+from bnn_perception.runtime.topics import DETECTIONS, Counts, Topics, detections_message, failure_status, result_status
 from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
 from bnn_perception.sources.source import Frame, calibration_mismatch
@@ -51,7 +52,7 @@ class FrameProcessor:
             self.no_gpu = f"Running on the CPU, because the GPU cannot be used: {fault}. {DRIVER_REMEDY}"
         self._loop = FrameLoop.load(settings, shared=shared)
         self.perception = self._loop.perception
-        sources = alarm_sources(settings, self.perception.manifest)
+        sources = self._loop.alarm_sources
         if settings.require_alarm and not sources:
             raise ConfigError(
                 f"{self.perception.manifest.name} can raise no alarm, so even pure noise would pass as trustworthy. "

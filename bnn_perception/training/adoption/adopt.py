@@ -17,46 +17,45 @@ from bnn_perception import __version__
 from bnn_perception.datasets.clips import (
     Clip,
     evenly_spaced,
+    frame_count,
     labelled_clips,
     only,
     steered_clips,
     thinned,
     unlabelled_clips,
+    warnings_of,
 )
 from bnn_perception.errors import FrameError, InputError
-from bnn_perception.inference.loop import FrameLoop, answer_of, usable_picture
-from bnn_perception.inference.perception import Perception
-from bnn_perception.inference.runtimes import choose_device
-from bnn_perception.messages.outputs import draw_overlay, overlay_names
-from bnn_perception.model.adopted import AdoptedModel
+from bnn_perception.heads.segmentation import MAP_SCALE
+from bnn_perception.messages import legend
+from bnn_perception.messages.legend import to_jpeg
+from bnn_perception.messages.overlays import fit_width
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
 from bnn_perception.model.adoptions import remember_adoption
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head, write_bundle
 from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model
-from bnn_perception.model.manifest import DetectionTask, DistanceTermSpec, SegmentationTask, SteeringTask
+from bnn_perception.model.manifest import DistanceTermSpec
 from bnn_perception.ood.fitting import check_enough_frames, fit_centres, usual_distance
 from bnn_perception.ood.novelty import NoveltyReference, NoveltySpec
-from bnn_perception.render import legend
-from bnn_perception.render.jpeg import to_jpeg
-from bnn_perception.render.overlays import draw_steering, fit_width
+from bnn_perception.runtime.loop import FrameLoop, answer_of, usable_picture
+from bnn_perception.runtime.perception import Perception
+from bnn_perception.runtime.runtimes import choose_device
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import Rgb
 from bnn_perception.staging import new_folder
-from bnn_perception.tasks.segmentation import MAP_SCALE
 from bnn_perception.training import examples
 from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice, recorded
-from bnn_perception.training.adoption.detection import DetectionFit, fit_detection_opinion
+from bnn_perception.training.adoption.detection import fit_detection_opinion
 from bnn_perception.training.adoption.from_topic import probe_topic
 from bnn_perception.training.adoption.from_torch import from_factory, from_transformers
 from bnn_perception.training.adoption.imported import Imported, from_onnx
 from bnn_perception.training.adoption.probing import probe
-from bnn_perception.training.adoption.segmentation import LabelledPlan, SegmentationFit, fit_segmentation_opinion
-from bnn_perception.training.adoption.steering import SteeringFit, fit_steering_opinion
-from bnn_perception.training.adoption.watched import usable_features, watch
-from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
-from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
-from bnn_perception.training.conformal import time_blocks
+from bnn_perception.training.adoption.segmentation import fit_segmentation_opinion
+from bnn_perception.training.adoption.steering import fit_steering_opinion
+from bnn_perception.training.adoption.watched import LabelledPlan, OpinionData, usable_features
+from bnn_perception.training.blocks import calibration_folds, too_short
+from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm, limit_sentences
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_backbone
 from bnn_perception.training.optimise import Stage
 
@@ -68,6 +67,7 @@ _HEAD_FRAMES = 600
 _MOST_LOGITS = 450_000
 """The maps are twice as fine as a trained head's, unless one sample of them would then be larger than this."""
 _SLOW_SAMPLING = 3
+_FITS = {"segmentation": fit_segmentation_opinion, "steering": fit_steering_opinion, "detection": fit_detection_opinion}
 _UNCALIBRATED = NoveltySpec(
     centres=1,
     calibration_frames=1,
@@ -82,7 +82,8 @@ _UNCALIBRATED = NoveltySpec(
 @dataclass(frozen=True)
 class Adoption:
     manifest: AdoptedManifest
-    fit: SegmentationFit | SteeringFit | DetectionFit
+    sentences: list[str]
+    """What was fitted, and how well."""
     stages: dict[str, float]
     """The seconds that a frame spends in each, on this machine."""
 
@@ -100,21 +101,20 @@ def adopt(
     cache, rate = cache or default_cache(), config.false_alarm_rate
     with new_folder(out, cache=cache) as folder, torch.random.fork_rng(devices=[]):
         familiar = _familiar(config, msg_path, with_angles=False)
-        check_enough_frames(sum(len(clip.truths) for clip in familiar), rate)
+        check_enough_frames(frame_count(familiar), rate)
         some = _spread(familiar, _PROBED)
         if answers := config.network.answers:
             imported, probed = probe_topic(answers, config, familiar, some)
         else:
             imported = _imported(config, pictures := [frame.decode() for frame in some])
             probed = probe(imported, config, pictures)
-        network, classes, deviation, notes, listening = probed
-        detects = bool(answers and answers.kind == "detections")
+        network, task, classes, deviation, notes, listening = probed
         plan = None
         if config.labels:
             plan = LabelledPlan.of(labelled_clips(config.labels, classes, config.void, answers), config.confidence)
         if network.angles:
             familiar = _familiar(config, msg_path, with_angles=True)
-        for note in (*imported.notes, *notes, *(plan.split.warnings if plan else ())):
+        for note in (*imported.notes, *notes, *warnings_of(familiar), *(plan.split.warnings if plan else ())):
             warn(note)
 
         donor = load_bundle(config.trunk) if isinstance(config.trunk, str) else config.trunk
@@ -125,7 +125,7 @@ def adopt(
         )
         familiar, files = usable_features(familiar, features, warn)
         check_enough_frames(len(files), rate)
-        drives = [[(stamp - min(clip.times_ns)) / 1e9 for stamp in clip.times_ns] for clip in familiar]
+        drives = [clip.seconds for clip in familiar]
         for warning in too_short(drives, rate):
             warn(warning)
         folds, channels = calibration_folds(drives), backbone_spec.channels[-1]
@@ -137,11 +137,9 @@ def adopt(
             name=config.name,
             licence=config.licence or imported.stated.licence,
             trained_on=config.trained_on or imported.stated.trained_on,
-            segmentation=SegmentationTask(classes=classes) if classes and not detects else None,
-            detection=DetectionTask(classes=classes) if detects else None,
+            **{"segmentation": None, "steering": None} | task,
             answers=answers,
             listening=listening,
-            steering=SteeringTask(wheelbase=network.angles.wheelbase) if network.angles else None,
             novelty=_UNCALIBRATED,
             trunk=backbone_spec,
             network=network,
@@ -152,19 +150,21 @@ def adopt(
         (uncertainty_head := new_uncertainty_head(manifest)).distance_term.centres.copy_(centres)
         reference, home = NoveltyReference(_UNCALIBRATED, channels), getattr(donor, "folder", None)
         bundle = AdoptedBundle(manifest, imported.graphs, uncertainty_head, reference, home)
-        fit = _fit_opinion(adopted_model(bundle), familiar, files, folds, plan, config, features, stage, warn)
+        kept, alarm = evenly_spaced(len(files), _HEAD_FRAMES), AlarmSettings(_NOVELTY_CENTRES, rate, bool(classes))
+        learned = only(familiar, kept), list(itertools.compress(files, kept)), folds[kept]
+        data = OpinionData(adopted_model(bundle), *learned, plan, config, alarm, features, stage, warn)
+        fit = _FITS[manifest.task](data)
 
         stage.within("novelty").seed()
         detector, risk = calibrate_alarm(
             FrameFeatures(files, folds, channels),
-            AlarmSettings(_NOVELTY_CENTRES, rate, has_limit=bool(classes)),
-            *((fit.risk, fit.errors) if isinstance(fit, SegmentationFit) else (None, None)),
+            alarm,
+            fit.risk,
+            fit.errors,
             labelled=FrameFeatures(labelled, plan.split.blocks, channels) if plan and plan.split.has_bound else None,
             warn=warn,
         )
-        fitted: dict[str, Any] = {"novelty": detector.spec, "risk": risk}
-        if isinstance(fit, DetectionFit):
-            fitted["detection"] = fit.task
+        fitted = {"novelty": detector.spec, "risk": risk, **fit.changes}
         bundle = dataclasses.replace(bundle, manifest=manifest.model_copy(update=fitted), novelty=detector.reference)
         write_bundle(bundle, folder, packed=bundle.packed)
 
@@ -179,7 +179,7 @@ def adopt(
                     "samples as with one. With `sample_dropout: false`, the spread comes from the second opinion alone."
                 )
     remember_adoption(perception.manifest, recorded(config))
-    return Adoption(bundle.manifest, fit, stages)
+    return Adoption(bundle.manifest, fit.sentences + limit_sentences(bundle.manifest, fit.accuracy), stages)
 
 
 def _familiar(config: AdoptionConfig, msg_path: Sequence[Path], *, with_angles: bool) -> list[Clip[float | None]]:
@@ -189,7 +189,9 @@ def _familiar(config: AdoptionConfig, msg_path: Sequence[Path], *, with_angles: 
         if with_angles and entry.steering:
             clips += steered_clips([entry], msg_path, config.network.answers)
         else:
-            clips += [clip.map(lambda _: None) for clip in unlabelled_clips(entry, config.network.answers, msg_path)]
+            clips += [
+                clip.map(lambda _: None) for clip in unlabelled_clips(entry.inputs(), config.network.answers, msg_path)
+            ]
     return thinned(clips, config.frames)
 
 
@@ -197,30 +199,6 @@ def _opinion_spec(config: AdoptionConfig, classes: int, cells: int) -> OpinionSp
     head, is_small = config.correct or HeadChoice(), classes * cells * (2 * MAP_SCALE) ** 2 <= _MOST_LOGITS
     scale = 2 * MAP_SCALE if classes and is_small and not config.network.answers else MAP_SCALE
     return OpinionSpec(width=head.width, dropout=head.dropout, map_scale=scale, replaces_mask=bool(config.correct))
-
-
-def _fit_opinion(
-    model: AdoptedModel,
-    familiar: Sequence[Clip[float | None]],
-    files: Sequence[Path],
-    folds: NDArray[np.int64],
-    plan: LabelledPlan | None,
-    config: AdoptionConfig,
-    cache: FeatureCache,
-    stage: Stage,
-    warn: Callable[[str], None],
-) -> SegmentationFit | SteeringFit | DetectionFit:
-    kept = evenly_spaced(len(files), _HEAD_FRAMES)
-    clips = only(familiar, kept)
-    files = list(itertools.compress(files, kept))
-    if model.description.detection:
-        return fit_detection_opinion(model, clips, files, folds[kept], config.false_alarm_rate, stage)
-    watched = watch(model, clips, files)
-    if model.description.steering:
-        angles = [angle for clip in clips for angle in clip.truths]
-        return fit_steering_opinion(model, watched, angles, folds[kept], stage)
-    blocks = time_blocks([[stamp / 1e9 for stamp in clip.times_ns] for clip in clips], BLOCK_SECONDS)
-    return fit_segmentation_opinion(model, watched, folds[kept], blocks, plan, config, cache, stage, warn)
 
 
 def _imported(config: AdoptionConfig, pictures: Sequence[Rgb]) -> Imported:
@@ -273,12 +251,11 @@ def write_preview(loop: FrameLoop, spec: InputSpec, frames: Sequence[Frame], tar
     for frame in frames:
         loop.restart()
         result = loop.process(frame)
-        pictures = [draw_steering(result, width=_WIDTH)] if manifest.steering else []
+        pictures = [loop.tasks.draw(name, result, width=_WIDTH) for name in loop.tasks.overlays]
         if not manifest.answers:
             framed = spec.framed(torch.from_numpy(result.rgb.copy()).permute(2, 0, 1)[None])[0].permute(1, 2, 0).numpy()
             legend.caption(given := fit_width(np.ascontiguousarray(framed), _WIDTH), "the network's input", alarm=False)
             pictures.insert(0, given)
-        pictures += [draw_overlay(name, result, manifest, width=_WIDTH) for name in overlay_names(manifest)]
         height = max(map(len, pictures)) + 4
         padded = (cv2.copyMakeBorder(p, 0, height - len(p), 0, _WIDTH + 4 - p.shape[1], 0) for p in pictures)
         rows.append(np.hstack(list(padded)))

@@ -15,12 +15,13 @@ from pydantic import (
 )
 
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.classes import Colour, TypedClasses
 from bnn_perception.datasets.entries import Described, Labelled, Unlabelled
 from bnn_perception.model.adopted_manifest import ArgmaxAt, Holds
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.bundle import is_factory
 from bnn_perception.model.framing import InputChoice, Layout
-from bnn_perception.model.manifest import BackboneChoice, Colour, DropoutRate, TypedClasses, Width
+from bnn_perception.model.manifest import BackboneChoice, DropoutRate, Width
 from bnn_perception.model.resizing import Enlarge
 from bnn_perception.ood.novelty import FalseAlarmRate
 from bnn_perception.ood.risk import HARMFUL_ERROR, Confidence, HarmfulError

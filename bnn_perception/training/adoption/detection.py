@@ -3,41 +3,27 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
-from bnn_perception.datasets.clips import Clip
+from bnn_perception.datasets.clips import frames_of
 from bnn_perception.errors import InputError
-from bnn_perception.inference.loop import answer_of
+from bnn_perception.heads.reduction import mean_probabilities
 from bnn_perception.inference.objects import missed_objects, painted
-from bnn_perception.model.adopted import AdoptedModel
-from bnn_perception.model.manifest import DetectionTask
-from bnn_perception.ood.risk import RISK_SHARE
-from bnn_perception.tasks.reduction import mean_probabilities
+from bnn_perception.runtime.loop import answer_of
 from bnn_perception.training.adoption.segmentation import Example, head_of, target_size, train_head
+from bnn_perception.training.adoption.watched import OpinionData, OpinionFit
+from bnn_perception.training.calibration import with_missed_limit
 from bnn_perception.training.features import load_features
-from bnn_perception.training.optimise import Stage
 
 _FOLDS = 3
 _SAMPLES = 8
 _FEATURE_DROPOUT = 0.4
 """It is high, so that the head does not learn by heart which objects the detector missed."""
 _LEAST_RECALL = 0.2
-_MOST_MISSED = 0.05
-"""Missed objects that cover more of a frame flag it, however often the detector does that on familiar footage."""
-
-
-@dataclass(frozen=True)
-class DetectionFit:
-    """Its figures are of held-out familiar frames."""
-
-    task: DetectionTask
-    reports: float
-    """Missed objects for each frame."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +33,12 @@ class _Boxed:
     camera: tuple[int, int]
 
 
-def fit_detection_opinion(
-    model: AdoptedModel,
-    clips: Sequence[Clip[float | None]],
-    files: Sequence[Path],
-    folds: NDArray[np.int64],
-    false_alarm_rate: float,
-    stage: Stage,
-) -> DetectionFit:
-    """Train the model's head, and fit the limit on what other heads report of frames that they have not learned."""
-    task, frames = model.description.detection, []
+def fit_detection_opinion(data: OpinionData) -> OpinionFit:
+    """The limit is fitted on what other heads report of frames that they have not learned."""
+    model, stage, task, frames = data.model, data.stage, data.model.description.detection, []
     assert task
-    names, folds = [entry.name for entry in task.classes], np.unique(folds, return_inverse=True)[1] % _FOLDS
-    for frame, file, fold in zip((f for clip in clips for f in clip.frames()), files, folds.tolist(), strict=True):
+    names, folds = model.description.class_names, np.unique(data.folds, return_inverse=True)[1] % _FOLDS
+    for (frame, _), file, fold in zip(frames_of(data.clips, "their boxes"), data.files, folds.tolist(), strict=True):
         height, width, _ = frame.decode().shape
         boxes = model.boxes(answer_of(frame), (height, width))
         shares = box_shares(boxes, names, (height, width), target_size(file))
@@ -91,8 +70,11 @@ def fit_detection_opinion(
         ),
         strict=True,
     )
-    limit = min(_MOST_MISSED, float(np.quantile(areas, 1 - RISK_SHARE * false_alarm_rate)))
-    return DetectionFit(task.model_copy(update={"limit": limit}), statistics.fmean(map(len, reports)))
+    sentence = (
+        f"On held-out familiar frames, the second opinion gives their boxes a probability of {task.recall:.0%}, "
+        f"and reports {statistics.fmean(map(len, reports)):.2f} missed objects a frame."
+    )
+    return OpinionFit([sentence], {"detection": with_missed_limit(task, areas, data.alarm)})
 
 
 def box_shares(

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 
 from bnn_perception.answers import AnswerTopic
+from bnn_perception.classes import MAX_CLASSES, SemanticClass
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.errors import ConfigError, FrameError
-from bnn_perception.inference.loop import answer_of
 from bnn_perception.inference.stuck import StuckDetector
 from bnn_perception.model.adopted_manifest import ListeningSpec, NetworkSpec, OutputSpec
 from bnn_perception.model.angles import AngleOutput
 from bnn_perception.model.listening import MaskReader, is_grey
-from bnn_perception.model.manifest import MAX_CLASSES, DistanceTermChoice, SemanticClass
+from bnn_perception.model.manifest import DetectionSpec, DistanceTermChoice, MaskSpec
+from bnn_perception.runtime.loop import answer_of
 from bnn_perception.sources import Frame
 from bnn_perception.training.adoption.config import BACKGROUND, AdoptionConfig
 from bnn_perception.training.adoption.imported import Imported, completed_input
@@ -40,10 +41,12 @@ def probe_topic(
         probed = probe_steering(angles, config.steering or AngleOutput(unit="radians"), imported, config)
         listening = ListeningSpec()
     else:
-        read = _masks if topic.kind == "mask" else _detections
+        read, name, kind = _READERS[topic.kind]
         classes, listening, notes = read(topic.topic, config, familiar, camera)
         spec = NetworkSpec(input=imported.input, output=OutputSpec(name=topic.topic))
-        probed = Probed(spec, classes, config.deviation or DistanceTermChoice().deviation, notes)
+        probed = Probed(
+            spec, {name: kind(classes=classes)}, classes, config.deviation or DistanceTermChoice().deviation, notes
+        )
     if can_repeat := any(map(_repeats, familiar)):
         probed.notes.append(f"{topic.topic} repeats its answer on different pictures, so that is not taken as a fault.")
     return imported, probed._replace(listening=listening.model_copy(update={"can_repeat": can_repeat}))
@@ -145,3 +148,6 @@ def _detections(
         )
     spec = ListeningSpec(values=values, min_score=config.network.min_score, has_input_pixels=bool(config.input.size))
     return classes, spec, notes
+
+
+_READERS = {"mask": (_masks, "segmentation", MaskSpec), "detections": (_detections, "detection", DetectionSpec)}

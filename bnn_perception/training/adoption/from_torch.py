@@ -22,7 +22,7 @@ from bnn_perception.model.backbone import download, loading
 from bnn_perception.model.framing import InputChoice, InputSpec, Interpolation
 from bnn_perception.model.network import Network, call_factory
 from bnn_perception.model.onnx_network import OnnxNetwork
-from bnn_perception.model.runtime import OPSET, write_onnx
+from bnn_perception.model.sessions import OPSET, write_onnx
 from bnn_perception.posterior.switching import (
     MAIN,
     STOCHASTIC_DEPTH,

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from bnn_perception.model.adopted_manifest import DropoutSite
 from bnn_perception.model.onnx_network import SAMPLED, SHARED
-from bnn_perception.model.runtime import new_session
+from bnn_perception.model.sessions import new_session
 
 _DEFAULT_RATE = 0.5
 _QUANTISERS = {"QuantizeLinear": slice(1, 3), "QLinearConv": slice(6, 8), "QLinearMatMul": slice(6, 8)}

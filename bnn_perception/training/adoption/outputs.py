@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from bnn_perception.classes import MAX_CLASSES
 from bnn_perception.errors import ConfigError
-from bnn_perception.model.manifest import MAX_CLASSES
 
 DETECTORS = (
     "A detector is monitored through its node's topic: record that beside the camera, and adopt it with "

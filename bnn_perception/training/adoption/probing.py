@@ -9,12 +9,13 @@ import pydantic
 import torch
 from torch import Tensor
 
+from bnn_perception.classes import SemanticClass, TypedClasses
 from bnn_perception.errors import ConfigError, one_line
 from bnn_perception.model.adopted_manifest import Holds, ListeningSpec, NetworkSpec, OutputSpec, StoredAngles
 from bnn_perception.model.angles import AngleOutput
-from bnn_perception.model.manifest import DistanceTermChoice, SemanticClass, TypedClasses
+from bnn_perception.model.manifest import AngleSpec, DistanceTermChoice, MaskSpec
 from bnn_perception.model.onnx_network import OnnxNetwork
-from bnn_perception.schema import explain
+from bnn_perception.schema import Schema, explain
 from bnn_perception.sources.images import Rgb
 from bnn_perception.training.adoption.config import AdoptionConfig
 from bnn_perception.training.adoption.imported import Imported, network_input
@@ -33,6 +34,8 @@ _MOST_VALUES = 1 << 22
 
 class Probed(NamedTuple):
     network: NetworkSpec
+    task: dict[str, Schema]
+    """Its part of the manifest."""
     classes: list[SemanticClass]
     deviation: float
     notes: list[str]
@@ -60,7 +63,13 @@ def probe(imported: Imported, config: AdoptionConfig, frames: Sequence[Rgb]) -> 
         notes.append(f"The network calls nearly every familiar pixel {classes[counts.argmax()].name}. Check `input`.")
     if not any(entry.drivable for entry in classes):
         notes.append("No class is drivable, so fusion and planning cannot use this bundle. Name one under `drivable`.")
-    return Probed(spec, classes, config.deviation or DistanceTermChoice().deviation, notes)
+    return Probed(
+        spec,
+        {"segmentation": MaskSpec(classes=classes)},
+        classes,
+        config.deviation or DistanceTermChoice().deviation,
+        notes,
+    )
 
 
 def _outputs(network: OnnxNetwork, imported: Imported, frames: Sequence[Rgb]) -> Iterator[Tensor]:
@@ -107,7 +116,13 @@ def probe_steering(values: Tensor, angles: AngleOutput, imported: Imported, conf
     stored = StoredAngles.model_validate(angles.model_dump() | {"gives": gives})
     spec = NetworkSpec(input=imported.input, dropout=imported.dropout, output=output, angles=stored)
     spread = float(means.std(correction=0))
-    return Probed(spec, [], config.deviation or _PER_SPREAD * max(spread, _LEAST_SPREAD), notes)
+    return Probed(
+        spec,
+        {"steering": AngleSpec(wheelbase=angles.wheelbase)},
+        [],
+        config.deviation or _PER_SPREAD * max(spread, _LEAST_SPREAD),
+        notes,
+    )
 
 
 def _segmentation_output(

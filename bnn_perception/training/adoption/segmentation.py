@@ -13,24 +13,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.datasets.clips import Clip, common_merging
+from bnn_perception.datasets.clips import frames_of
 from bnn_perception.datasets.labels import VOID, check_cover
-from bnn_perception.datasets.truth import PixelReader
-from bnn_perception.errors import InputError
-from bnn_perception.evaluation.metrics.segmentation import published_labels
+from bnn_perception.heads.second_opinion import SegmentationOpinion
+from bnn_perception.heads.segmentation import MAP_SCALE, to_map
+from bnn_perception.metrics.segmentation import published_labels
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.ood.masks import IgnoreMask, nearest
 from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
-from bnn_perception.tasks.second_opinion import SegmentationOpinion
-from bnn_perception.tasks.segmentation import MAP_SCALE, to_map
-from bnn_perception.training.adoption.config import AdoptionConfig, HeadChoice
-from bnn_perception.training.adoption.watched import Watched, watch
-from bnn_perception.training.blocks import BLOCK_SECONDS, Split
+from bnn_perception.training.adoption.config import HeadChoice
+from bnn_perception.training.adoption.watched import LabelledPlan, OpinionData, OpinionFit, Watched, watch
+from bnn_perception.training.blocks import BLOCK_SECONDS
 from bnn_perception.training.calibration import ExpectedErrors
+from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.crops import merged_log_shares
 from bnn_perception.training.features import FeatureCache, load_features
-from bnn_perception.training.labelled import LEAST_FRAMES, LabelFit, SampledFrame, fit_to_labels
+from bnn_perception.training.labelled import LabelFit, SampledFrame, fit_to_labels
 from bnn_perception.training.optimise import Stage, optimise
 
 _BATCH = 4
@@ -45,31 +44,6 @@ _COARSE_TO_FINE = (0.02, 0.05)
 
 
 @dataclass(frozen=True)
-class LabelledPlan:
-    clips: list[Clip[PixelReader]]
-    split: Split
-
-    @classmethod
-    def of(cls, clips: list[Clip[PixelReader]], confidence: float) -> "LabelledPlan":
-        if (count := sum(len(clip.truths) for clip in clips)) < LEAST_FRAMES:
-            raise InputError(f"`labels` has {count} labelled frames, and at least {LEAST_FRAMES} are needed.")
-        common_merging(clips)
-        return cls(clips, Split.of_clips(clips, block_seconds=BLOCK_SECONDS, confidence=confidence))
-
-
-@dataclass(frozen=True)
-class SegmentationFit:
-    risk: RiskSpec
-    """It has no limit yet."""
-    errors: ExpectedErrors
-    agreement: float
-    """The share of the pixels of held-out familiar frames to which the head alone gives the network's label."""
-    accuracy: float | None
-    """That of the published mask on the labelled frames, if there are any."""
-    network_accuracy: float | None
-
-
-@dataclass(frozen=True)
 class Example:
     features: Path
     shares: Tensor
@@ -78,26 +52,14 @@ class Example:
     merged: tuple[int, ...] = ()
 
 
-def fit_segmentation_opinion(
-    model: AdoptedModel,
-    familiar: Sequence[Watched],
-    folds: NDArray[np.int64],
-    blocks: NDArray[np.int64],
-    plan: LabelledPlan | None,
-    config: AdoptionConfig,
-    cache: FeatureCache,
-    stage: Stage,
-    warn: Callable[[str], None],
-) -> SegmentationFit:
-    """Train the model's head. `folds` and `blocks` give each familiar frame's, in time.
-
-    Everything that is measured is measured by other heads, which have not learned the frame's fold.
-    """
-    count = 3 if plan else 2
-    folds = np.unique(folds, return_inverse=True)[1] % count
+def fit_segmentation_opinion(data: OpinionData) -> OpinionFit:
+    """Everything that is measured is measured by other heads, which have not learned the frame's fold."""
+    model, plan, config, stage = data.model, data.plan, data.config, data.stage
+    familiar, count = watch(model, data.clips, data.files), 3 if plan else 2
+    folds = np.unique(data.folds, return_inverse=True)[1] % count
     answers = [_answered(frame, fold) for frame, fold in zip(familiar, folds.tolist(), strict=True)]
     label_folds = plan.split.blocks * count // plan.split.count if plan else np.zeros(0, np.int64)
-    truths = list(_labelled(plan, label_folds, len(model.description.drivable), cache)) if plan else []
+    truths = list(_labelled(plan, label_folds, len(model.description.drivable), data.cache)) if plan else []
     steps = (config.correct or HeadChoice()).steps or int(np.clip(4 * (len(answers) + len(truths)), 120, 800))
 
     lost = statistics.fmean(map(_lost_in_cells, familiar))
@@ -129,9 +91,17 @@ def fit_segmentation_opinion(
         agreements.append(_agreement(head_of(judges[fold]), frame))
     agreement = statistics.fmean(agreements)
     if agreement < _LEAST_AGREEMENT and not plan:
-        warn("The head could not learn the network's masks. Check `input`, or add familiar footage.")
-    accuracy = fit.accuracy if fit else None
-    return SegmentationFit(risk, ExpectedErrors(expected, blocks), agreement, accuracy, network_accuracy)
+        data.warn("The head could not learn the network's masks. Check `input`, or add familiar footage.")
+    sentences = [
+        f"On held-out familiar frames, the second opinion agrees with the network on {agreement:.1%} of pixels."
+    ]
+    if model.has_own_mask:
+        sentences.append("The mask is the network's own.")
+    else:
+        sentences.append("The mask is the second opinion's.")
+        sentences.append(f"The network's own accuracy on the labelled pixels is {network_accuracy:.1%}.")
+    errors = ExpectedErrors(expected, time_blocks([clip.seconds for clip in data.clips], BLOCK_SECONDS))
+    return OpinionFit(sentences, risk=risk, errors=errors, accuracy=fit.accuracy if fit else None)
 
 
 def head_of(model: AdoptedModel) -> SegmentationOpinion:
@@ -155,8 +125,7 @@ def _lost_in_cells(frame: Watched) -> float:
 
 def _labelled(plan: LabelledPlan, folds: NDArray[np.int64], classes: int, cache: FeatureCache) -> Iterator[Example]:
     """Give each labelled frame, and then its mirror image."""
-    frames = ((frame, read) for clip in plan.clips for frame, read in zip(clip.frames(), clip.truths, strict=True))
-    for (frame, read), fold in zip(track(frames, "labelled frames", len(folds)), folds.tolist(), strict=True):
+    for (frame, read), fold in zip(frames_of(plan.clips, "labelled frames"), folds.tolist(), strict=True):
         rgb, labels = frame.decode(), read()
         check_cover(labels.shape, rgb.shape)
         for view, truth in ((rgb, labels), (rgb[:, ::-1], labels[:, ::-1])):

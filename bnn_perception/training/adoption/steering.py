@@ -2,19 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.errors import InputError
+from bnn_perception.heads.second_opinion import SteeringOpinion
+from bnn_perception.heads.steering import SteeringHead
 from bnn_perception.model.adopted import AdoptedModel
-from bnn_perception.tasks.second_opinion import SteeringOpinion
-from bnn_perception.tasks.steering import SteeringHead
-from bnn_perception.training.adoption.watched import Watched
+from bnn_perception.training.adoption.watched import OpinionData, OpinionFit, Watched, watch
 from bnn_perception.training.features import load_features
 from bnn_perception.training.optimise import Stage, optimise
 from bnn_perception.uncertainty.regression import Z_90, regression_measures
@@ -27,25 +25,10 @@ _SAMPLES = 32
 _LEAST_LOGGED = 20
 
 
-@dataclass(frozen=True)
-class SteeringFit:
-    """All are root mean squares in radians, on frames that the head had not learned."""
-
-    disagreement: float
-    """Between the head and the network."""
-    network_error: float | None
-    """Against the driver, if there is a log."""
-    head_error: float | None
-
-
-def fit_steering_opinion(
-    model: AdoptedModel,
-    familiar: Sequence[Watched],
-    logged: Sequence[float | None],
-    folds: NDArray[np.int64],
-    stage: Stage,
-) -> SteeringFit:
-    """Train the model's head. With `logged` angles, only their frames are used, and they calibrate the interval."""
+def fit_steering_opinion(data: OpinionData) -> OpinionFit:
+    """If some frames have the driver's angle, only those are used, and they calibrate the interval."""
+    model, folds, stage = data.model, data.folds, data.stage
+    familiar, logged = watch(model, data.clips, data.files), [angle for clip in data.clips for angle in clip.truths]
     opinion, angles = _opinion(model), model.bundle.manifest.network.angles
     assert angles
     known = [index for index, angle in enumerate(logged) if angle is not None]
@@ -70,10 +53,15 @@ def fit_steering_opinion(
         second[unseen] = head(pooled[unseen].float())[0]
         variances[unseen] = _variances(judge, list(itertools.compress(familiar, folds == fold)))
     _train(opinion.head, pooled, targets, steps, stage.within("second opinion"))
+    sentences = [
+        f"On held-out frames, the second opinion differs from the network by {_rms(second - own):.4f} rad (RMS)."
+    ]
     if not known:
-        return SteeringFit(_rms(second - own), None, None)
+        remedy = "For that, give `familiar` footage its `steering` topic or log."
+        return OpinionFit([*sentences, f"The interval is not calibrated. {remedy}"])
     opinion.scale.copy_(_interval_scale(targets - own, variances, _variances(model, familiar)))
-    return SteeringFit(_rms(second - own), _rms(own - targets), _rms(second - targets))
+    errors = f"The network is {_rms(own - targets):.4f} rad from the driver, and the head {_rms(second - targets):.4f}."
+    return OpinionFit([*sentences, errors, "The 90% interval is calibrated on the driver's angles."])
 
 
 def _variances(model: AdoptedModel, frames: Sequence[Watched]) -> Tensor:

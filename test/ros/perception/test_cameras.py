@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
 from bnn_perception.ros.common.convert import to_message
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE

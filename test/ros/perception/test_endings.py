@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from support.bags import drive, write_bag
 from support.commands import BIN
 from support.probe import NODE, image

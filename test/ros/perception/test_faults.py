@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages.standard import header
 from bnn_perception.ros.common.convert import to_message
 from support.commands import BIN

@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from bnn_perception import Perception
-from bnn_perception.inference.loop import FrameLoop
 from bnn_perception.inference.parameters import LoopParameters
 from bnn_perception.ood.risk import NOT_FITTED
 from bnn_perception.ros.perception.health import Health
+from bnn_perception.runtime.loop import FrameLoop
 from support.scenes import frame_of, road, strange
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
 from bnn_perception.ros.common.convert import to_message
 from support.commands import ROOT

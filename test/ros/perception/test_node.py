@@ -12,13 +12,13 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rcl_interfaces.srv import DescribeParameters
 from rclpy.qos import qos_profile_sensor_data
 
-from bnn_perception.inference.loop import State
 from bnn_perception.inference.parameters import Parameters
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
-from bnn_perception.messages.outputs import RISK_FIELDS
-from bnn_perception.messages.topics import Topics
 from bnn_perception.model.bundle import load_bundle
 from bnn_perception.ros.common.convert import to_message
+from bnn_perception.runtime.topics import Topics
+from bnn_perception.tasks.segmentation import RISK_FIELDS
 from support.bags import camera_info
 from support.probe import NODE, Probe, image, stamp_of
 from support.scenes import road, strange

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from lifecycle_msgs.msg import Transition
 
-from bnn_perception.inference.loop import State
+from bnn_perception.inference.prediction import State
 from bnn_perception.messages import standard
 from bnn_perception.ros.common.convert import to_message
 from bnn_perception.ros.common.publishers import LATCHED
@@ -119,7 +119,7 @@ def test_it_does_not_start_on_a_bad_parameter(probe, tiny, parameters, cause):
 def test_the_node_loads_nothing_that_only_training_or_reports_need():
     script = "import sys, bnn_perception.ros.perception.node; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "bnn_perception.inference.perception" in loaded
+    assert "bnn_perception.runtime.perception" in loaded
     assert not {"matplotlib", "rosbags", "bnn_perception.training", "bnn_perception.evaluation"} & set(loaded)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bnn_perception import Perception
-from bnn_perception.evaluation.metrics.segmentation import to_size
+from bnn_perception.metrics.segmentation import to_size
 from support.foreign import ByColour, Lambda, adopted, save_onnx
 from support.scenes import HEIGHT, WIDTH, save, scene
 

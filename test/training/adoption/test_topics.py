@@ -9,7 +9,8 @@ import pytest
 
 from bnn_perception import Detection, Perception
 from bnn_perception.errors import BnnError, FrameError
-from bnn_perception.inference.loop import FrameLoop, State
+from bnn_perception.inference.prediction import State
+from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.training.adoption.config import AdoptionConfig
 from support import bags
 from support.commands import here

@@ -1,0 +1,1 @@
+"""The sampled heads on the backbone, and how their samples are reduced."""

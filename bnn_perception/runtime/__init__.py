@@ -1,0 +1,1 @@
+"""Running a model: the predictor, the runtimes that it runs on, and the frame loop."""
