@@ -14,7 +14,6 @@ from baal.bayesian.dropout import MCDropoutModule
 from torch import nn
 from torch_uncertainty.methods.mc_dropout import mc_dropout
 
-from bnn_perception.heads.images import resize
 from bnn_perception.heads.reduction import labels_of
 from bnn_perception.heads.segmentation import to_map
 from bnn_perception.model.sessions import new_session
@@ -23,6 +22,7 @@ from bnn_perception.runtime.cuda import Graphed
 from bnn_perception.runtime.onnx import simplified, trace
 from bnn_perception.uncertainty.classification import class_measures
 from bnn_perception.uncertainty.regression import regression_measures
+from bnn_perception.uncertainty.tensors import resize
 
 
 def without_distance_term(bundle):

@@ -1,6 +1,7 @@
 """Validated configuration: unknown keys and wrong types are refused by name."""
 
 import glob
+import operator
 import os
 import warnings
 from collections.abc import Mapping
@@ -130,3 +131,13 @@ def _cause(error: Exception) -> str:
             return f"{cause}. Indent with spaces, not tabs"
         return f"{cause}. Put a path with backslashes in single quotes" if "escape" in error.problem else cause
     return one_line(error)
+
+
+MIN_SAMPLES = 1
+MAX_SAMPLES = 256
+
+
+def checked_samples(samples: int) -> int:
+    if not MIN_SAMPLES <= operator.index(samples) <= MAX_SAMPLES:
+        raise ConfigError(f"samples must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not {samples}.")
+    return int(samples)

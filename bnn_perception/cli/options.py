@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bnn_perception.samples import checked_samples
+from bnn_perception.schema import checked_samples
 
 INPUT_HELP = "A ROS 2 or ROS 1 bag, a video, or a folder of images."
 

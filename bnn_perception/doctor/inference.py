@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from bnn_perception.doctor.finding import Finding
 from bnn_perception.doctor.libraries import INSTALL
 from bnn_perception.errors import BnnError, InstallError, one_line
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.model.backbone import find_backbone
 from bnn_perception.model.bundle import is_factory, load_bundle
 from bnn_perception.runtime.cuda import DRIVER_REMEDY, gpu_fault
 from bnn_perception.runtime.perception import Perception
+from bnn_perception.uncertainty.tensors import dummy_image
 
 _REMEDIES = {
     "onnxruntime-gpu": "Run `scripts/install-deps onnxruntime-gpu`.",

@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator
 
 from bnn_perception.console import say
-from bnn_perception.doctor import libraries, workspace
-from bnn_perception.doctor.dds import check_dds
+from bnn_perception.doctor import libraries, ros
 from bnn_perception.doctor.finding import Finding, run_python
 
 _RUN_MODEL = "import sys; from bnn_perception.doctor.inference import print_findings; print_findings(*sys.argv[1:])"
@@ -33,11 +32,11 @@ def _examine(model: str, device: str) -> Iterator[Finding]:
     imports = libraries.check_imports()
     yield from imports
     yield from libraries.check_versions()
-    yield workspace.check_ros()
-    yield workspace.check_messages()
-    yield from workspace.check_interpreter()
-    yield from workspace.check_storage_plugins()
-    yield check_dds()
+    yield ros.check_ros()
+    yield ros.check_messages()
+    yield from ros.check_interpreter()
+    yield from ros.check_storage_plugins()
+    yield ros.check_dds()
     if any(finding.level == "error" for finding in imports):
         message = "The model and CUDA were not checked, because a library cannot be imported."
         yield Finding("model", "warning", message, "Mend the imports, and run `bnn doctor` again.")

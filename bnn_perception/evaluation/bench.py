@@ -12,12 +12,12 @@ import torch
 import transformers
 
 from bnn_perception.errors import ConfigError
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.model.backbone import backbone_checksum
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.progress import track
 from bnn_perception.runtime.perception import Perception
 from bnn_perception.sources.images import Rgb
+from bnn_perception.uncertainty.tensors import dummy_image
 
 _SHAPES = {"facebook/dinov2-small": {"hidden_size": 384, "num_attention_heads": 6, "patch_size": 14, "image_size": 518}}
 _WARM_UP_FRAMES = 3

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from bnn_perception.cache import checksum
 from bnn_perception.errors import FrameError, InputError
+from bnn_perception.evaluation.evaluator import Scoring
 from bnn_perception.evaluation.gate import Baseline, Check
 from bnn_perception.evaluation.run import suite_identity
-from bnn_perception.evaluation.scoring import Scoring
 from bnn_perception.evaluation.suite import Job, Limit, Settings, Suite
 from bnn_perception.metrics.table import Need, metric
 from bnn_perception.model.manifest import Description

@@ -12,7 +12,6 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from bnn_perception.cache import checksum
 from bnn_perception.errors import BnnError, InputError
-from bnn_perception.evaluation.scoring import Scoring
 from bnn_perception.evaluation.shard import (
     INDEX,
     ROWS,
@@ -27,7 +26,10 @@ from bnn_perception.evaluation.shifts import Kind, shifted
 from bnn_perception.evaluation.suite import FrameGroup, Job, Settings
 from bnn_perception.inference.prediction import Result
 from bnn_perception.messages.legend import to_jpeg
+from bnn_perception.metrics import ood
 from bnn_perception.metrics.ood import Stretch
+from bnn_perception.metrics.table import ALARM_SOURCES, Need
+from bnn_perception.model.manifest import Description
 from bnn_perception.progress import track
 from bnn_perception.replay.drive import PICTURE_WIDTH, Drive, draw_pictures
 from bnn_perception.replay.engine import Step
@@ -37,7 +39,7 @@ from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.sources import Frame, Source, Topic
 from bnn_perception.sources.source import Clock
 from bnn_perception.tasks import TRUTH_COLUMNS, Tasks
-from bnn_perception.tasks.task import Case, FrameScores
+from bnn_perception.tasks.task import Case, Family, FrameScores
 
 SNAPSHOTS = 60
 SHOWN = 3
@@ -265,3 +267,25 @@ class Gallery:
         if "mistakes" in found.pictures:
             pictures.pop("novelty", None)  # It makes room for them.
         return pictures | {name: to_jpeg(draw(width=PICTURE_WIDTH)) for name, draw in found.pictures.items()}
+
+
+class Scoring:
+    def __init__(self, manifest: Description, settings: Settings) -> None:
+        self._tasks = Tasks(manifest)
+        self.alarm_sources = self._tasks.alarm_sources(settings)
+        self.offers = {need for task in self._tasks for need in task.offers()}
+        self.offers |= {need for source in self.alarm_sources for need in (Need.ALARM, ALARM_SOURCES[source])}
+        ranked, alarm = Family(ood.ood_scores, ood.ood_curves), Family(ood.alarm_scores, notes=ood.alarm_notes)
+        self.families = {name: family for task in self._tasks for name, family in task.families().items()}
+        self.families |= {"ood.frame": ranked, "ood.pixel": ranked, "alarm.in": alarm, "alarm.out": alarm}
+        self.families["mean"] = Family(ood.mean_scores)
+
+    def frame(self, case: Case) -> FrameScores:
+        found = FrameScores(measures=dataclasses.asdict(means) if (means := case.result.prediction.means) else {})
+        for task in self._tasks:
+            task.score(case, found)
+        found.accumulators["mean"] = ood.accumulate_means(found.measures | found.flags)
+        found.accumulators["ood.frame"] = ood.accumulate_frame(found.measures, out=case.is_out)
+        if case.truth.anomalies is not None:
+            found.accumulators["ood.pixel"] = ood.accumulate_anomalies(found.maps, case.truth.anomalies)
+        return found

@@ -13,12 +13,11 @@ from zipfile import ZipFile
 from bnn_perception import __version__
 from bnn_perception.cache import checksum, digest, is_intact, remove_other_entries
 from bnn_perception.errors import InputError
-from bnn_perception.evaluation.evaluator import Evaluator
+from bnn_perception.evaluation.evaluator import Evaluator, Scoring
 from bnn_perception.evaluation.findings import findings
 from bnn_perception.evaluation.fleet import Cluster, Workers, file_states
 from bnn_perception.evaluation.gate import Baseline, changes, gate_checks, tolerance_of
 from bnn_perception.evaluation.scores import Scorer, blocks_of, groups_of, pooled_scores, shift_scores
-from bnn_perception.evaluation.scoring import Scoring
 from bnn_perception.evaluation.shard import ROWS, SHARD_FORMAT, Shard
 from bnn_perception.evaluation.suite import NO_SHIFTS, Job, Settings, Suite
 from bnn_perception.model.interface import Model

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bnn_perception.heads.images import resize
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
 from bnn_perception.posterior.networks import Networks, Posterior, SampledLayers, drawn_networks
+from bnn_perception.uncertainty.tensors import resize
 
 MAP_SCALE = 4
 """Map pixels along one side of a backbone cell."""

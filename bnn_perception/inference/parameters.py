@@ -5,8 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from bnn_perception.ood.alarm import CLEAR_AFTER, RAISE_AFTER
-from bnn_perception.samples import MAX_SAMPLES, MIN_SAMPLES
-from bnn_perception.schema import Schema
+from bnn_perception.schema import MAX_SAMPLES, MIN_SAMPLES, Schema
 from bnn_perception.sources.images import PixelRangeText
 
 NODE_NAME = "bnn_perception"

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from bnn_perception.classes import Byte
 from bnn_perception.errors import FrameError
-from bnn_perception.heads.images import resize
 from bnn_perception.model import resizing
 from bnn_perception.schema import NonZero, Schema
+from bnn_perception.uncertainty.tensors import resize
 
 Side = Annotated[StrictInt, Field(ge=1, le=8192)]
 Cut = Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, lt=1, strict=True)]

@@ -15,7 +15,7 @@ from bnn_perception.model.manifest import Description
 from bnn_perception.model.sessions import Providers
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference
 from bnn_perception.posterior.networks import Networks
-from bnn_perception.samples import MAX_SAMPLES
+from bnn_perception.schema import MAX_SAMPLES
 from bnn_perception.uncertainty.tensors import Tensors
 
 Encode = Callable[[Tensor], Tensor]

@@ -11,8 +11,7 @@ from bnn_perception.answers import AnswerTopic
 from bnn_perception.classes import Classes, SemanticClass
 from bnn_perception.ood.novelty import NoveltySpec
 from bnn_perception.ood.risk import RiskSpec
-from bnn_perception.samples import MAX_SAMPLES
-from bnn_perception.schema import Schema
+from bnn_perception.schema import MAX_SAMPLES, Schema
 
 FORMAT_VERSION = 3
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from bnn_perception.errors import DeviceError, one_line
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.model.backbone import Backbone
 from bnn_perception.model.manifest import BackboneSpec
 from bnn_perception.model.mobile import FeatureMaps, is_mobile
 from bnn_perception.model.sessions import Providers, conversion_key, converted, new_session, write_onnx
+from bnn_perception.uncertainty.tensors import dummy_image
 
 _EXACT_PRODUCTS = 6
 """The first block of a transformer stays in float32: it alone would cause as much error as all the others."""

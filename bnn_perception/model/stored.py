@@ -10,7 +10,6 @@ from torch import Tensor
 
 from bnn_perception.answers import SHIPPED
 from bnn_perception.errors import BundleError
-from bnn_perception.heads.images import resize
 from bnn_perception.heads.segmentation import SegmentationHead
 from bnn_perception.heads.steering import SampledAngles, SteeringHead
 from bnn_perception.model.backbone import input_size
@@ -21,7 +20,7 @@ from bnn_perception.model.mobile import is_mobile
 from bnn_perception.model.sessions import Providers
 from bnn_perception.ood.novelty import NoveltyDetector, NoveltyReference
 from bnn_perception.posterior.networks import Networks, drawn_networks
-from bnn_perception.uncertainty.tensors import Tensors
+from bnn_perception.uncertainty.tensors import Tensors, resize
 
 B = TypeVar("B", Bundle, AdoptedBundle)
 

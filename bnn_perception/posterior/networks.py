@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bnn_perception.samples import MAX_SAMPLES
+from bnn_perception.schema import MAX_SAMPLES
 
 
 def sample_generator(seed: int, stream: int, sample: int) -> np.random.Generator:

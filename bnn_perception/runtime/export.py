@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from bnn_perception.errors import BnnError, ConfigError, one_line
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.heads.reduction import reduce_whole
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.onnx_network import SHARED
@@ -21,7 +20,7 @@ from bnn_perception.runtime.checked import check_agreement
 from bnn_perception.runtime.onnx import simplified, trace
 from bnn_perception.runtime.perception import Perception
 from bnn_perception.staging import flush_to_disk, new_folder
-from bnn_perception.uncertainty.tensors import Tensors
+from bnn_perception.uncertainty.tensors import Tensors, dummy_image
 
 GRAPH, DESCRIPTION = "model.onnx", "model.json"
 _INTERNAL = ("embedding", "unfamiliar")

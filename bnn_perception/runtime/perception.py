@@ -13,7 +13,6 @@ from torch import Tensor
 
 from bnn_perception.answers import Answer
 from bnn_perception.errors import ConfigError, FrameError, InferenceError
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.inference.prediction import Prediction
 from bnn_perception.model.interface import Samples
 from bnn_perception.model.kinds import ModelSource, make_model, read_model
@@ -22,8 +21,8 @@ from bnn_perception.runtime.checked import Runtime, check_agreement
 from bnn_perception.runtime.predictor import Predictor
 from bnn_perception.runtime.runtimes import choose_placement, choose_runtime, turn_on
 from bnn_perception.runtime.shared import SharedBackbones
-from bnn_perception.samples import checked_samples
-from bnn_perception.uncertainty.tensors import Tensors
+from bnn_perception.schema import checked_samples
+from bnn_perception.uncertainty.tensors import Tensors, dummy_image
 
 
 class Perception:

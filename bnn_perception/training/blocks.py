@@ -1,6 +1,8 @@
-"""Which frames count as independent: blocks of time, and the folds that are made of them.
+"""Which frames count as independent: blocks of time, the folds that are made of them, and conformal bounds over them.
 
-Neighbouring frames are near copies, so frames are never shuffled. Times can be wrong, so pictures have a say too.
+Neighbouring frames are near copies, so frames are never shuffled. Times can be wrong, so pictures have a say too. It is
+the blocks that are taken as exchangeable, and each has the same weight (Lee, Barber and Willett, Distribution-free
+inference with hierarchical data, 2023).
 """
 
 import math
@@ -10,13 +12,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bnn_perception.datasets.clips import Clip
 from bnn_perception.datasets.truth import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import Rgb
-from bnn_perception.training.conformal import blocks_needed, time_blocks
 
 BLOCK_SECONDS = 10.0
 """Frames that are further apart than this are taken as independent."""
@@ -173,3 +174,29 @@ def too_short(drives: Sequence[Sequence[float]], false_alarm_rate: float) -> lis
         f"rate of {100 * false_alarm_rate:g}%. Neighbouring frames are near copies, so that takes at least {needed} "
         f"blocks of {BLOCK_SECONDS:g} s, and it has {blocks}. Expect more false alarms on other drives."
     ]
+
+
+_ROUNDING = 1e-9
+
+
+def blocks_needed(confidence: float) -> int:
+    """Give the fewest blocks from which `block_quantile` is finite."""
+    return math.ceil(confidence / (1 - confidence) - _ROUNDING)
+
+
+def block_quantile(scores: ArrayLike, blocks: ArrayLike, confidence: float) -> float:
+    """Give a value that the score of a frame from a new block stays at or under, with this probability.
+
+    The new block counts as one more, whose scores are infinite. So with too few blocks the answer is infinite.
+    """
+    values, order = np.asarray(scores, float), np.argsort(scores)
+    _, block, sizes = np.unique(blocks, return_inverse=True, return_counts=True)
+    reached = np.cumsum(1 / sizes[block][order]) / (len(sizes) + 1) >= confidence - _ROUNDING
+    return float(values[order][reached.argmax()]) if reached.any() else math.inf
+
+
+def time_blocks(drives: Sequence[Sequence[float]], seconds: float) -> NDArray[np.int64]:
+    """Number the block of each frame, from each drive's times in seconds."""
+    keys = [(n, (time - times[0] + 1e-6) // seconds) for n, times in enumerate(drives) for time in times]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.array([numbers[key] for key in keys], np.int64)

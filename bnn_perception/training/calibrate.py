@@ -22,7 +22,7 @@ from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.runtime.loop import FrameLoop, answer_of, usable_picture
 from bnn_perception.runtime.perception import Perception
 from bnn_perception.staging import new_folder
-from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, too_short
+from bnn_perception.training.blocks import BLOCK_SECONDS, calibration_folds, time_blocks, too_short
 from bnn_perception.training.calibration import (
     AlarmSettings,
     ExpectedErrors,
@@ -31,7 +31,6 @@ from bnn_perception.training.calibration import (
     limit_sentences,
     with_missed_limit,
 )
-from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.labelled import LabelledFrames, sampled_frame
 
 _LARGEST_HALF = 65504

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnn_perception.datasets.labels import VOID, resized
-from bnn_perception.heads.images import resize
 from bnn_perception.heads.segmentation import MAP_SCALE, SampledLogits, SegmentationHead
 from bnn_perception.posterior.networks import Networks
 from bnn_perception.training.features import load_features
+from bnn_perception.uncertainty.tensors import resize
 
 CROP = 16
 """Cells along each side."""

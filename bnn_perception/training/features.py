@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.cache import cache_folder, is_intact, write_entry
-from bnn_perception.heads.images import resize
 from bnn_perception.model.backbone import Backbone, backbone_checksum, locate_backbone
 from bnn_perception.model.bundle import AnyBundle
 from bnn_perception.model.manifest import BackboneChoice, BackboneSpec
 from bnn_perception.model.onnx_backbone import onnx_backbone
+from bnn_perception.uncertainty.tensors import resize
 
 
 def default_cache() -> Path:

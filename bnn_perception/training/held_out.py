@@ -14,9 +14,9 @@ from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.risk import HARMFUL_ERROR, RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.training import examples
+from bnn_perception.training.blocks import time_blocks
 from bnn_perception.training.calibration import ExpectedErrors
 from bnn_perception.training.config import SegmentationConfig, TrainingConfig
-from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.crops import SegmentationExample
 from bnn_perception.training.features import FeatureCache
 from bnn_perception.training.plan import Plan, RiskPlan

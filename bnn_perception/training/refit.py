@@ -14,7 +14,7 @@ from bnn_perception.posterior.ensemble import fit_ensemble
 from bnn_perception.posterior.networks import SampledLayers
 from bnn_perception.posterior.problem import Layout, OptimiserSettings, Problem
 from bnn_perception.posterior.variational import fit_variational
-from bnn_perception.samples import MAX_SAMPLES
+from bnn_perception.schema import MAX_SAMPLES
 from bnn_perception.training.config import HeadConfig, PosteriorConfig
 from bnn_perception.training.optimise import Stage, State
 

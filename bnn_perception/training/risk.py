@@ -21,8 +21,7 @@ from bnn_perception.metrics.segmentation import (
 )
 from bnn_perception.ood.masks import IgnoreMask, nearest
 from bnn_perception.ood.risk import ERROR_FLOOR, Doubts, ErrorModel, RiskSpec, pixel_doubts
-from bnn_perception.training.blocks import Split
-from bnn_perception.training.conformal import block_quantile, blocks_needed
+from bnn_perception.training.blocks import Split, block_quantile, blocks_needed
 
 _KEPT_PIXELS = 20_000
 """The most of one frame."""

@@ -25,7 +25,7 @@ from bnn_perception.staging import new_folder
 from bnn_perception.training import examples
 from bnn_perception.training.calibration import AlarmSettings, FrameFeatures, calibrate_alarm
 from bnn_perception.training.config import TrainingConfig
-from bnn_perception.training.distil import Teacher
+from bnn_perception.training.distil import Teacher, as_student, distil_backbone, taught_clips
 from bnn_perception.training.features import FeatureCache, default_cache, load_features, measured_backbone
 from bnn_perception.training.held_out import Examples, familiar_errors, held_out_risk
 from bnn_perception.training.optimise import Stage, draw_curves
@@ -33,7 +33,6 @@ from bnn_perception.training.plan import Plan, make_plan
 from bnn_perception.training.segmentation import fit_segmentation
 from bnn_perception.training.start import BEFORE, Origin, inherit, load_start
 from bnn_perception.training.steering import fit_steering, steering_spec
-from bnn_perception.training.student import as_student, distil_backbone, taught_clips
 from bnn_perception.training.temperature import SAMPLES
 
 

@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from bnn_perception import Perception
-from bnn_perception.doctor import dds, libraries, workspace
+from bnn_perception.doctor import libraries, ros
 from bnn_perception.doctor.inference import compare_with_cpu, print_findings
 from bnn_perception.errors import InstallError
 from support.commands import ROOT, bnn, refusal
@@ -92,33 +92,33 @@ def test_a_workspace_built_by_another_python_and_humbles_missing_plugin_are_foun
         (tmp_path / path).write_text("#!/usr/bin/python3\n")
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path))
     monkeypatch.setenv("ROS_DISTRO", "humble")
-    assert [finding.level for finding in workspace.check_interpreter()] == ["error"]
-    mcap, sqlite = workspace.check_storage_plugins()
+    assert [finding.level for finding in ros.check_interpreter()] == ["error"]
+    mcap, sqlite = ros.check_storage_plugins()
     assert (mcap.remedy, sqlite.level) == ("Run `sudo apt install ros-humble-rosbag2-storage-mcap`.", "ok")
 
 
 def test_fast_dds_needs_a_profile_with_a_large_segment(tmp_path, monkeypatch):
     for name in ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE"):
         monkeypatch.delenv(name, raising=False)
-    assert "no profile" in dds.check_dds().message
+    assert "no profile" in ros.check_dds().message
     monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", str(tmp_path / "profile.xml"))
-    assert "cannot be read" in dds.check_dds().message
+    assert "cannot be read" in ros.check_dds().message
     shipped = (ROOT / "config/fastdds_large_images.xml").read_text()
     for size, message in ((512 << 10, "no shared-memory segment"), (1 << 50, "MiB free"), (8 << 20, "has 8 MiB")):
         (tmp_path / "profile.xml").write_text(shipped.replace("67108864", str(size)))
-        assert message in dds.check_dds().message
+        assert message in ros.check_dds().message
 
 
 def test_cyclone_dds_needs_the_kernels_limit_and_its_own_setting(tmp_path, monkeypatch):
     monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp")
-    monkeypatch.setattr(dds, "_RECEIVE_BUFFER_LIMIT", limit := tmp_path / "rmem_max")
+    monkeypatch.setattr(ros, "_RECEIVE_BUFFER_LIMIT", limit := tmp_path / "rmem_max")
     limit.write_text("212992\n")
-    assert "sysctl" in dds.check_dds().remedy
+    assert "sysctl" in ros.check_dds().remedy
     limit.write_text("2147483647\n")
-    assert "CYCLONEDDS_URI" in dds.check_dds().remedy
+    assert "CYCLONEDDS_URI" in ros.check_dds().remedy
     (tmp_path / "cyclone.xml").write_text('<Internal><SocketReceiveBufferSize min="10MB"/></Internal>')
     monkeypatch.setenv("CYCLONEDDS_URI", f"file://{tmp_path}/cyclone.xml")
-    assert dds.check_dds().level == "ok"
+    assert ros.check_dds().level == "ok"
 
 
 def test_a_missing_backbone_and_a_missing_gpu_are_errors(tiny, tiny_backbone, tmp_path, capsys):

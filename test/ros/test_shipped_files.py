@@ -8,7 +8,7 @@ import yaml
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import State
 from bnn_perception.model.bundle import load_bundle
-from bnn_perception.ros.common.dds import LOOPBACK_PROFILE, profile_variable
+from bnn_perception.ros.common.context import LOOPBACK_PROFILE, profile_variable
 from bnn_perception.runtime.topics import Topics
 from support.commands import BIN, ROOT
 from support.launch import launch_commands

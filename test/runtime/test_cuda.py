@@ -10,10 +10,10 @@ import torch
 
 from bnn_perception import Perception
 from bnn_perception.errors import RestartError
-from bnn_perception.heads.images import resize
 from bnn_perception.heads.reduction import reduce_with_torch
 from bnn_perception.runtime import cuda
 from bnn_perception.runtime.shared import SharedBackbones
+from bnn_perception.uncertainty.tensors import resize
 from support.networks import random_adoption, reduction_cases, road_on, save_backbone
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from bnn_perception import Perception
 from bnn_perception.errors import ConfigError
-from bnn_perception.heads.images import dummy_image
 from bnn_perception.runtime.export import unsupported_operators
+from bnn_perception.uncertainty.tensors import dummy_image
 from support.commands import here
 from support.foreign import ByColour, adopted, driver, save_onnx
 from support.scenes import road, save, strange

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from bnn_perception.training.conformal import block_quantile, blocks_needed, time_blocks
+from bnn_perception.training.blocks import block_quantile, blocks_needed, time_blocks
 
 
 def test_with_one_frame_in_each_block_it_is_the_usual_split_conformal_quantile():

@@ -19,8 +19,8 @@ def as_student(config, teacher, **keys):
 
 
 def test_a_copy_needs_no_labels_and_learns_both_tasks(train, tiny, monkeypatch, empty_cache):
-    monkeypatch.setattr("bnn_perception.training.student._HEAD", {"width": 32, "steps": 60, "batch": 4})
-    monkeypatch.setattr("bnn_perception.training.student._STEERING", {"layers": 2, "steps": 100, "width": 32})
+    monkeypatch.setattr("bnn_perception.training.distil._HEAD", {"width": 32, "steps": 60, "batch": 4})
+    monkeypatch.setattr("bnn_perception.training.distil._STEERING", {"layers": 2, "steps": 100, "width": 32})
     bundle = train(lambda config: as_student(config, tiny))
     perception, (rgb, labels) = Perception.load(bundle, device="cpu"), scene(0.06, 500)
     p = perception(rgb)

@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from bnn_perception.errors import RosError
-from bnn_perception.ros.common.dds import LOOPBACK_PROFILE, PROFILE_VARIABLES, profile_variable
+from bnn_perception.ros.common.context import LOOPBACK_PROFILE, PROFILE_VARIABLES, profile_variable
 
 _PRIVATE_DOMAINS = range(60, 102)
 _PR_SET_PDEATHSIG = 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from diagnostic_msgs.msg import DiagnosticStatus
 
 from bnn_perception.inference.prediction import Result, State
-from bnn_perception.ros.common.dds import loss_remedy
+from bnn_perception.ros.common.context import loss_remedy
 from bnn_perception.runtime.perception import Perception
 from bnn_perception.runtime.topics import Counts
 from bnn_perception.tasks import KINDS

@@ -20,9 +20,8 @@ from bnn_perception.errors import BnnError, ConfigError, RestartError, explainin
 from bnn_perception.inference.parameters import LIVE, NODE_NAME, Parameters, Transport
 from bnn_perception.inference.prediction import State
 from bnn_perception.messages.standard import header
-from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.context import require_ros, selected_profile
 from bnn_perception.ros.common.convert import message_class
-from bnn_perception.ros.common.dds import selected_profile
 from bnn_perception.ros.common.parameters import declare_parameters, updated
 from bnn_perception.ros.common.publishers import Diagnostics, Publishers, every
 from bnn_perception.ros.perception.health import Finding

@@ -16,9 +16,8 @@ from bnn_perception.errors import BnnError, ConfigError, FrameError, InferenceEr
 from bnn_perception.inference.parameters import Parameters
 from bnn_perception.inference.prediction import Result, State
 from bnn_perception.messages.standard import Fields, header
-from bnn_perception.ros.common.context import require_ros
+from bnn_perception.ros.common.context import loss_remedy, require_ros
 from bnn_perception.ros.common.convert import has_message
-from bnn_perception.ros.common.dds import loss_remedy
 from bnn_perception.ros.common.publishers import Publishers
 from bnn_perception.ros.perception.answers import AnswerListener
 from bnn_perception.ros.perception.health import Health

@@ -26,12 +26,12 @@ from bnn_perception.datasets.clips import (
     warnings_of,
 )
 from bnn_perception.errors import FrameError, InputError
+from bnn_perception.evaluation.mining.configs import remember_adoption
 from bnn_perception.heads.segmentation import MAP_SCALE
 from bnn_perception.messages import legend
 from bnn_perception.messages.legend import to_jpeg
 from bnn_perception.messages.overlays import fit_width
 from bnn_perception.model.adopted_manifest import AdoptedManifest, OpinionSpec
-from bnn_perception.model.adoptions import remember_adoption
 from bnn_perception.model.bundle import AdoptedBundle, load_bundle, new_uncertainty_head, write_bundle
 from bnn_perception.model.framing import InputSpec
 from bnn_perception.model.kinds import adopted_model

@@ -24,9 +24,8 @@ from bnn_perception.ood.risk import RiskSpec
 from bnn_perception.progress import track
 from bnn_perception.training.adoption.config import HeadChoice
 from bnn_perception.training.adoption.watched import LabelledPlan, OpinionData, OpinionFit, Watched, watch
-from bnn_perception.training.blocks import BLOCK_SECONDS
+from bnn_perception.training.blocks import BLOCK_SECONDS, time_blocks
 from bnn_perception.training.calibration import ExpectedErrors
-from bnn_perception.training.conformal import time_blocks
 from bnn_perception.training.crops import merged_log_shares
 from bnn_perception.training.features import FeatureCache, load_features
 from bnn_perception.training.labelled import LabelFit, SampledFrame, fit_to_labels
