@@ -1,4 +1,6 @@
+import atexit
 import functools
+import gc
 import os
 import re
 from pathlib import Path
@@ -21,6 +23,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SLOW_FIXTURES.intersection(item.fixturenames) or _SLOW_FILES.search(item.nodeid):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """A search for garbage among all that the tests import would hold up a test that plays a camera."""
+    gc.collect()
+    gc.freeze()
+    atexit.register(gc.unfreeze)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,10 +14,10 @@ from bnn_perception.answers import AnswerTopic
 from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.datasets.description import Input
 from bnn_perception.datasets.entries import Cityscapes, Comma10k, Labelled, Steered, UdacityLog
-from bnn_perception.datasets.labels import Legend
+from bnn_perception.datasets.labels import Legend, PixelReader
 from bnn_perception.datasets.layouts import CITYSCAPES, COMMA10K, Drives, cityscapes_drives, comma10k_drives
 from bnn_perception.datasets.steering import read_driving_log
-from bnn_perception.datasets.truth import PixelReader, TruthFinder, export_reader
+from bnn_perception.datasets.truth import TruthFinder, export_reader
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.progress import track
 from bnn_perception.sources import Frame, Source

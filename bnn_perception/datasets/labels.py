@@ -1,6 +1,6 @@
 """Label images: class indices, with or without a palette, or class colours."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -140,3 +140,19 @@ def check_cover(labels: tuple[int, ...], frame: tuple[int, ...]) -> None:
 
 def resized(mask: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[np.uint8]:
     return np.asarray(cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+Pixels = NDArray[np.uint8]
+
+PixelReader = Callable[[], Pixels]
+"""Label images are large, so each is read only when it is needed."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    labels: Pixels | None
+    anomalies: Pixels | None
+    """1 on an anomaly."""
+    steering: float | None
+    merged: Sequence[int] = ()
+    """The label of each of the model's classes. Several share one if the labels are coarser than the model."""

@@ -6,20 +6,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from bnn_perception.classes import Colour, SemanticClass
 from bnn_perception.datasets import cvat, label_studio
 from bnn_perception.datasets.description import Angles, Input, Labels, PixelTruth
 from bnn_perception.datasets.drawings import UNREAD_FORMATS, Export, filled
-from bnn_perception.datasets.labels import VOID, Legend, check_cover
+from bnn_perception.datasets.labels import VOID, Legend, PixelReader, Pixels, Truth, check_cover
 from bnn_perception.datasets.steering import Signal, front_wheels, read_signal, read_steering_log, unsound_stamps
 from bnn_perception.errors import InputError
 from bnn_perception.sources import Frame, Source
@@ -27,25 +25,12 @@ from bnn_perception.sources.bag import Bag
 from bnn_perception.sources.decoder import header_of
 from bnn_perception.sources.folder import IMAGE_SUFFIXES, Tub, is_tub, list_files, masked_name
 
-Pixels = NDArray[np.uint8]
-PixelReader = Callable[[], Pixels]
-"""Label images are large, so each is read only when it is needed."""
 TUB_RATIO = -1 / math.radians(25)
 """A tub steers from -1 to 1, right positive. Unless the user says otherwise, 1 is taken as 25 degrees."""
 _INSPECTED = 24
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _MOST_STUCK = 1
 """Frames in a row whose stamp does not advance. More is a broken clock, and not one slip."""
-
-
-@dataclass(frozen=True)
-class Truth:
-    labels: Pixels | None
-    anomalies: Pixels | None
-    """1 on an anomaly."""
-    steering: float | None
-    merged: Sequence[int] = ()
-    """The label of each of the model's classes. Several share one if the labels are coarser than the model."""
 
 
 class TruthReader:

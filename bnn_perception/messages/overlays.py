@@ -16,6 +16,7 @@ from bnn_perception.messages.legend import Colour, Picture
 
 _HEAT = np.asarray(cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO), np.uint8).reshape(256, 3)
 _HEAT = _HEAT[:, ::-1]
+_KEY_WIDTH = 320
 _MISTAKES = {"wrong": (90, 190, 255), "wrong and sure": (255, 40, 30)}
 BOXES = {"their box": (80, 255, 120), "missed": legend.RED, "doubted": (255, 200, 40), "unknown": (200, 60, 220)}
 
@@ -28,9 +29,9 @@ class Drawn(NamedTuple):
 
 
 def fit_width(picture: Picture, limit: int) -> Picture:
-    """Return a copy, at most `limit` wide and twice that high."""
+    """Return a copy, at most `limit` wide and twice that high. A small one is enlarged, so that its key fits."""
     height, width = picture.shape[:2]
-    scale = min(1, limit / width, 2 * limit / height)
+    scale = min(max(1, _KEY_WIDTH / width), limit / width, 2 * limit / height)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), np.uint8)
 

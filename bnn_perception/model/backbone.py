@@ -10,7 +10,6 @@ from typing import Any
 
 import huggingface_hub
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -43,6 +42,8 @@ def backbone_checksum(folder: Path) -> str:
 
 def format_1_stride(folder: Path) -> int:
     """Give the stride with which a bundle of format 1 was trained on this backbone, whether or not that suits it."""
+    import transformers
+
     with loading(lambda cause: f"{folder} has no configuration that transformers can read: {cause}."):
         config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     return int(getattr(config, "patch_size", _USUAL_STRIDE))
@@ -132,6 +133,8 @@ class Backbone(nn.Module):
 
 
 def _read_network(folder: Path, layers: Sequence[int]) -> nn.Module:
+    import transformers  # It takes a second, and a backbone that has been converted does without.
+
     if not transformers.is_torch_available():
         raise InstallError(
             f"transformers {transformers.__version__} does not work with torch {torch.__version__}. "

@@ -22,7 +22,7 @@ _LIKE_LABELLED = 0.97
 """This share of the labelled footage's own frames gets the error bound."""
 _CELLS = 120_000
 _ITERATIONS = 12
-_CHUNK = 8192
+_CHUNK = 1024
 _LEARNED_SHARE = 0.9
 """The distance term is zero for this share of the cells of familiar frames."""
 

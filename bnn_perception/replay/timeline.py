@@ -58,12 +58,14 @@ def _draw(drive: Drive, tasks: Sequence[Task], marked: Sequence[tuple[float, flo
     axes = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     figure.subplots_adjust(left, 0.48 / height, right, 1 - (0.25 + for_titles) / height, hspace=0.62 + for_titles)
     for start, stop in marked:
-        axes[bool(drive.speeds)].axvspan(start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0)
+        axes[1 if drive.speeds else 0].axvspan(
+            start, min(stop, time_span(drive)[1]), 0.94, 1, color="black", linewidth=0
+        )
     alarm = drive.series("alarm")[shown] > 0
     for axis, panel in zip(axes, panels, strict=True):
         _plot(axis, panel, times, shown)
         axis.set_title(
-            textwrap.fill(panel.title, int(_LETTERS_AN_INCH * _INCHES[width])), loc="left", fontsize=10, pad=3
+            textwrap.fill(panel.title, int(_LETTERS_AN_INCH * _INCHES[width])), loc="left", fontsize=10, pad=3, y=1
         )
         across = axis.get_xaxis_transform()
         axis.fill_between(times, 0, alarm, step="post", transform=across, color=_RED, alpha=0.12, linewidth=0)

@@ -1,10 +1,11 @@
 """The executables. Each exits with status 0 after SIGINT or SIGTERM, 2 if it cannot start, and 3 for a respawn."""
 
+import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
@@ -17,30 +18,23 @@ _SHUTDOWN_LIMIT = 8.0
 
 def main() -> int:
     """`perception_node`."""
-
-    def nodes(context: Any) -> list[Any]:
-        from bnn_perception.ros.perception.node import PerceptionNode
-
-        return [PerceptionNode(context=context)]
-
-    return _perceive(nodes)
+    return _perceive(several=False)
 
 
 def cameras() -> int:
     """`cameras_node`."""
-
-    def nodes(context: Any) -> Iterable[Any]:
-        from bnn_perception.ros.perception.cameras import camera_nodes
-
-        return camera_nodes(context)
-
-    return _perceive(nodes)
+    return _perceive(several=True)
 
 
-def _perceive(nodes: Callable[[Any], Iterable[Any]]) -> int:
+def _perceive(*, several: bool) -> int:
     def start(context: Any, stack: ExitStack) -> list[Any]:
+        from bnn_perception.ros.perception.cameras import camera_nodes
+        from bnn_perception.ros.perception.node import PerceptionNode
+
+        gc.freeze()  # A search for garbage among the libraries' objects would hold every thread up for several frames.
+        stack.callback(gc.unfreeze)  # Otherwise Triton complains of leaks at the exit.
         made = []
-        for node in nodes(context):
+        for node in camera_nodes(context) if several else [PerceptionNode(context=context)]:
             stack.callback(node.destroy_node)
             stack.callback(node.on_cleanup)
             node.autostart()

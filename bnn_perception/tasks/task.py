@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bnn_perception.answers import Detection
 from bnn_perception.datasets.description import Labels
-from bnn_perception.datasets.truth import Truth
+from bnn_perception.datasets.labels import Truth
 from bnn_perception.heads.reduction import Reduction
 from bnn_perception.inference.parameters import LoopParameters, Parameters
 from bnn_perception.inference.prediction import Map, Prediction, Result

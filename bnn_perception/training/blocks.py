@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bnn_perception.datasets.clips import Clip
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.sources.images import Rgb
 

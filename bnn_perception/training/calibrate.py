@@ -111,11 +111,14 @@ def calibrate_model(
         )
         count, plural = len(measured.features), "s" if len(drives) > 1 else ""
         footage = f"{count} frames from {seconds:.0f} s of {len(drives)} drive{plural}"
-        fitted = {
+        fitted: dict[str, object] = {
             "novelty": detector.spec.model_copy(update={"calibrated_on": footage}),
             "risk": risk,
-            "detection": manifest.detection and with_missed_limit(manifest.detection, measured.missed_areas, settings),
         }
+        if manifest.detection:
+            fitted["detection"] = with_missed_limit(
+                manifest.detection, measured.missed_areas, settings, warnings.append
+            )
         calibrated = manifest.model_copy(update=fitted)
         kind = perception.model.write_calibration(calibrated, detector.reference, folder)
 

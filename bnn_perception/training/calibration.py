@@ -60,8 +60,15 @@ class AlarmSettings:
         return rest if self.has_limit and rest > 0 else 1
 
 
-def with_missed_limit(spec: DetectionSpec, areas: Sequence[float], settings: AlarmSettings) -> DetectionSpec:
+def with_missed_limit(
+    spec: DetectionSpec, areas: Sequence[float], settings: AlarmSettings, warn: Callable[[str], None]
+) -> DetectionSpec:
     """Fit a detector's limit to the areas of its missed objects, on familiar frames that the head has not learned."""
+    if (share := float(np.mean(np.array(areas) > _MOST_MISSED))) > settings.limit_rate:
+        warn(
+            f"On {share:.0%} of the familiar frames, objects that the detector missed cover more than "
+            f"{_MOST_MISSED:.0%} of the frame, so such footage will be flagged that often. Improve the detector."
+        )
     return spec.model_copy(update={"limit": min(_MOST_MISSED, float(np.quantile(areas, 1 - settings.limit_rate)))})
 
 

@@ -16,8 +16,7 @@ from torch.nn import functional
 
 from bnn_perception.cache import is_intact, read_entry, write_entry
 from bnn_perception.datasets.clips import Clip, frame_count, thinned, unlabelled_clips
-from bnn_perception.datasets.labels import resized
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader, resized
 from bnn_perception.errors import ConfigError, OutputError
 from bnn_perception.heads.reduction import mean_probabilities
 from bnn_perception.heads.segmentation import MAP_SCALE, SegmentationHead

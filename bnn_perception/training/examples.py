@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 
 from bnn_perception.datasets.clips import Clip, frames_of
-from bnn_perception.datasets.labels import VOID, check_cover
-from bnn_perception.datasets.truth import PixelReader, Pixels
+from bnn_perception.datasets.labels import VOID, PixelReader, Pixels, check_cover
 from bnn_perception.model.manifest import SteeringSpec
 from bnn_perception.sources.images import Rgb
 from bnn_perception.training.crops import SegmentationExample

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnn_perception.datasets.clips import thinned
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader
 from bnn_perception.heads.reduction import mean_probabilities
 from bnn_perception.heads.segmentation import SegmentationHead
 from bnn_perception.ood.masks import IgnoreMask

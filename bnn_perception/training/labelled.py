@@ -16,8 +16,8 @@ from torch import Tensor
 from bnn_perception.answers import Answer
 from bnn_perception.datasets.clips import evenly_spaced
 from bnn_perception.datasets.description import Input
-from bnn_perception.datasets.labels import VOID, check_cover, resized
-from bnn_perception.datasets.truth import PixelReader, TruthFinder
+from bnn_perception.datasets.labels import VOID, PixelReader, check_cover, resized
+from bnn_perception.datasets.truth import TruthFinder
 from bnn_perception.errors import ConfigError, FrameError, InputError
 from bnn_perception.heads.reduction import judging_probabilities
 from bnn_perception.heads.segmentation import SampledLogits

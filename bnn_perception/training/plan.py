@@ -17,7 +17,7 @@ from bnn_perception.datasets.clips import (
     steered_clips,
     warnings_of,
 )
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader
 from bnn_perception.errors import InputError
 from bnn_perception.ood.fitting import check_enough_frames
 from bnn_perception.training.blocks import Split, drive_folds, time_folds

@@ -14,12 +14,14 @@ SAMPLES = 16
 _NUMBERS = 32_000_000
 """The most logits that are kept of all the frames together."""
 _PIXELS = 200_000
+_AT_ONCE = 4096
+"""Pixels, whose logits then stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
 class LabelledPixels:
     learned: Tensor
-    """`pixels x T x classes` logits, with their detail."""
+    """`classes x T x pixels` logits, with their detail. A softmax is several times as fast along a leading axis."""
     distance_term: Tensor
     """The same shape."""
     truth: Tensor
@@ -32,17 +34,20 @@ class LabelledPixels:
             learned, term = to_map(learned) + logits.detail[0], None if term is None else to_map(term)
         count = min(_PIXELS, _NUMBERS // learned[:, :, 0, 0].numel())
         chosen = labelled_pixels(labels, 1 + count // frames)
-        learned = learned.flatten(2)[:, :, chosen].permute(2, 0, 1).cpu()
-        term = torch.zeros_like(learned) if term is None else term.flatten(2)[:, :, chosen].permute(2, 0, 1).cpu()
+        learned = learned.flatten(2)[:, :, chosen].transpose(0, 1).cpu()
+        term = torch.zeros_like(learned) if term is None else term.flatten(2)[:, :, chosen].transpose(0, 1).cpu()
         return cls(learned, term, labels.flatten()[chosen].long())
 
     @classmethod
     def joined(cls, parts: Sequence["LabelledPixels"]) -> "LabelledPixels":
-        return cls(*(torch.cat(tensors) for tensors in zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(
+            *(torch.cat(tensors, dim=-1) for tensors in zip(*(vars(part).values() for part in parts), strict=True))
+        )
 
     def log_mean(self, temperature: float, merged: Sequence[int] = ()) -> Tensor:
         """Give `pixels x classes` log probabilities. `merged` is the label of each class, if some share one."""
-        mean = (self.learned / temperature + self.distance_term).softmax(dim=2).mean(dim=1)
+        parts = zip(self.learned.split(_AT_ONCE, dim=2), self.distance_term.split(_AT_ONCE, dim=2), strict=True)
+        mean = torch.cat([(logits / temperature + term).softmax(dim=0).mean(dim=1).T for logits, term in parts])
         if merged:
             mean = torch.zeros_like(mean).index_add_(1, torch.tensor(merged), mean)
         return mean.clamp_min(1e-12).log()

@@ -10,7 +10,7 @@ import torch
 
 from bnn_perception import __version__
 from bnn_perception.datasets.clips import Clip
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader
 from bnn_perception.heads.reduction import mean_probabilities
 from bnn_perception.heads.segmentation import SegmentationHead
 from bnn_perception.metrics.histogram import Accumulator, merged

@@ -6,7 +6,6 @@ import re
 import shutil
 
 import pytest
-import transformers
 
 from bnn_perception import Perception
 from bnn_perception.doctor import libraries, ros
@@ -148,6 +147,6 @@ def test_a_failed_import_is_not_blamed_on_the_model(tiny, empty_cache, broken, p
 
 
 def test_a_transformers_that_has_switched_torch_off_is_named(tiny, empty_cache, monkeypatch):
-    monkeypatch.setattr(transformers, "is_torch_available", lambda: False)
+    monkeypatch.setattr("transformers.is_torch_available", lambda: False)
     with pytest.raises(InstallError, match="does not work with torch"):
         Perception.load(tiny)

@@ -18,7 +18,7 @@ SHOWN = "[...document.querySelectorAll('figure')].findIndex(figure => !figure.hi
 MEAN_COLOUR = """async picture => {
     await picture.decode();
     const context = new OffscreenCanvas(128, 96).getContext("2d");
-    context.drawImage(picture, 0, 0);
+    context.drawImage(picture, 0, 0, 128, 96);
     const data = context.getImageData(0, 0, 128, 96).data;
     return [0, 1, 2].map(channel => data.reduce((sum, value, at) => sum + (at % 4 === channel) * value, 0) / 128 / 96);
 }"""

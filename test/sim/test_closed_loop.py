@@ -70,11 +70,15 @@ def test_the_posterior_stops_for_cones_that_the_mean_alone_hits(simulator):
 
 
 def test_the_launched_stack_drives_and_then_stops_for_cones(simulator, probe):
+    """The camera waits for each decision, so no node may take it for silent while the others are still at work."""
     own = yaml.safe_load((ROOT / "config/stack.yaml").read_text())
-    own["/**/bnn_planner"]["ros__parameters"] |= SETTINGS.model_dump() | {"input_timeout": 30.0}  # It is in lockstep.
+    own["/**/bnn_planner"]["ros__parameters"] |= SETTINGS.model_dump() | {"input_timeout": 30.0}
     (probe.folder / "stack.yaml").write_text(yaml.safe_dump(own))
+    patient = {"input_timeout": 30.0, "inference_timeout": 30.0}
+    (probe.folder / "perception.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": patient}}))
     arguments = {"image": "/camera/image", "transport": "compressed", "odom": "/odom", "model": "sim"}
     arguments |= {"mounting": " ".join(map(str, MOUNTING)), "stack_params_file": probe.folder / "stack.yaml"}
+    arguments |= {"params_file": probe.folder / "perception.yaml"}
     for command in launch_commands(ROOT / "launch/stack.launch.xml", **arguments):
         probe.spawn(command)
     probe.listen("/bnn_planner/decision", "bnn_msgs/Decision")

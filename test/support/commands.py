@@ -26,7 +26,8 @@ def refusal(*arguments, **options):
     """The one line that the command prints as it exits with status 2."""
     run = bnn(*arguments, **options)
     assert run.returncode == 2, run.stderr
-    (line,) = run.stderr.splitlines()
+    line, *others = run.stderr.splitlines()
+    assert not others, run.stderr
     assert line.startswith("error: ")
     return line
 

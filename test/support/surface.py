@@ -35,6 +35,7 @@ DOCUMENTED = {
     "decision.planner.PlannerSettings": "",
     "decision.poses.Mounting": "of_angles",
     "decision.poses.Pose": "",
+    "inference.prediction.Prediction": "",
     "model.manifest.Description": "drivable",
     "ood.alarm.Alarm": "update",
 }
@@ -45,7 +46,7 @@ def python():
     yield from (f"python bnn_perception.{name}" for name in bnn_perception.__all__)
     yield from (f"python Network({name}=)" for name in bnn_perception.Network.model_fields)
     for kind in (
-        *(kind for _, kind in inspect.getmembers(prediction, dataclasses.is_dataclass)),
+        *(kind for name, kind in inspect.getmembers(prediction, dataclasses.is_dataclass) if name != "Result"),
         OutOfDistribution,
         Risk,
     ):

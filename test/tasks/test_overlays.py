@@ -15,7 +15,7 @@ def result_of(perception, rgb):
     return FrameLoop(perception).process(frame_of(rgb, 0, ""))
 
 
-@pytest.mark.parametrize(("size", "expected"), [((720, 1280), (180, 320)), ((2, 2), (2, 2)), ((3000, 3), (640, 1))])
+@pytest.mark.parametrize(("size", "expected"), [((720, 1280), (180, 320)), ((2, 2), (320, 320)), ((3000, 3), (640, 1))])
 def test_overlays_fit_the_limit_and_leave_the_frame_alone(perception, size, expected):
     result = result_of(perception, np.full((*size, 3), 90, np.uint8))
     for name in Tasks(perception.manifest).overlays:
@@ -24,12 +24,30 @@ def test_overlays_fit_the_limit_and_leave_the_frame_alone(perception, size, expe
     assert (result.rgb == 90).all()
 
 
+def test_a_model_that_only_steers_has_an_overlay_with_its_gauge(perception):
+    result, tasks = result_of(perception, road()), Tasks(perception.manifest.model_copy(update={"segmentation": None}))
+    assert list(tasks.overlays) == ["steering", "novelty"]
+
+    def needle(angle):
+        steering = dataclasses.replace(result.prediction.steering, mean=angle)
+        turned = dataclasses.replace(
+            result,
+            rgb=np.zeros((90, 400, 3), np.uint8),
+            alarm=False,
+            prediction=dataclasses.replace(result.prediction, steering=steering),
+        )
+        return np.flatnonzero((tasks.draw("steering", turned, width=400)[-4] == 255).all(axis=1)).mean()
+
+    assert needle(0.1) < 180
+    assert needle(-0.1) > 220
+
+
 def test_a_colour_does_not_depend_on_the_rest_of_the_frame(perception):
     result = result_of(perception, road())
     novelty = result.prediction.novelty.copy()
     novelty[:, -8:] = 2
     hotter = dataclasses.replace(result, prediction=dataclasses.replace(result.prediction, novelty=novelty))
-    before, after = (Tasks(perception.manifest).draw("novelty", each, width=640) for each in (result, hotter))
+    before, after = (Tasks(perception.manifest).draw("novelty", each, width=128) for each in (result, hotter))
     np.testing.assert_array_equal(before[:, :100], after[:, :100])
     assert after[48, -8].sum() > before[48, -8].sum()
 
@@ -41,7 +59,7 @@ def test_the_error_overlay_is_bright_only_where_the_label_is_likely_wrong(percep
     segmentation = dataclasses.replace(result.prediction.segmentation, error_probability=chances)
     prediction = dataclasses.replace(result.prediction, segmentation=segmentation)
     result = dataclasses.replace(result, prediction=prediction, alarm=False)
-    picture = Tasks(perception.manifest).draw("error_probability", result, width=640)[:96]
+    picture = Tasks(perception.manifest).draw("error_probability", result, width=128)[:96]
     assert picture[:, :100].max() < 70
     assert picture[:, -8:, :2].min() > 180
 

@@ -74,7 +74,7 @@ def fit_detection_opinion(data: OpinionData) -> OpinionFit:
         f"On held-out familiar frames, the second opinion gives their boxes a probability of {task.recall:.0%}, "
         f"and reports {statistics.fmean(map(len, reports)):.2f} missed objects a frame."
     )
-    return OpinionFit([sentence], {"detection": with_missed_limit(task, areas, data.alarm)})
+    return OpinionFit([sentence], {"detection": with_missed_limit(task, areas, data.alarm, data.warn)})
 
 
 def box_shares(

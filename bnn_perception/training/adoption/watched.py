@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnn_perception.datasets.clips import Clip, common_merging, frame_count, frames_of, only
-from bnn_perception.datasets.truth import PixelReader
+from bnn_perception.datasets.labels import PixelReader
 from bnn_perception.errors import FrameError, InputError
 from bnn_perception.model.adopted import AdoptedModel
 from bnn_perception.model.interface import Draw, Samples

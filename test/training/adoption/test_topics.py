@@ -172,6 +172,30 @@ def test_it_is_calibrated_on_bags_with_answers(monitors, tmp_path, kind):
     assert perception.manifest.answers.topic == "/their/answer"
 
 
+def test_calibrating_refits_a_detectors_limit_to_what_it_usually_misses_there(monitors, tmp_path, capsys):
+    def without_some(index, boxes):
+        return boxes if index % 5 else []
+
+    bag = write_answered_drive(tmp_path / "bag", "detections", 30, seed=100, change=without_some)
+    assert here("calibrate", bag, "--model", monitors("detections"), "--out", tmp_path / "mine") == 0
+    assert Perception.load(monitors("detections")).manifest.detection.limit < 0.01
+    assert "On 20% of the familiar frames, objects that the detector missed" in capsys.readouterr().err
+    # The car covers 6% of the frame, which is past the highest limit that may be fitted.
+    for calibrated in (
+        Perception.load(tmp_path / "mine"),
+        Perception.load(monitors("detections"), calibration=tmp_path / "mine"),
+    ):
+        assert calibrated.manifest.detection.limit == 0.05
+        assert calibrated(answered("detections", 500)[0], []).detections.flagged
+
+
+def test_adoption_tells_of_damage_to_the_familiar_footage(tiny_backbone, tmp_path, capsys):
+    (file,) = write_answered_drive(tmp_path / "bag", "mask", 60).glob("*.mcap")
+    file.write_bytes(file.read_bytes()[: int(0.9 * file.stat().st_size)])
+    monitor(tmp_path, tiny_backbone, "mask", bag=file.parent)
+    assert "cut short" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("kind", "output"), [("mask", "error_probability"), ("detections", "object_probabilities")])
 def test_it_runs_on_onnx_runtime_and_is_exported_with_their_answer_as_an_input(monitors, tmp_path, kind, output):
     def found(p):
