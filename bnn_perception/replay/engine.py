@@ -53,9 +53,9 @@ class OfflineEngine:
 
     def __init__(self, loop: FrameLoop, parameters: Parameters | None = None) -> None:
         self.manifest = loop.perception.manifest
-        self.has_objects = "objects" in loop.tasks.overlays
         self._loop = loop
-        self._topics = Topics(self.manifest, parameters or Parameters())
+        self._topics = Topics(self.manifest, parameters, objects=True)
+        self.has_objects = self._topics.has_objects
 
     @property
     def backend(self) -> str:

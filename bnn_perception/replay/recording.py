@@ -23,6 +23,7 @@ from rosbags.typesys.store import Typestore
 
 from bnn_perception import messages
 from bnn_perception.messages.standard import Fields
+from bnn_perception.sources.serialization import DETECTIONS, DETECTIONS_DEFINITION
 
 _DEFINITIONS = Path(messages.__file__).parent / "definitions"
 _NEVER = QosTime(0, 0)
@@ -43,8 +44,9 @@ _LATCHED_TOPICS = ("/tf_static", "/bnn_fusion/view", "/bnn_fusion/alarm")
 
 @functools.cache
 def typestore() -> Typestore:
-    """Jazzy's types and `bnn_msgs`."""
+    """Jazzy's types, `bnn_msgs` and detections."""
     store = get_typestore(Stores.ROS2_JAZZY)
+    store.register(get_types_from_msg(DETECTIONS_DEFINITION, DETECTIONS))
     for path in sorted(_DEFINITIONS.glob("*.msg")):
         store.register(get_types_from_msg(path.read_text(encoding="utf-8"), f"bnn_msgs/msg/{path.stem}"))
     return store

@@ -20,23 +20,23 @@ from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.sources.answers import decode_answer
 from bnn_perception.sources.images import Rgb
+from bnn_perception.sources.serialization import DETECTIONS
 from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, stamp_ns
 from bnn_perception.tasks import Tasks
 from bnn_perception.tasks.task import MEASURES, Scene
-
-DETECTIONS = "vision_msgs/msg/Detection2DArray"
-
 
 _OBJECTS = AnswerTopic(kind="detections", topic="objects")
 
 
 class Topics:
-    def __init__(self, manifest: Description, parameters: Parameters | None = None) -> None:
+    def __init__(self, manifest: Description, parameters: Parameters | None = None, *, objects: bool = False) -> None:
+        """Ask for `objects` only where their message type can be had, since `vision_msgs` is optional."""
         self.tasks, self.parameters = Tasks(manifest), parameters or Parameters()
+        self.has_objects = objects and "objects" in self.tasks.overlays
 
     def types(self) -> dict[str, str]:
         """Return the message type of each topic that this bundle can fill."""
-        types = {"status": "bnn_msgs/msg/Status"}
+        types = {"status": "bnn_msgs/msg/Status"} | ({"objects": DETECTIONS} if self.has_objects else {})
         for task in self.tasks:
             types |= task.types
         for name in self.tasks.overlays:
@@ -54,6 +54,8 @@ class Topics:
             for name, size in ChainMap(*(task.image_sizes(result.prediction) for task in tasks)).items():
                 yield f"{name}/camera_info", functools.partial(standard.scaled_camera_info, header, camera_info, *size)
         yield from messages.items()
+        if self.has_objects:
+            yield "objects", functools.partial(detections_message, header, result.prediction.objects)
 
     def published_result(self, messages: Mapping[str, Any], rgb: Rgb, boxes: Sequence[Detection] = ()) -> Result:
         """Undo `results`, from the messages that `Task.with_published` takes. `boxes` are their detector's."""

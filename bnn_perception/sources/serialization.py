@@ -53,6 +53,23 @@ def _definition(fields: str, **parts: str) -> str:
 
 _PACKET = "std_msgs/Header header; int32 width; int32 height; string encoding; uint64 pts; uint8 flags"
 _DETECTION = "std_msgs/Header header; ObjectHypothesisWithPose[] results; BoundingBox2D bbox"
+DETECTIONS = "vision_msgs/msg/Detection2DArray"
+DETECTIONS_DEFINITION = _definition(
+    "std_msgs/Header header; Detection2D[] detections",
+    Detection2D=f"{_DETECTION}; string id",
+    ObjectHypothesisWithPose="ObjectHypothesis hypothesis; geometry_msgs/PoseWithCovariance pose",
+    ObjectHypothesis="string class_id; float64 score",
+    BoundingBox2D="Pose2D center; float64 size_x; float64 size_y",
+    Pose2D="Point2D position; float64 theta",
+    Point2D="float64 x; float64 y",
+).format(package="vision_msgs")
+"""That of Humble and later. Galactic's has other names, and the same bytes."""
+_FOXY_DETECTIONS = _definition(
+    "std_msgs/Header header; Detection2D[] detections",
+    Detection2D=f"{_DETECTION}; sensor_msgs/Image source_img; bool is_tracking; string tracking_id",
+    ObjectHypothesisWithPose="string id; float64 score; geometry_msgs/PoseWithCovariance pose",
+    BoundingBox2D="geometry_msgs/Pose2D center; float64 size_x; float64 size_y",
+)
 _YOLO = _definition(
     "std_msgs/Header header; Detection[] detections",
     Detection="int32 class_id; string class_name; float64 score; string id; BoundingBox2D bbox; BoundingBox3D bbox3d; "
@@ -72,16 +89,7 @@ _KNOWN = {
         _definition(f"{_PACKET}; uint8[] data"),
     ],
     COMPRESSED_VIDEO: [_definition("builtin_interfaces/Time timestamp; string frame_id; uint8[] data; string format")],
-    "vision_msgs/msg/Detection2DArray": [
-        _definition(
-            "std_msgs/Header header; Detection2D[] detections",
-            Detection2D=f"{_DETECTION}; {rest}",
-            ObjectHypothesisWithPose="string class_id; float64 score; geometry_msgs/PoseWithCovariance pose",
-            BoundingBox2D="geometry_msgs/Pose2D center; float64 size_x; float64 size_y",
-        )
-        # Galactic and later, and then Foxy.
-        for rest in ("string id", "sensor_msgs/Image source_img; bool is_tracking; string tracking_id")
-    ],
+    DETECTIONS: [DETECTIONS_DEFINITION, _FOXY_DETECTIONS],
     "yolo_msgs/msg/DetectionArray": [_YOLO],
     "yolov8_msgs/msg/DetectionArray": [_YOLO],
 }

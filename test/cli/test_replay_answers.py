@@ -26,6 +26,12 @@ def table(out, name="objects"):
         return list(csv.DictReader(file))
 
 
+def recorded_objects(out):
+    messages = bags.read_recording(out / "recording")[f"{NODE}/objects"]
+    boxes = (box for message in messages for box in message.detections)
+    return [(stamp_of(box), box.id, box.results[0].hypothesis.class_id, box.bbox.size_x) for box in boxes]
+
+
 @pytest.fixture(scope="module")
 def missed(monitors, tmp_path_factory):
     """Their detector skips frame 1, and finds nothing from frame 4 on."""
@@ -52,6 +58,10 @@ def test_missed_objects_are_listed_and_shown_and_named_as_the_alarms_cause(misse
     (alarm,) = json.loads((out / "summary.json").read_text())["inputs"][0]["alarms"]
     assert "missed_objects" in alarm["raised_by"]
     assert len(bags.read_recording(out / "recording")[f"{NODE}/overlay/objects/compressed"]) == 8
+    assert recorded_objects(out) == [
+        (int(row["stamp_ns"]), row["kind"], row["class"], pytest.approx(float(row["width"]), abs=0.1))
+        for row in table(out)
+    ]
     with opened(out / "report.html") as page:
         assert "5 missed" in page.inner_text("[data-objects]")
         page.locator(".events tr", has_text="by missed objects").locator("a").click()
@@ -64,6 +74,7 @@ def test_the_live_node_reports_the_same_objects(missed, tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([STAND_INS["PYTHONPATH"], str(ROOT)])}
     succeed("replay", *flags, "--live", "--out", tmp_path, env=environment)
     assert table(tmp_path) == table(out)
+    assert recorded_objects(tmp_path) == recorded_objects(out)
     for column in ("stamp_ns", "alarm", "flagged_by"):
         assert [row[column] for row in read_rows(tmp_path)] == [row[column] for row in read_rows(out)]
 

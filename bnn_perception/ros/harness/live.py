@@ -25,9 +25,10 @@ from bnn_perception.ros.common.convert import has_message, message_class
 from bnn_perception.ros.harness.isolation import NodeProcess, node_process, private_domain, stay_on_loopback
 from bnn_perception.ros.harness.player import Player, Repeater, paced
 from bnn_perception.runtime.loop import answer_of, load_model
-from bnn_perception.runtime.topics import DETECTIONS, Topics
+from bnn_perception.runtime.topics import Topics
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import is_compressed
+from bnn_perception.sources.serialization import DETECTIONS
 from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
 
 _DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
@@ -80,8 +81,7 @@ class Listener:
         return heard
 
     def _hear(self, topic: str, data: bytes) -> None:
-        if topic != "objects":  # A recording has no definition of its type.
-            self._heard.append(Serialized(f"/{NODE_NAME}/{topic}", self._types[topic], data))
+        self._heard.append(Serialized(f"/{NODE_NAME}/{topic}", self._types[topic], data))
         if topic in self._results:
             message = deserialize_message(data, message_class(self._types[topic]))
             if topic != "status" or State(message.state).answers_a_frame:
@@ -104,9 +104,9 @@ class LiveEngine:
     def __init__(self, parameters: Parameters, *, speed: float | None, domain: int | None) -> None:
         self._model = load_model(parameters)
         self.manifest = self._model.description
-        self._topics = Topics(self.manifest, parameters)
+        self._topics = Topics(self.manifest, parameters, objects=has_message(DETECTIONS))
         require_ros(*(package for task in self._topics.tasks for package in task.ros_packages))
-        self.has_objects = "objects" in self._topics.tasks.overlays and has_message(DETECTIONS)
+        self.has_objects = self._topics.has_objects
         self.backend = ""
         self.fallbacks = ()  # The node logs its own.
         self._parameters = parameters
@@ -134,7 +134,7 @@ class LiveEngine:
             executor = SingleThreadedExecutor(context=context)
             stack.callback(executor.shutdown, 0)
             executor.add_node(node)
-            types = self._topics.recorded_types() | ({"objects": DETECTIONS} if self.has_objects else {})
+            types = self._topics.recorded_types()
             link = _Link(process, executor, node, Player(node), Listener(node, types), self._result)
             yield from link.exchange(itertools.chain([first], frames), self._speed)
             self.backend = link.listener.diagnostics["backend"]

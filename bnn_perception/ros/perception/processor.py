@@ -25,9 +25,10 @@ from bnn_perception.ros.perception.threads import InferenceTimer, Mailbox, Recei
 from bnn_perception.runtime.cuda import DRIVER_REMEDY, gpu_fault, is_lost
 from bnn_perception.runtime.loop import FrameLoop
 from bnn_perception.runtime.shared import SharedBackbones
-from bnn_perception.runtime.topics import DETECTIONS, Counts, Topics, detections_message, failure_status, result_status
+from bnn_perception.runtime.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
+from bnn_perception.sources.serialization import DETECTIONS
 from bnn_perception.sources.source import Frame, calibration_mismatch
 
 _DECODED_BYTES = 1920 * 1080 * 3 // 2
@@ -70,9 +71,8 @@ class FrameProcessor:
         self._logger = node.get_logger()
         self._parameters = parameters
         self._pixel_range = parse_pixel_range(settings.pixel_range)
-        self._topics = Topics(self.perception.manifest, settings)
-        self._has_objects = bool(self.perception.manifest.classes) and has_message(DETECTIONS)
-        self.outputs = Publishers(node, self._topics.types() | ({"objects": DETECTIONS} if self._has_objects else {}))
+        self._topics = Topics(self.perception.manifest, settings, objects=has_message(DETECTIONS))
+        self.outputs = Publishers(node, self._topics.types())
         self.listener: AnswerListener | None = None
         self._node = node
         if settings.label_info:
@@ -174,9 +174,6 @@ class FrameProcessor:
 
         def publish() -> None:
             self.outputs.publish(self._topics.results(result, status, self._camera_info))
-            if self._has_objects:
-                objects = functools.partial(detections_message, header(stamp, frame_id), result.prediction.objects)
-                self.outputs.publish([("objects", objects)])
             self._overlays.put(result)
 
         self._in_turn(publish)
