@@ -155,7 +155,7 @@ class Camera:
         tilt = max(least + outline.pixel * 3 / 4, self.tilt - self._uncertainty)
         sightings = [] if self.fault else outline.sightings(tilt)
         self.tracker.add(sightings, pose, seconds=seconds, tilt=tilt, pixel=outline.pixel)
-        self.movers = self.tracker.movers(before_rise=least > 0)
+        self.movers = self.tracker.movers(least)
         return outline
 
     def _dive(self, pitch: float, seconds: float) -> float:

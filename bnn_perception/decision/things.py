@@ -49,6 +49,8 @@ _WIDEST_WALKER, _NEAREST_MISJUDGED = 0.5, 12.0
 """Metres of radius, and of range."""
 _NEAR = 8.5
 """Metres from the camera. Within them, a rise of 6% hides little more than half of a thing's speed."""
+_CLEAR_RISE = 0.01
+"""Radians. Ground that is seen further above the horizon than this is no effect of coarse pixels."""
 _DRIFT = 1.0
 """Metres a second, for each metre of radius beyond a walker's."""
 _STANDING = 3.0
@@ -63,6 +65,8 @@ class Sighting(NamedTuple):
     bearing: float
     depression: float
     half_width: float
+    below_road: float
+    """How far it is below the furthest ground beside it, and so the least that it can be below the horizon."""
 
 
 class Outline:
@@ -105,7 +109,9 @@ class Outline:
             top = np.searchsorted(projection.depressions, feet[peak] - max(self.pixel, _LOWEST_THING / ranges[peak]))
             beside = math.ceil(3 * self.pixel / step)
             if self._stands_out(slice(top, self._rows[peak] - (self._rows[peak] - top) // 4 + 1), face, beside):
-                found.append(Sighting(float(bearings[face].mean()), float(feet[peak]), half_width))
+                furthest = feet[max(0, face.start - beside) : face.stop + beside].min() - self.pixel / 4
+                foot = float(feet[peak])
+                found.append(Sighting(float(bearings[face].mean()), foot, half_width, foot - float(furthest)))
         return found[:_MOST_THINGS]
 
     def _stands_out(self, rows: slice, face: slice, beside: int) -> bool:
@@ -137,9 +143,10 @@ class Thing:
         velocity, spread = self.mean[2:], self.covariance[2:, 2:]
         return bool(np.trace(spread) < _STANDING**2 and velocity @ np.linalg.solve(spread, velocity) < _DEVIATIONS**2)
 
-    @property
-    def is_distant_vehicle(self) -> bool:
-        return self.radius > _WIDEST_WALKER and math.hypot(*self.offset) > _NEAR
+    def may_be_misjudged(self, least_tilt: float) -> bool:
+        """A rise draws a distant thing nearer, narrower and slower than it is, so a car can pass for a bystander."""
+        rise = max(least_tilt, self.sighting.below_road - self.sighting.depression) if self.sighting else least_tilt
+        return rise > (0 if self.radius > _WIDEST_WALKER else _CLEAR_RISE) and math.hypot(*self.offset) > _NEAR
 
     def courses(self, left: Floats) -> Floats:
         """Give `N x 5`: its likeliest x, y, their rates and radius, then both ends of its three widest uncertainties.
@@ -171,16 +178,13 @@ class Tracker:
         self._projection, self._numbers = projection, numbers
         self._things: list[Thing] = []
 
-    def movers(self, *, before_rise: bool) -> list[Thing]:
-        """Give those that may move, and that have been seen often enough to say how.
-
-        A rise draws things nearer and slower than they are, so before one, only a near vehicle is known to stand.
-        """
+    def movers(self, least_tilt: float) -> list[Thing]:
+        """Give those that may move, and that have been seen often enough to say how."""
         return [
             thing
             for thing in self._things
             if thing.sightings >= (_WELL_KNOWN if thing.unseen_for > _MISSED else _CONFIRMED)
-            and (not thing.stands or (before_rise and thing.is_distant_vehicle))
+            and (not thing.stands or thing.may_be_misjudged(least_tilt))
         ]
 
     @property
@@ -257,7 +261,8 @@ class Tracker:
 
 
 def _depression(sighting: Sighting, tilt: float) -> float:
-    return sighting.depression + tilt * math.cos(sighting.bearing)
+    """A distant car hides most of the road's far end, from which `tilt` comes. The ground beside it still tells."""
+    return max(sighting.depression + tilt * math.cos(sighting.bearing), sighting.below_road)
 
 
 def _noise(sighting: Sighting, pixel: float) -> Floats:

@@ -39,8 +39,15 @@ def test_a_person_who_crosses_before_a_rise_is_not_taken_to_walk_away():
     assert drive(replace(random_scene("crossing person", 2044), seconds=6.5)).contact is None
 
 
-def test_a_car_that_comes_down_a_rise_is_not_taken_to_stand():
-    assert drive(random_scene("oncoming car", 10472)).contact == 0
+@pytest.mark.parametrize(
+    "seed", [10472, 4187, 3924], ids=["car-sized", "drawn as narrow as a person", "hiding the rise"]
+)
+def test_a_car_that_comes_down_a_rise_is_not_taken_to_stand(seed):
+    assert drive(random_scene("oncoming car", seed)).contact == 0
+
+
+def test_a_fast_car_that_hides_the_roads_far_end_is_seen_to_come_nearer():
+    assert drive(random_scene("oncoming car", 168)).contact == 0
 
 
 def test_the_worst_slope_mounting_and_dive_together():
