@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bnn_perception.heads.segmentation import MAP_SCALE, SampledLogits, to_map
+from bnn_perception.heads.segmentation import MAP_SCALE, SampledLogits, stretch, to_map
 from bnn_perception.uncertainty.classification import ClassMeasures, class_measures
 
 Reduction = Callable[[Tensor, Tensor | None], ClassMeasures]
@@ -38,14 +38,13 @@ def reduce_in_bands(logits: Tensor, detail: Tensor | None = None) -> ClassMeasur
 
 
 def _bands(cells: Tensor, detail: Tensor | None) -> Iterator[Tensor]:
-    """Interpolating is two matrix products here, which both torch and ONNX Runtime do faster than a resize."""
     samples, classes, rows, columns = cells.shape
     height = max(1, _BAND_LOGITS // (samples * classes * (columns if detail is None else detail.shape[2])))
     if detail is None:
         yield from cells.split(height, dim=2)
         return
     # Stretching down is done whole: for a band of one row, torch would take a path that is five times as slow.
-    tall, across = _stretch(rows).T @ cells, _stretch(columns)
+    tall, across = stretch(cells, 2, MAP_SCALE * rows).T @ cells, stretch(cells, 3, MAP_SCALE * columns)
     for part, fine in zip(tall.split(height, dim=2), detail.contiguous().split(height, dim=1), strict=True):
         yield (part.contiguous() @ across).add_(fine)
 
@@ -64,11 +63,6 @@ def judging_probabilities(sampled: SampledLogits, temperature: float = 1.0) -> N
     if sampled.opinion is None:
         return mean_probabilities(sampled, temperature)
     return sampled.opinion.probabilities(sampled.at_temperature(temperature)[0])[0].cpu().numpy()
-
-
-def _stretch(cells: int) -> Tensor:
-    """Give `to_map` along one axis, as a matrix of `cells x pixels`."""
-    return functional.interpolate(torch.eye(cells)[None], scale_factor=MAP_SCALE, mode="linear")[0]
 
 
 def labels_of(probabilities: Tensor, height: int, width: int) -> Tensor:

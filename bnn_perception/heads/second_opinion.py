@@ -9,9 +9,8 @@ import statistics
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from bnn_perception.heads.segmentation import MAP_SCALE, Opinion, SampledLogits, SegmentationHead, to_map
+from bnn_perception.heads.segmentation import MAP_SCALE, Opinion, SampledLogits, SegmentationHead, stretch, to_map
 from bnn_perception.heads.steering import SteeringHead
 from bnn_perception.posterior.distance import DistanceTerm
 from bnn_perception.posterior.dropout import DropoutPerceptron
@@ -79,7 +78,7 @@ class SegmentationOpinion(nn.Module):
         turns = tuple(t in range(samples)[of_head] for t in range(cells.shape[1]))
         is_head = constant(turns, cells.device).view(-1, 1, 1, 1)
         coarse = _enlarged(is_head * cells, size)
-        learned = torch.addcmul(torch.where(is_head > 0, nudge, passes), coarse, seen[:, None])
+        learned = torch.where(is_head > 0, nudge, passes).addcmul_(coarse, seen[:, None])
         return SampledLogits(learned, None, _enlarged(term, size), Opinion(of_head, seen))
 
 
@@ -119,7 +118,7 @@ def _normal_scores(count: int) -> tuple[float, ...]:
 
 
 def _enlarged(cells: Tensor, size: torch.Size) -> Tensor:
-    return functional.interpolate(cells.flatten(0, 1), size, mode="bilinear").unflatten(0, cells.shape[:2])
+    return stretch(cells, -2, size[0]).T @ cells @ stretch(cells, -1, size[1])
 
 
 class Correction(nn.Module):

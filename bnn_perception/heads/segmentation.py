@@ -22,6 +22,15 @@ def to_map(cells: Tensor) -> Tensor:
     return functional.interpolate(cells, scale_factor=MAP_SCALE, mode="bilinear")
 
 
+def stretch(cells: Tensor, axis: int, pixels: int) -> Tensor:
+    """Give the `length x pixels` matrix that interpolates along this axis.
+
+    For many small maps, both torch and ONNX Runtime do two such products faster than a resize.
+    """
+    same = torch.eye(int(cells.shape[axis]), dtype=cells.dtype, device=cells.device)
+    return functional.interpolate(same[None], int(pixels), mode="linear")[0]
+
+
 def neighbours(pixels: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
     """Return the cells that `to_map` mixes for each of N flat indices into a map, and their weights: both `N x 4`."""
 
