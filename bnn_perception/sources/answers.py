@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from heapq import merge
 from numbers import Real
+from operator import indexOf
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -25,6 +26,9 @@ ImageT = TypeVar("ImageT")
 AnswerT = TypeVar("AnswerT")
 CAPACITY = 64
 """The most images, and the most answers, that wait at once."""
+_USUAL_BYTES, _MOST_BYTES = 35_000_000, 100_000_000
+"""Images wait in the first much memory, five raw ones at 1080p, and in up to the second if their node needs that."""
+_FEWEST_HELD = 4
 _REMEMBERED = 2000
 """The stamps of this many images are kept, to tell a late answer from one that belongs to no image."""
 _INDEX_TYPES = {"mono8": "u1", "8uc1": "u1", "mono16": "u2", "16uc1": "u2", "16sc1": "i2", "32sc1": "i4", "32fc1": "f4"}
@@ -167,9 +171,12 @@ class Matcher(Generic[ImageT, AnswerT]):
     is zero, or that two images in a row share, names no image and is never paired. It takes no lock.
     """
 
-    def __init__(self, topic: str, *, newest_only: bool = False, capacity: int = CAPACITY) -> None:
+    def __init__(self, topic: str, *, newest_only: bool = False) -> None:
         """With `newest_only`, a pair drops the images before its own, so pairs never go back in time."""
-        self._topic, self._newest_only, self.capacity = topic, newest_only, capacity
+        self._topic, self._newest_only = topic, newest_only
+        self._image_bytes = 1
+        self._lag = 0
+        """The most images that have come from an image, itself counted, up to its answer."""
         self._silence = Fault("silent", f"No answer has come on {topic} for {ANSWER_TIMEOUT:g} s. Check their node.")
         self.pairs = 0
         self._images: dict[int, tuple[float, ImageT]] = {}
@@ -181,6 +188,13 @@ class Matcher(Generic[ImageT, AnswerT]):
         self._unanswered_since: float | None = None
         self._image_fault: Fault | None = None
         self._answer_fault: Fault | None = None
+
+    @property
+    def capacity(self) -> int:
+        """How many images may wait. It follows their node's lag, so that its silence costs little memory."""
+        usual = max(_FEWEST_HELD, _USUAL_BYTES // self._image_bytes)
+        most = max(2 * _FEWEST_HELD, _MOST_BYTES // self._image_bytes)
+        return min(max(usual, 2 * self._lag), most, CAPACITY)
 
     @property
     def fault(self) -> Fault | None:
@@ -195,7 +209,9 @@ class Matcher(Generic[ImageT, AnswerT]):
         """This is what was last wrong with an image or an answer since the last pair, however long ago."""
         return self._image_fault or self._answer_fault or self._silence
 
-    def add_image(self, stamp_ns: int, image: ImageT, now: float) -> Pair[ImageT, AnswerT] | None:
+    def add_image(self, stamp_ns: int, image: ImageT, now: float, size: int = 1) -> Pair[ImageT, AnswerT] | None:
+        """`size` is the bytes that the image holds."""
+        self._image_bytes = max(size, 1)
         is_sound = stamp_ns not in (0, self._image_stamp)
         self._image_stamp, self._image_time = stamp_ns, now
         if self._unanswered_since is None or now < self._unanswered_since:
@@ -215,6 +231,8 @@ class Matcher(Generic[ImageT, AnswerT]):
     def add_answer(self, stamp_ns: int, answer: AnswerT, now: float) -> Pair[ImageT, AnswerT] | None:
         self._answer_time, self._answer_fault = now, self._why_unpaired(stamp_ns, now)
         if stamp_ns not in (0, self._answer_stamp):
+            if stamp_ns in self._seen:
+                self._lag = max(self._lag, 1 + indexOf(reversed(self._seen), stamp_ns))
             self._answers.pop(stamp_ns, None)
             self._answers[stamp_ns] = (now, answer)
         self._answer_stamp = stamp_ns

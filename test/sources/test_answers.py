@@ -289,3 +289,16 @@ def test_memory_is_bounded_when_one_topic_stops(add, period, most):
         held[number] = message = np.zeros(1)
         add(matcher, number, message, number * period)
     assert most - 1 <= len(held) <= most
+
+
+@pytest.mark.parametrize(("lag", "most"), [(0, 5), (3, 8), (14, 16)])
+def test_large_images_wait_only_as_long_as_their_node_needs(lag, most):
+    """Their node answers `lag` images late, and falls silent after the fiftieth."""
+    matcher, held, paired = Matcher("/t", newest_only=True), weakref.WeakValueDictionary(), []
+    for number in range(1, 100):
+        held[number] = image = np.zeros(1)
+        matcher.add_image(number, image, number / 30, size=1920 * 1080 * 3)
+        if lag < number <= 50 and matcher.add_answer(number - lag, "answer", number / 30):
+            paired.append(number - lag)
+    assert paired == list(range(max(1, lag - 3), 51 - lag))
+    assert len(held) == most

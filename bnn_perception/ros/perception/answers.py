@@ -11,11 +11,7 @@ from bnn_perception.answers import AnswerTopic
 from bnn_perception.errors import BnnError
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.ros.perception.threads import ReceivedImage
-from bnn_perception.sources.answers import CAPACITY, Matcher, Pair, answer_stamp, decode_answer
-
-_HELD_BYTES = 100_000_000
-"""Images wait for their answers in about this much memory: 16 raw ones at 1080p."""
-_FEWEST_HELD = 8
+from bnn_perception.sources.answers import Matcher, Pair, answer_stamp, decode_answer
 
 
 class AnswerListener:
@@ -54,8 +50,7 @@ class AnswerListener:
 
     def add_image(self, image: ReceivedImage, size: int) -> None:
         """`size` is the bytes that it holds."""
-        self._matcher.capacity = min(CAPACITY, max(_FEWEST_HELD, _HELD_BYTES // max(size, 1)))
-        self._hand_on(self._matcher.add_image(image.stamp_ns, image, image.time))
+        self._hand_on(self._matcher.add_image(image.stamp_ns, image, image.time, size))
 
     def _hear(self, message: Any) -> None:
         self._hand_on(self._matcher.add_answer(answer_stamp(message), message, time.monotonic()))
