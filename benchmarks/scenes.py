@@ -2,9 +2,12 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1]))
 
 from sim.boxes import HARMLESS, HARMLESS_KINDS, HAZARDS, drive, random_scene
 
@@ -14,7 +17,7 @@ KINDS = (*HAZARDS, *HAZARDS, *HAZARDS, *HARMLESS_KINDS)
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=1000)
-    parser.add_argument("--first-seed", type=int, default=20_000, help="the settings were chosen on lower seeds")
+    parser.add_argument("--first-seed", type=int, default=30_000, help="the settings were chosen on lower seeds")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     results = {kind: [] for kind in KINDS}
