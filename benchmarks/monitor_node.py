@@ -27,8 +27,7 @@ from bnn_perception.ros.common.convert import message_class, to_message
 from bnn_perception.runtime.topics import detections_message
 from bnn_perception.sources.folder import read_image
 from bnn_perception.sources.images import decode_message
-from bnn_perception.sources.serialization import DETECTIONS
-from bnn_perception.sources.source import IMAGE
+from bnn_perception.sources.source import DETECTIONS, IMAGE
 from rig import STATUS, Rig, image
 from theirs import NETWORKS, TOPIC
 

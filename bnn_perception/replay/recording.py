@@ -23,7 +23,8 @@ from rosbags.typesys.store import Typestore
 
 from bnn_perception import messages
 from bnn_perception.messages.standard import Fields
-from bnn_perception.sources.serialization import DETECTIONS, DETECTIONS_DEFINITION
+from bnn_perception.sources.serialization import DETECTIONS_DEFINITION
+from bnn_perception.sources.source import DETECTIONS
 
 _DEFINITIONS = Path(messages.__file__).parent / "definitions"
 _NEVER = QosTime(0, 0)

@@ -20,8 +20,7 @@ from bnn_perception.ood.masks import IgnoreMask
 from bnn_perception.ood.novelty import OutOfDistribution
 from bnn_perception.sources.answers import decode_answer
 from bnn_perception.sources.images import Rgb
-from bnn_perception.sources.serialization import DETECTIONS
-from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, stamp_ns
+from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, DETECTIONS, IMAGE, stamp_ns
 from bnn_perception.tasks import Tasks
 from bnn_perception.tasks.task import MEASURES, Scene
 

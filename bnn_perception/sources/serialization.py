@@ -12,7 +12,14 @@ from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_
 from rosbags.typesys.store import Typestore
 
 from bnn_perception.errors import FrameError, InputError, one_line
-from bnn_perception.sources.source import CAMERA_INFO, COMPRESSED_IMAGE, COMPRESSED_VIDEO, FFMPEG_PACKET, IMAGE
+from bnn_perception.sources.source import (
+    CAMERA_INFO,
+    COMPRESSED_IMAGE,
+    COMPRESSED_VIDEO,
+    DETECTIONS,
+    FFMPEG_PACKET,
+    IMAGE,
+)
 from bnn_perception.sources.storage import Channel, Record, unpack
 
 SERIALIZATIONS = ("cdr", "ros1")
@@ -53,7 +60,6 @@ def _definition(fields: str, **parts: str) -> str:
 
 _PACKET = "std_msgs/Header header; int32 width; int32 height; string encoding; uint64 pts; uint8 flags"
 _DETECTION = "std_msgs/Header header; ObjectHypothesisWithPose[] results; BoundingBox2D bbox"
-DETECTIONS = "vision_msgs/msg/Detection2DArray"
 DETECTIONS_DEFINITION = _definition(
     "std_msgs/Header header; Detection2D[] detections",
     Detection2D=f"{_DETECTION}; string id",

@@ -20,6 +20,7 @@ from bnn_perception.ood.risk import NOT_FAMILIAR
 from bnn_perception.ros.common.convert import message_class
 from bnn_perception.schema import read_yaml
 from bnn_perception.sources import open_source
+from bnn_perception.sources.source import DETECTIONS
 from bnn_perception.tasks.segmentation import RISK_FIELDS
 from bnn_perception.training.adoption.config import read_adoption
 from bnn_perception.training.config import TrainingConfig
@@ -40,9 +41,9 @@ def test_no_public_name_flag_topic_or_field_is_lost_and_new_ones_are_pinned():
 
 
 def published(recording):
-    """Read by today's message classes, as a subscriber to `ros2 bag play` would."""
+    """Read by today's message classes, as a subscriber to `ros2 bag play` would, with no optional package."""
     with AnyReader([recording]) as reader:
-        messages = list(reader.messages())
+        messages = list(reader.messages([each for each in reader.connections if each.msgtype != DETECTIONS]))
     found = {}
     for connection, _, data in messages:
         found.setdefault(connection.topic, []).append(deserialize_message(data, message_class(connection.msgtype)))

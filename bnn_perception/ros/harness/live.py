@@ -28,8 +28,7 @@ from bnn_perception.runtime.loop import answer_of, load_model
 from bnn_perception.runtime.topics import Topics
 from bnn_perception.sources import Frame
 from bnn_perception.sources.images import is_compressed
-from bnn_perception.sources.serialization import DETECTIONS
-from bnn_perception.sources.source import CAMERA_INFO, stamp_ns
+from bnn_perception.sources.source import CAMERA_INFO, DETECTIONS, stamp_ns
 
 _DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
 _DEPTH = 100

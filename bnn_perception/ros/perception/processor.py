@@ -28,8 +28,7 @@ from bnn_perception.runtime.shared import SharedBackbones
 from bnn_perception.runtime.topics import Counts, Topics, failure_status, result_status
 from bnn_perception.sources.decoder import PacketDecoder, header_of
 from bnn_perception.sources.images import decode_message, parse_pixel_range
-from bnn_perception.sources.serialization import DETECTIONS
-from bnn_perception.sources.source import Frame, calibration_mismatch
+from bnn_perception.sources.source import DETECTIONS, Frame, calibration_mismatch
 
 _DECODED_BYTES = 1920 * 1080 * 3 // 2
 """A video's picture is taken to hold this much."""
