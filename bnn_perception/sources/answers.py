@@ -26,8 +26,10 @@ ImageT = TypeVar("ImageT")
 AnswerT = TypeVar("AnswerT")
 CAPACITY = 64
 """The most images, and the most answers, that wait at once."""
-_USUAL_BYTES, _MOST_BYTES = 35_000_000, 100_000_000
-"""Images wait in the first much memory, five raw ones at 1080p, and in up to the second if their node needs that."""
+_USUAL_BYTES = 35_000_000
+"""Images wait for their answers in about this much memory: five raw ones at 1080p."""
+_MOST_BYTES = 100_000_000
+"""That grows to this at most, if their node lags."""
 _FEWEST_HELD = 4
 _REMEMBERED = 2000
 """The stamps of this many images are kept, to tell a late answer from one that belongs to no image."""
@@ -176,7 +178,7 @@ class Matcher(Generic[ImageT, AnswerT]):
         self._topic, self._newest_only = topic, newest_only
         self._image_bytes = 1
         self._lag = 0
-        """The most images that have come from an image, itself counted, up to its answer."""
+        """Their node's longest lag so far, in images. It is 1 for an answer to the newest image."""
         self._silence = Fault("silent", f"No answer has come on {topic} for {ANSWER_TIMEOUT:g} s. Check their node.")
         self.pairs = 0
         self._images: dict[int, tuple[float, ImageT]] = {}
