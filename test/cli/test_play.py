@@ -44,6 +44,7 @@ def hear(image, heard=[]):
 rclpy.init()
 node = rclpy.create_node("held_up")
 node.create_subscription(Image, "/image", hear, qos_profile_sensor_data)
+node.create_timer(0.1, lambda: None)  # Without a timer, rclpy can sleep on after SIGTERM.
 rclpy.spin(node)
 """
 

@@ -162,7 +162,7 @@ def test_a_stalled_subscriber_holds_up_no_one(running):
     script = (
         "import rclpy; from sensor_msgs.msg import Image; rclpy.init(); node = rclpy.create_node('viewer');"
         f"node.create_subscription(Image, '{NODE}/segmentation/mask', lambda _: print('seen', flush=True), 1);"
-        "import signal; signal.signal(signal.SIGTERM, signal.SIG_DFL); rclpy.spin(node)"
+        "node.create_timer(0.1, lambda: None); rclpy.spin(node)"  # Without a timer, rclpy can sleep on after SIGTERM.
     )
     viewer = probe.spawn([sys.executable, "-c", script])
     probe.until(lambda: probe.ask(camera, image(road(), 40)) and "seen" in viewer.log.read_text())
