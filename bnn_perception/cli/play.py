@@ -23,7 +23,7 @@ def play(
     speed: options.Speed = 1.0,
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
     clock: Annotated[bool, typer.Option("--clock", help="Publish /clock, for nodes with use_sim_time.")] = False,
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first subscriber.")] = 5.0,
+    wait: Annotated[float, typer.Option(min=0, help="The most seconds to wait for subscribers to be found.")] = 5.0,
     odom: Annotated[str | None, typer.Option(help="The odometry topic, for a bag with several.")] = None,
     odom_to: Annotated[str, typer.Option(help="Publish the odometry here.")] = "/odom",
     model: Annotated[

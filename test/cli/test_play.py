@@ -30,6 +30,17 @@ def test_a_ros1_bag_plays_as_a_ros2_camera(probe, tmp_path):
     assert probe.heard["/clock"][0].clock.sec == START // 10**9
 
 
+def test_a_subscriber_that_is_discovered_after_the_cameras_gets_the_first_frame(probe, tmp_path):
+    probe.listen("/image", IMAGE)
+    player = probe.spawn([BIN / "bnn", "play", write_bag(tmp_path / "bag", drive(3)), "--wait", "60"])
+    probe.until(lambda: probe.node.count_publishers("/image"))
+    probe.wait(2)
+    probe.listen("/image/compressed", "sensor_msgs/msg/CompressedImage")
+    probe.until(lambda: player.poll() == 0)
+    probe.wait(0.3)
+    assert [stamp_of(message) for message in probe.heard["/image/compressed"]] == [START + n * PERIOD for n in range(3)]
+
+
 HELD_UP = """
 import os, signal, rclpy
 from rclpy.qos import qos_profile_sensor_data
@@ -74,13 +85,12 @@ def test_a_real_drive_goes_through_the_stack_with_its_own_calibration_odometry_a
     player = probe.spawn([BIN / "bnn", "play", data / "drives/kitti_0001", "--limit", "30", "--clock"], **STAND_INS)
     probe.until(lambda: player.poll() == 0)
     assert "Published 31 odometry messages" in player.log.read_text()
-    # The player waits only for the camera's subscriber, so on a busy machine the probe can miss the first messages.
     with open_source(data / "drives/kitti_0001") as source:
         recorded = source.messages(*vehicle.topics_of_type(source, vehicle.ODOMETRY, None))
         stamps = [stamp_of(message) for _, message in itertools.islice(recorded, 31)]
     probe.until(lambda: stamps[-1] in map(stamp_of, probe.heard["/odom"]))
     probe.until(lambda: stamps[-1] in [stamp_of(message.transforms[0]) for message in probe.heard["/tf"]])
-    assert [stamp_of(message) for message in probe.heard["/odom"]][-20:] == stamps[-20:]
+    assert [stamp_of(message) for message in probe.heard["/odom"]] == stamps
     probe.wait(1)
     pose, transform = probe.heard["/odom"][-1].pose.pose, probe.heard["/tf"][-1].transforms[0]
     assert (transform.child_frame_id, transform.transform.translation.x) == ("base_link", pose.position.x)

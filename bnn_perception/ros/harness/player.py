@@ -28,6 +28,9 @@ _CLOCK = "rosgraph_msgs/msg/Clock"
 _CAMERA_DEPTH = 5
 _MOST_CATCHING_UP = 0.05
 """Seconds. Odometry that is due while an image is being decoded must not slow the whole recording down."""
+_DISCOVERY = 4.0
+"""Seconds without a new subscriber, after which all are taken to be known. Running nodes are found one by one: Fast DDS
+repeats a process's announcement every 3 s, and its list of topics every second."""
 _SETTLE = 0.5
 _LINGER = 2.0
 """Seconds. A subscriber that hears first of the publisher's end drops what is still on its way, and one that is
@@ -125,7 +128,7 @@ class Playback:
         transforms: Sequence[Any],
         warn: Callable[[str], None],
     ) -> None:
-        self.camera, self._warn = camera, warn
+        self.camera, self._node, self._warn = camera, node, warn
         self.odometry = Repeater(node, odometry_topic, ODOMETRY) if odometry_topic else None
         self.answers = Repeater(node, answers.name, answers.type) if answers else None
         self.transform_count = 0
@@ -140,8 +143,18 @@ class Playback:
             node.create_publisher(message_class(TF_MESSAGE), "/tf_static", LATCHED).publish(message)
             self.transform_count = len(transforms)
 
-    def has_subscribers(self) -> bool:
-        return self.camera.has_viewer() and (not self.answers or self.answers.publisher.get_subscription_count() > 0)
+    def await_subscribers(self, timeout: float) -> None:
+        """Return once the camera and any answers have a subscriber and no more are being found, or after `timeout`."""
+        start = last_found = time.monotonic()
+        known = 0
+        while (now := time.monotonic()) < start + timeout:
+            if (count := sum(publisher.get_subscription_count() for publisher in self._node.publishers)) > known:
+                known, last_found = count, now
+            heard = self.camera.has_viewer() and (not self.answers or self.answers.publisher.get_subscription_count())
+            if heard and now >= last_found + _DISCOVERY:
+                break
+            time.sleep(0.05)
+        time.sleep(_SETTLE)  # The subscriber learns of the match a little later, and would miss the first frame.
 
     def play(self, frames: Iterable[Frame], odometry: Timed, answers: Timed, *, speed: float) -> int:
         """Publish all in the order of their recording, and return the number of frames published."""
@@ -194,7 +207,7 @@ def open_playback(
     wait: float,
     warn: Callable[[str], None],
 ) -> Iterator[Playback]:
-    """Yield once the camera and any answers have a subscriber, or `wait` seconds have passed."""
+    """Yield once the subscribers are found, or `wait` seconds have passed."""
     for topic in [image_topic, *filter(None, [odometry_topic, answers.name if answers else None])]:
         try:
             validate_topic_name(topic)
@@ -206,10 +219,7 @@ def open_playback(
         node = Node("bnn_play", context=context)
         try:
             playback = Playback(node, Player(node, image_topic, clock=clock), odometry_topic, answers, transforms, warn)
-            end = time.monotonic() + wait
-            while not playback.has_subscribers() and time.monotonic() < end:
-                time.sleep(0.05)
-            time.sleep(_SETTLE)  # The subscriber learns of the match a little later, and would miss the first frame.
+            playback.await_subscribers(wait)
             yield playback
             time.sleep(_LINGER)
         finally:
